@@ -1,0 +1,56 @@
+"""The Fourier convolution, and the reasons for which it cannot run."""
+
+import torch
+from torch import Tensor
+
+from . import native, ops
+from .plan import FourierPlan
+from .shapes import MAX_KERNEL_SIZE, STRIDES, Pair
+
+
+def fourier_conv2d(
+    x: Tensor, rows: Tensor, bias: Tensor | None, plan: FourierPlan, stride: Pair, padding: Pair
+) -> Tensor:
+    """`conv2d` with the equivariant filter W that `rows` determines, without forming W.
+
+    `rows` is [M_out, C_in, k, k], and W[out[h, a], in[h g, m], h.p] = rows[a, in[g, m], p] for the
+    plan's tables `in` and `out`. The result has the memory format of `x`. Ask `obstacle` first.
+    """
+    arguments = (x, rows, bias, plan.key, tuple(stride), tuple(padding))
+    if torch.compiler.is_compiling():
+        return torch.ops.filtra_escnn.fourier_conv2d.default(*arguments)
+    return ops.Convolution.call(*arguments)
+
+
+def obstacle(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
+    """Why `fourier_conv2d` cannot run on this input here and now, or None if it can."""
+    if x.device.type != "cpu":
+        return f"the kernel runs on the CPU, and the input is on {x.device.type}"
+    if native.INSTRUCTION_SET is None:
+        return native.NOT_BUILT
+    if x.dtype != torch.float32:
+        return f"the kernel computes in torch.float32, and the input is {x.dtype}"
+    if torch.is_autocast_enabled("cpu"):
+        return "the kernel computes in torch.float32, and autocast is on"
+    if x.dim() != 4:
+        return f"the kernel takes [batch, channels, height, width], not {x.dim()} dimensions"
+    if plan.kernel_size > MAX_KERNEL_SIZE:
+        return f"the kernel covers sizes up to {MAX_KERNEL_SIZE}, not {plan.kernel_size}"
+    if stride[0] not in STRIDES or stride[1] not in STRIDES:
+        return f"the kernel covers strides 1 and 2, not ({stride[0]}, {stride[1]})"
+    if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+        return "TorchScript and ONNX graphs cannot hold the kernel"
+    return _transform_obstacle() if ops.transforms_are_active() else None
+
+
+def _transform_obstacle() -> str | None:
+    if torch.compiler.is_compiling():
+        return "the kernel does not support torch.func or forward mode inside torch.compile"
+    transforms = [level.key().name for level in torch._C._functorch.get_interpreter_stack() or ()]
+    if "Functionalize" in transforms:
+        return "the kernel does not support torch.func.functionalize"
+    if (
+        transforms.count("Jvp") > 1
+    ):  # torch does not differentiate a Function's jvp in forward mode.
+        return "the kernel does not support forward mode inside forward mode"
+    return None

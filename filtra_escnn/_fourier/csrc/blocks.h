@@ -1,0 +1,53 @@
+// Cuts a batch into blocks of a bounded number of pixels: several small images or part of a large one.
+#pragma once
+
+#include <algorithm>
+
+#include "simd.h"
+
+struct Range {
+  Index begin, end;
+
+  Index size() const { return std::max<Index>(end - begin, 0); }
+  Range within(Index limit) const {
+    const Index first = std::clamp<Index>(begin, 0, limit);
+    return {first, std::clamp(end, first, limit)};
+  }
+};
+
+// One of `parts` nearly equal parts of [0, total).
+inline Range share(Index total, Index parts, Index part) {
+  return {total * part / parts, total * (part + 1) / parts};
+}
+
+struct Block {
+  Range images, rows, columns;
+};
+
+class Blocks {
+ public:
+  Blocks(Index batch, Index height, Index width, Index pixels, Index threads)
+      : batch_(batch), height_(height), width_(width) {
+    // Bands of fewer rows would be mostly halo.
+    constexpr Index kMinRows = 4;
+    column_parts_ = ceil_div(width, pixels / std::min(height, kMinRows));
+    row_parts_ = ceil_div(height, pixels / ceil_div(width, column_parts_));
+    image_parts_ = ceil_div(batch, std::max<Index>(pixels / (height * width), 1));
+    // Prefer a count that the threads can share evenly.
+    if (row_parts_ * column_parts_ == 1)
+      image_parts_ = std::min(batch, round_up(image_parts_, threads));
+    const Index most_row_parts = std::min(height, ceil_div(height * width, kTilePixels));
+    while (count() % threads && count() < 4 * threads && row_parts_ < most_row_parts) ++row_parts_;
+  }
+
+  Index count() const { return image_parts_ * row_parts_ * column_parts_; }
+
+  Block operator[](Index i) const {
+    return {share(batch_, image_parts_, i / (row_parts_ * column_parts_)),
+            share(height_, row_parts_, i / column_parts_ % row_parts_),
+            share(width_, column_parts_, i % column_parts_)};
+  }
+
+ private:
+  Index batch_, height_, width_, image_parts_, row_parts_, column_parts_;
+};
