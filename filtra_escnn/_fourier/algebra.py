@@ -38,7 +38,7 @@ def inverse_fourier_matrix(order: int) -> NDArray[np.float64]:
 
 
 def block_table(order: int) -> list[tuple[int, int, int, int]]:
-    """Terms (i, j, k, sign) such that ŷ[i] is the sum of sign · Û[j] · ŵ[k]: 6 for C4, 12 for D4."""
+    """Terms (i, j, k, sign) where ŷ[i] is the sum of sign · Û[j] · ŵ[k]: 6 for C4, 12 for D4."""
     scalars = [(i, i, i, 1) for i in range(order // 2)]
     if order == 4:  # Û times the conjugate of ŵ
         return [*scalars, (2, 2, 2, 1), (2, 3, 3, 1), (3, 3, 2, 1), (3, 2, 3, -1)]

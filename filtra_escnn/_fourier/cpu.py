@@ -39,9 +39,10 @@ def weight_gradient(x: Tensor, grad: Tensor, key: str, stride: Pair, padding: Pa
 
 def _packed(images: Tensor) -> Tensor:
     """The images without gaps, in one of the two formats. Only slices and broadcasts are copied."""
-    if images.is_contiguous() or not shapes.is_channels_last(images):
-        return images.contiguous()
-    return images.contiguous(memory_format=torch.channels_last)
+    if images.is_contiguous() or images.is_contiguous(memory_format=torch.channels_last):
+        return images
+    layout = torch.channels_last if shapes.is_channels_last(images) else torch.contiguous_format
+    return images.contiguous(memory_format=layout)
 
 
 def _run(
@@ -90,6 +91,6 @@ def _address(tensor: Tensor) -> int:
     held = tensor.untyped_storage().nbytes()
     if held < needed:
         raise ValueError(
-            f"a tensor of shape {list(tensor.shape)} needs {needed} bytes of storage, but has {held}"
+            f"a {list(tensor.shape)} tensor needs {needed} bytes of storage, but has {held}"
         )
     return tensor.data_ptr()

@@ -38,6 +38,7 @@ class Problem(ctypes.Structure):
     ]
 
 
+@functools.cache
 def library_path(instruction_set: str) -> Path:
     return Path(__file__).with_name(f"kernel_{instruction_set}.abi3.so")
 

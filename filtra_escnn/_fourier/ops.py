@@ -22,6 +22,10 @@ def transforms_are_active() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+class _Whole(tuple[int, ...]):
+    """A tuple that torch.func does not take apart: a plain one upsets its tangent count."""
+
+
 class _Bilinear(torch.autograd.Function):
     """An operator that is linear in each of its first two arguments."""
 
@@ -32,7 +36,9 @@ class _Bilinear(torch.autograd.Function):
     def call(cls, *arguments: Any) -> Tensor:
         # torch.library's autograd serves neither torch.func nor forward mode, and torch.compile
         # cannot trace a Function that does.
-        return cls.apply(*arguments) if transforms_are_active() else cls.operator(*arguments)
+        if not transforms_are_active():
+            return cls.operator(*arguments)
+        return cls.apply(*(_Whole(a) if isinstance(a, list | tuple) else a for a in arguments))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

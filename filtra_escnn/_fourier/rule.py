@@ -1,16 +1,48 @@
-"""The fixed rule that says where the CPU kernel beats a dense convolution."""
+"""The fixed rule that says where the CPU kernel beats a dense convolution.
 
+Costs are counted in multiplications of the dense convolution. The constants were fitted to the
+sweep in benchmarks/fourier_rule.py, and lean towards dense.
+"""
+
+import torch
 from torch import Tensor
 
 from . import native
 from .plan import FourierPlan
 from .shapes import Pair
 
+PRODUCTS = {4: 5, 8: 11}  # for each 4×4 or 8×8 block of the dense filter
+GATHER_COST = 6  # for each operand that is made from the input
+WEIGHT_COST = 4  # for each operand that is made from the weights
+COPY_COST = 32  # for each number of the input and the output
+CALL_COST = 12_000_000
+
 
 def why_slower(x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
     """Why a dense convolution is the better choice for this input, or None if it is not."""
     if native.INSTRUCTION_SET == "portable":
-        return "the portable build of the kernel has not been measured to win"
-    if min(plan.in_orbits, plan.out_orbits) < 4:
-        return "too few channels"
+        return "the kernel has been measured to win only on x86 processors with AVX2"
+    batch, in_channels, height, width = x.shape
+    out_height, out_width = plan.output_size((height, width), stride, padding)
+    outputs = batch * plan.order * plan.out_orbits * out_height * out_width
+    dense = outputs * in_channels * plan.kernel_size**2
+
+    # Where the output is narrower than the input, the kernel computes columns that it then drops.
+    pixels = batch * out_height * torch.sym_max(out_width, (width + stride[1] - 1) // stride[1])
+    terms = PRODUCTS[plan.order] * plan.in_orbits * plan.kernel_size**2
+    kernel = terms * (pixels * (plan.out_orbits + GATHER_COST) + WEIGHT_COST * plan.out_orbits)
+    kernel += COPY_COST * (x.numel() + outputs)
+    if _holds(dense <= CALL_COST):
+        return "the convolution is too small to repay the call to the kernel"
+    if _holds(dense <= kernel + CALL_COST):
+        return "there are too few channels or pixels to repay the Fourier transforms"
     return None
+
+
+def _holds(condition: bool) -> bool:
+    """An exported program serves every dynamic size, so there the condition must hold for all."""
+    if not torch.compiler.is_exporting():
+        return condition
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
+
+    return statically_known_true(condition)

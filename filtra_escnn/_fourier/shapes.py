@@ -14,7 +14,7 @@ Pair = Sequence[int]
 
 def is_channels_last(x: Tensor) -> bool:
     """Whether Conv2d would answer this input, which may be a slice, in channels_last."""
-    return 0 < x.stride(1) < x.stride(3) <= x.stride(2)
+    return 0 < x.stride(1) < x.stride(3) <= x.stride(2) <= x.stride(0)
 
 
 def new_output(

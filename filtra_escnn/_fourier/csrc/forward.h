@@ -10,7 +10,7 @@ template <class Group>
 class Forward {
  public:
   Forward(const Problem& problem, const Offsets& outputs, const Offsets& terms)
-      : p_(problem), chunks_(count_chunks<Group>(problem)) {
+      : p_(problem), chunks_(count_chunks(problem)) {
     panels_ = panel_buffer_.reserve(panel_offset(p_.input.orbits));
     for_each_task(chunks_, p_.threads, [&](Index chunk) {
       const Range orbits = share(p_.input.orbits, chunks_, chunk);
@@ -21,7 +21,8 @@ class Forward {
   }
 
   void run() const {
-    const Blocks blocks(p_.batch, p_.output.height, p_.output.width, block_pixels(p_), p_.threads);
+    const Blocks blocks(p_.batch, p_.output.height, p_.output.width, p_.kernel_size,
+                        block_pixels(p_), p_.threads);
     for_each_task<Scratch>(blocks.count(), p_.threads,
                            [&](Index i, Scratch& scratch) { convolve(blocks[i], scratch); });
   }
@@ -43,7 +44,7 @@ class Forward {
     const Index tiles = ceil_div(window.vectors(), kTileVectors);
     const Index together = std::min(tiles, tiles_per_pass(panel_offset(p_.input.orbits)));
     const Index tile_floats = Group::kProducts * p_.output.orbits * kTilePixels;
-    const Index spacing = plane_spacing(window.vectors() * kLanes);
+    const Index spacing = line_spacing(window.vectors() * kLanes);
     float* operands = scratch.operands.reserve(Group::kProducts * kOperandSpacing);
     float* sums = scratch.sums.reserve(together * tile_floats);
     float* planes = scratch.planes.reserve(Group::kOrder * p_.output.orbits * spacing);
@@ -53,8 +54,10 @@ class Forward {
         const Range orbits = share(p_.input.orbits, chunks_, chunk);
         for (Index tile = first; tile < std::min(first + together, tiles); ++tile) {
           float* tile_sums = sums + (tile - first) * tile_floats;
-          const Index pixel = tile * kTilePixels;
-          with_constant<kTileVectors>(window.vectors() - tile * kTileVectors, [&](auto vectors) {
+          // Even shares, because a last tile of one vector would leave the multipliers waiting.
+          const Range span = share(window.vectors(), tiles, tile);
+          const Index pixel = span.begin * kLanes;
+          with_constant<kTileVectors>(span.size(), [&](auto vectors) {
             gather<vectors>(window, orbits, pixel, operands);
             accumulate<vectors>(orbits, operands, tile_sums);
             if (chunk == chunks_ - 1) finish(tile_sums, vectors, planes + pixel, spacing);
@@ -69,14 +72,12 @@ class Forward {
   __attribute__((noinline)) void gather(const Window<Group>& window, Range orbits, Index pixel,
                                         float* operands) const {
     const int taps = p_.taps();
-    for (Index m = orbits.begin; m < orbits.end; ++m) {
-      const float* orbit = window.orbit(m);
+    for (Index m = orbits.begin; m < orbits.end; ++m)
       for (int t = 0; t < taps; ++t, operands += kTilePixels) {
-        const auto tap = window.tap(t);
+        const auto term = window.term(m, t, pixel);
         UNROLL for (int v = 0; v < vectors; ++v)
-          window.gather(orbit, tap, pixel + v * kLanes, operands + v * kLanes, kOperandSpacing);
+          term.gather(v * kLanes, operands + v * kLanes, kOperandSpacing);
       }
-    }
   }
 
   template <int vectors>

@@ -11,7 +11,7 @@ template <class Group>
 class StridedInputGradient {
  public:
   explicit StridedInputGradient(const Problem& problem)
-      : p_(problem), chunks_(count_chunks<Group>(problem)) {
+      : p_(problem), chunks_(count_chunks(problem)) {
     const Index most_terms = ceil_div(p_.input.orbits, chunks_) * p_.taps();
     panel_floats_ = Group::kProducts * matrix_floats(most_terms, p_.output.orbits);
     panels_ = panel_buffer_.reserve(chunks_ * panel_floats_);
@@ -25,7 +25,8 @@ class StridedInputGradient {
 
   void run() const {
     const Blocks blocks(p_.batch, ceil_div(p_.input.height, p_.stride_y),
-                        ceil_div(p_.input.width, p_.stride_x), block_pixels(p_), p_.threads);
+                        ceil_div(p_.input.width, p_.stride_x), p_.kernel_size, block_pixels(p_),
+                        p_.threads);
     for_each_task<Scratch>(blocks.count(), p_.threads,
                            [&](Index i, Scratch& scratch) { differentiate(blocks[i], scratch); });
   }
@@ -69,13 +70,13 @@ class StridedInputGradient {
                         operands + r * terms * kTilePixels, terms, false,
                         sums + r * kOperandSpacing);
     // Taps outermost: a load that overlaps a recent store of another tap would stall.
-    for (int t = 0; t < taps; ++t) {
-      const auto tap = window.tap(t);
-      for (Index m = 0; m < orbits.size(); ++m)
+    for (Index t = 0; t < taps; ++t)
+      for (Index m = 0; m < orbits.size(); ++m) {
+        const auto term = window.term(orbits.begin + m, t, pixel);
+        const float* from = sums + (m * taps + t) * kTilePixels;
         UNROLL for (int v = 0; v < vectors; ++v)
-          window.scatter(window.orbit(orbits.begin + m), tap, pixel + v * kLanes,
-                         sums + (m * taps + t) * kTilePixels + v * kLanes, kOperandSpacing);
-    }
+          term.scatter(v * kLanes, from + v * kLanes, kOperandSpacing);
+      }
   }
 
   const Problem p_;

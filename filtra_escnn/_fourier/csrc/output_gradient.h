@@ -8,8 +8,8 @@
 template <class Group>
 class OutputGradient {
  public:
-  void load_block(const Problem& p, const Block& block, const Index pitch, Index vectors) {
-    spacing_ = plane_spacing(vectors * kLanes);
+  void load_block(const Problem& p, const Block& block, Index pitch, Index vectors) {
+    spacing_ = line_spacing(vectors * kLanes);
     planes_ = buffer_.reserve(Group::kOrder * p.output.orbits * spacing_);
     copier_.select(p.output, p.order, block, pitch);
     copier_.load_planes(planes_, spacing_);

@@ -15,9 +15,6 @@ struct Sampling {
   Index stride_y = 1, stride_x = 1, phase_y = 0, phase_x = 0;
 };
 
-// An odd number of cache lines, so that consecutive planes fall into different cache sets.
-inline Index plane_spacing(Index floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
-
 class PlaneCopier {
  public:
   // Chooses the cells that the next load or store copies. Each image takes `pitch` floats of a row.
@@ -38,13 +35,15 @@ class PlaneCopier {
   // Cells outside the image become zero, as does the rest of each plane's last cache line.
   void load_planes(float* planes, Index spacing) const {
     if (images_.channels_last) return load_interleaved(planes, spacing);
+    const Index area = images_.height * images_.width;
     for (Index c = 0; c < channels_; ++c) {
-      const float* channel = images_.data + c * images_.height * images_.width;
+      const float* channel = images_.data + c * area;
       float* plane = planes + plane_of_channel_[c] * spacing;
       Index filled = 0;
       for (const Run& run : runs_) {
         std::fill(plane + filled, plane + run.cell, 0.0f);
         const float* from = channel + run.offset;
+        if (c + 1 < channels_) prefetch(from + area, run.length * step_);
         if (step_ == 1) copy(from, run.length, plane + run.cell);
         else copy_alternate(from, run.length, plane + run.cell);
         filled = run.cell + run.length;
@@ -55,10 +54,12 @@ class PlaneCopier {
 
   void store_planes(const float* planes, Index spacing) const {
     if (images_.channels_last) return store_interleaved(planes, spacing);
+    const Index area = images_.height * images_.width;
     for (Index c = 0; c < channels_; ++c) {
-      float* channel = images_.data + c * images_.height * images_.width;
+      float* channel = images_.data + c * area;
       const float* plane = planes + plane_of_channel_[c] * spacing;
       for (const Run& run : runs_) {
+        if (c + 1 < channels_) prefetch(channel + area + run.offset, run.length * step_);
         if (step_ == 1) copy(plane + run.cell, run.length, channel + run.offset);
         else
           for (Index i = 0; i < run.length; ++i) channel[run.offset + 2 * i] = plane[run.cell + i];
@@ -108,7 +109,8 @@ class PlaneCopier {
     for (Index line = 0; line < length_; line += kLineFloats)
       for (Index c = 0; c < channels_; c += 4) {
         float* to[4];
-        UNROLL for (int i = 0; i < 4; ++i) to[i] = planes + plane_of_channel_[c + i] * spacing + line;
+        UNROLL for (int i = 0; i < 4; ++i)
+          to[i] = planes + plane_of_channel_[c + i] * spacing + line;
         UNROLL for (int cell = 0; cell < kLineFloats; cell += 4) {
           Quad q[4];
           UNROLL for (int i = 0; i < 4; ++i) q[i] = load<Quad>(pixels_[line + cell + i] + c);
@@ -133,6 +135,11 @@ class PlaneCopier {
       }
   }
 
+  // The processor does not foresee the jump from one channel to the next.
+  static INLINE void prefetch(const float* first, Index count) {
+    for (Index i = 0; i < count; i += kLineFloats) __builtin_prefetch(first + i);
+  }
+
   // Most runs are too short for memcpy to pay. The last vector overlaps the one before it.
   template <class T>
   static INLINE void copy_vectors(const float* from, Index count, float* to) {
@@ -154,7 +161,8 @@ class PlaneCopier {
     Index i = 0;
     for (; i + 4 <= count; i += 4)
       store(to + i, SHUFFLE(load<Quad>(from + 2 * i), load<Quad>(from + 2 * i + 3), 0, 2, 5, 7));
-    for (; i < count; ++i) to[i] = from[2 * i];
+    for (; i < count; ++i)
+          to[i] = from[2 * i];
   }
 
   Images images_;

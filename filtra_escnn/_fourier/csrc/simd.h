@@ -31,6 +31,11 @@ constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index floor_div(Index a, Index b) { return a >= 0 ? a / b : -ceil_div(-a, b); }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
+// An odd number of cache lines, so that arrays this far apart fall into different cache sets.
+constexpr Index line_spacing(Index floats) {
+  return (ceil_div(floats, kLineFloats) | 1) * kLineFloats;
+}
+
 template <class T>
 INLINE T load(const void* from) {
   T value;
@@ -79,4 +84,11 @@ INLINE Vector in_register(Vector value) {
   asm("" : "+v"(value));
 #endif
   return value;
+}
+
+// Hides how a pointer was computed, so that constant offsets from it take no more registers.
+template <class T>
+INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
 }

@@ -54,7 +54,9 @@ inline Offsets transposed_input_tap_offsets(const Problem& p) {
 }
 
 // The floats that one product takes in a panel.
-inline Index matrix_floats(Index outputs, Index terms) { return round_up(outputs, kTileRows) * terms; }
+inline Index matrix_floats(Index outputs, Index terms) {
+  return round_up(outputs, kTileRows) * terms;
+}
 
 template <class Group>
 void pack_panel(const float* rows, const Offsets& output_list, Range outputs,

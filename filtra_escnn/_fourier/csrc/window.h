@@ -15,7 +15,9 @@ struct Axis {
   Index shift(Index tap) const { return floor_div(tap - padding, stride); }
   Index phase(Index tap) const { return tap - padding - shift(tap) * stride; }
   bool uses(Index some_phase) const { return kernel_size >= stride || some_phase == phase(0); }
-  Range read_by(Range out) const { return {out.begin + shift(0), out.end + shift(kernel_size - 1)}; }
+  Range read_by(Range out) const {
+    return {out.begin + shift(0), out.end + shift(kernel_size - 1)};
+  }
   Range reading(Range in) const { return {in.begin - shift(kernel_size - 1), in.end - shift(0)}; }
 };
 
@@ -60,44 +62,48 @@ class Window {
   Index pitch() const { return pitch_; }
   Index vectors() const { return vectors_; }
 
-  // What each element h reads through the tap h.p.
-  struct Tap {
-    Index offsets[Group::kOrder];
+  // What the elements h read through the taps h.p, for one tap p of one orbit.
+  struct Term {
+    float* cells[Group::kOrder];
     const std::int32_t* masks[4];
+
+    // R^r F sends a tap to the same column as R^-r does.
+    INLINE Mask mask(int h, Index pixel) const {
+      return load<Mask>(masks[h < 4 ? h : (8 - h) % 4] + pixel);
+    }
+
+    // Writes the operands of one vector of pixels, `spacing` floats apart.
+    INLINE void gather(Index pixel, float* to, Index spacing) const {
+      Vector values[Group::kOrder], products[Group::kProducts];
+      UNROLL for (int h = 0; h < Group::kOrder; ++h)
+        values[h] = keep(load<Vector>(cells[h] + pixel), mask(h, pixel));
+      spread<Group, kInput>(values, products);
+      UNROLL for (int r = 0; r < Group::kProducts; ++r) store(to + r * spacing, products[r]);
+    }
+
+    // The transpose of `gather`.
+    INLINE void scatter(Index pixel, const float* from, Index spacing) const {
+      Vector values[Group::kOrder], products[Group::kProducts];
+      UNROLL for (int r = 0; r < Group::kProducts; ++r)
+        products[r] = load<Vector>(from + r * spacing);
+      collect<Group, kInput>(products, values);
+      UNROLL for (int h = 0; h < Group::kOrder; ++h)
+        store(cells[h] + pixel, load<Vector>(cells[h] + pixel) + keep(values[h], mask(h, pixel)));
+    }
   };
 
-  const Tap& tap(int number) const { return taps_[number]; }
-  float* orbit(Index m) const { return planes_ + m * orbit_spacing(); }
-  Index orbit_spacing() const { return Group::kOrder * channel_spacing_; }
-
-  // Writes the operands of one orbit, tap and vector of pixels, `spacing` floats apart.
-  static INLINE void gather(const float* orbit, const Tap& tap, Index pixel, float* to,
-                            Index spacing) {
-    Vector values[Group::kOrder], products[Group::kProducts];
+  // The term's pixels count from `first_pixel`.
+  INLINE Term term(Index orbit, Index tap, Index first_pixel) const {
+    Term term;
+    const Index offset = orbit * Group::kOrder * channel_spacing_ + first_pixel;
     UNROLL for (int h = 0; h < Group::kOrder; ++h)
-      values[h] = keep(load<Vector>(orbit + pixel + tap.offsets[h]), mask(tap, h, pixel));
-    spread<Group, kInput>(values, products);
-    UNROLL for (int r = 0; r < Group::kProducts; ++r) store(to + r * spacing, products[r]);
-  }
-
-  // The transpose of `gather`.
-  static INLINE void scatter(float* orbit, const Tap& tap, Index pixel, const float* from,
-                             Index spacing) {
-    Vector values[Group::kOrder], products[Group::kProducts];
-    UNROLL for (int r = 0; r < Group::kProducts; ++r) products[r] = load<Vector>(from + r * spacing);
-    collect<Group, kInput>(products, values);
-    UNROLL for (int h = 0; h < Group::kOrder; ++h) {
-      float* to = orbit + pixel + tap.offsets[h];
-      store(to, load<Vector>(to) + keep(values[h], mask(tap, h, pixel)));
-    }
+      term.cells[h] = opaque(taps_[tap].cells[h] + offset);
+    UNROLL for (int h = 0; h < 4; ++h)
+      term.masks[h] = opaque(taps_[tap].masks[h] + first_pixel);
+    return term;
   }
 
  private:
-  // R^r F sends a tap to the same column as R^-r does.
-  static INLINE Mask mask(const Tap& tap, int h, Index pixel) {
-    return load<Mask>(tap.masks[h < 4 ? h : (8 - h) % 4] + pixel);
-  }
-
   void arrange(const Problem& p, const Block& input, const Block& output) {
     const int size = int(p.kernel_size);
     first_row_ = input.rows.begin;
@@ -105,7 +111,7 @@ class Window {
     const Index line = output.images.size() * pitch_, pixels = output.rows.size() * line;
     vectors_ = ceil_div(pixels, kLanes);
     phase_spacing_ = round_up(input.rows.size() * line, kLineFloats);
-    channel_spacing_ = plane_spacing(p.stride_y * p.stride_x * phase_spacing_);
+    channel_spacing_ = line_spacing(p.stride_y * p.stride_x * phase_spacing_);
 
     // Masked lanes reach up to a row's pitch and a vector beyond the first and the last plane.
     const Index margin = round_up(pitch_ + kLanes, kLineFloats);
@@ -120,7 +126,8 @@ class Window {
     for (int t = 0; t < size; ++t) {
       const Index down = output.rows.begin + vertical(p).shift(t) - input.rows.begin;
       const Index right = output.columns.begin + horizontal(p).shift(t) - input.columns.begin;
-      const Range inside = Range{-right, input.columns.size() - right}.within(output.columns.size());
+      const Range inside =
+          Range{-right, input.columns.size() - right}.within(output.columns.size());
       row_offsets[t] = vertical(p).phase(t) * p.stride_x * phase_spacing_ + down * line;
       column_offsets[t] = horizontal(p).phase(t) * phase_spacing_ + (inside.size() ? right : 0);
       for (Index start = 0; start < pixels; start += pitch_)
@@ -129,7 +136,8 @@ class Window {
     for (int t = 0; t < size * size; ++t)
       for (int h = 0; h < Group::kOrder; ++h) {
         const int moved = moved_tap(h, t, size), row = moved / size, column = moved % size;
-        taps_[t].offsets[h] = h * channel_spacing_ + row_offsets[row] + column_offsets[column];
+        taps_[t].cells[h] =
+            planes_ + h * channel_spacing_ + row_offsets[row] + column_offsets[column];
         if (h < 4) taps_[t].masks[h] = masks_.data() + column * mask_length;
       }
   }
@@ -139,5 +147,5 @@ class Window {
   float* planes_;
   Index first_row_, pitch_, vectors_, phase_spacing_, channel_spacing_;
   std::vector<std::int32_t> masks_;
-  Tap taps_[kMaxTaps];
+  Term taps_[kMaxTaps];
 };
