@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 import torch
 
-from filtra_escnn._fourier import FourierPlan, fourier_conv2d
+from filtra_escnn._fourier import FourierPlan, fourier_conv2d, native
 
 TOLERANCE = 1e-5
+needs_kernel = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason=native.NOT_BUILT)
 
 
 def compose(h, g):
@@ -90,6 +92,6 @@ class Case:
         return y.detach(), *torch.autograd.grad(y, leaves, self.grad.to(y.dtype))
 
     def check(self, convolve=None):
-        actual = self.output_and_gradients(convolve or self.fourier)
+        actual = self.output_and_gradients(self.fourier if convolve is None else convolve)
         for ours, theirs in zip(actual, self.output_and_gradients(self.dense), strict=True):
             assert_matches(ours, theirs)

@@ -1,0 +1,203 @@
+"""The compiled kernels against a dense convolution in float64."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from fourier_reference import Case, assert_matches, needs_kernel
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from filtra_escnn._fourier import native
+
+pytestmark = needs_kernel
+NCHW, NHWC = FORMATS = torch.contiguous_format, torch.channels_last
+
+
+def build_sixteen_lanes(directory):
+    """The AVX-512 tiles in code that runs anywhere, and on std::thread instead of OpenMP."""
+    compiler = shutil.which("c++") or pytest.skip("needs a C++ compiler")
+    source, target = Path(native.__file__).parent / "csrc/kernel.cpp", directory / "kernel.so"
+    flags = shlex.split(os.environ.get("CXXFLAGS", ""))
+    flags += ["-std=c++17", "-O0", "-shared", "-fPIC", "-pthread", "-w", "-DFILTRA_LANES=16"]
+    subprocess.run([compiler, *flags, source, "-o", target], check=True)
+    return target
+
+
+@pytest.fixture(scope="module", params=[*native.LANES, "sixteen-generic-lanes"])
+def library(request, tmp_path_factory):
+    if request.param not in native.LANES:
+        return native.open_library(build_sixteen_lanes(tmp_path_factory.mktemp("kernel")))
+    if request.param not in native.runnable_instruction_sets():
+        pytest.skip(f"this processor cannot run {request.param}")
+    return native.open_library(native.library_path(request.param))
+
+
+@contextlib.contextmanager
+def running(library, threads):
+    """Only the kernel gets these threads: the reference would crawl on more threads than cores."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native, "library", lambda: library)
+        patch.setattr(torch, "get_num_threads", lambda: threads)
+        yield
+
+
+@st.composite
+def cases(draw):
+    kernel_size = draw(st.integers(1, 7))
+    padding = draw(st.tuples(*[st.integers(0, kernel_size + 1)] * 2))
+    return Case(
+        order=draw(st.sampled_from([4, 8])),
+        in_orbits=draw(st.integers(1, 9)),
+        out_orbits=draw(st.integers(1, 11)),
+        kernel_size=kernel_size,
+        batch=draw(st.integers(1, 4)),
+        size=tuple(max(1, kernel_size - 2 * p) + draw(st.integers(0, 10)) for p in padding),
+        stride=draw(st.sampled_from([(1, 1), (2, 2), (1, 2), (2, 1)])),
+        padding=padding,
+        x_format=draw(st.sampled_from(FORMATS)),
+        grad_format=draw(st.sampled_from(FORMATS)),
+        has_bias=draw(st.booleans()),
+        seed=draw(st.integers(0, 2**16)),
+    )
+
+
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@given(case=cases(), threads=st.integers(1, 3))
+def test_random_layers_match_dense(library, case, threads):
+    with running(library, threads):
+        case.check()
+
+
+BEYOND_ONE_BLOCK = {
+    "row bands": {"size": (70, 33), "batch": 1},
+    "column bands": {
+        "size": (9, 700),
+        "kernel_size": 5,
+        "padding": (2, 1),
+        "batch": 1,
+        "in_orbits": 1,
+    },
+    "one column": {"size": (2500, 1), "batch": 1},
+    "many small images": {"size": (3, 3), "batch": 300, "padding": (0, 1), "order": 8},
+    "blocks of padding alone": {"size": (2, 2), "padding": (4, 600), "batch": 1, "in_orbits": 1},
+    "large filter": {
+        "order": 8,
+        "in_orbits": 25,
+        "out_orbits": 26,
+        "kernel_size": 7,
+        "padding": (3, 3),
+    },
+    "several passes": {"in_orbits": 40, "out_orbits": 41, "size": (25, 14), "batch": 1},
+    "deep 1x1": {"in_orbits": 160, "out_orbits": 155, "kernel_size": 1, "padding": (0, 0)},
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_ONE_BLOCK)
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("layout, threads", [(NCHW, 1), (NHWC, 4)])
+def test_layers_beyond_one_block_match_dense(library, name, stride, layout, threads):
+    formats = {"x_format": layout, "grad_format": layout}
+    with running(library, threads):
+        Case(**BEYOND_ONE_BLOCK[name], **formats, stride=(stride, stride)).check()
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_same_inputs_and_threads_give_the_same_bits(library, stride):
+    case = Case(batch=12, size=(20, 20), stride=(stride, stride))
+    with running(library, threads=3):
+        first, *others = (case.output_and_gradients(case.fourier) for _ in range(4))
+    for other in others:
+        assert all(map(torch.equal, first, other))
+
+
+@pytest.mark.parametrize("layout", FORMATS)
+def test_a_nan_reaches_only_the_pixels_that_see_it(library, layout):
+    case = Case(batch=3, x_format=layout)
+    case.x[1, :, 2, 0] = case.x[1, :, 0, -1] = torch.nan
+    with running(library, threads=1):
+        y = case.fourier(*case.operands)
+    assert torch.equal(y.isnan(), case.dense(*case.operands).isnan())
+
+
+@pytest.mark.parametrize("x_format", FORMATS)
+@pytest.mark.parametrize("grad_format", FORMATS)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_results_have_the_format_of_the_input(x_format, grad_format, stride):
+    case = Case(x_format=x_format, grad_format=grad_format, stride=(stride, stride))
+    y, x_grad, *_ = case.output_and_gradients(case.fourier)
+    assert y.is_contiguous(memory_format=x_format)
+    assert x_grad.is_contiguous(memory_format=x_format)
+
+
+VIEWS = {
+    "cropped": lambda t: torch.nn.functional.pad(t, (1, 2))[..., 1:-2],
+    "some channels": lambda t: torch.cat([t, t], 1)[:, : t.shape[1]],
+    "later images": lambda t: torch.cat([t + 1, t])[len(t) :],
+    "transposed": lambda t: t.mT.contiguous().mT,
+    "one image repeated": lambda t: t[:1].expand(t.shape),
+    "one number repeated": lambda t: t[:1, :1, :1, :1].expand(t.shape),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize("layout", FORMATS)
+def test_views_are_read_correctly(name, layout):
+    case = Case(x_format=layout, grad_format=layout)
+    case.x, case.rows, case.grad = map(VIEWS[name], (case.x, case.rows, case.grad))
+    case.bias = case.bias.repeat_interleave(2)[::2]
+    case.check()
+    plain = torch.conv2d(case.x, torch.ones(12, 8, 3, 3), padding=1)
+    assert case.fourier(*case.operands).stride() == plain.stride()
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_empty_batch_gives_zero_gradients(stride):
+    Case(batch=0, stride=(stride, stride)).check()
+
+
+def test_long_sums_keep_their_precision():
+    case = Case(in_orbits=1, out_orbits=1, batch=64, size=(64, 64), has_bias=False)
+    case.x, case.grad = case.x.abs(), case.grad.abs()
+    case.check()
+
+
+def test_inference_mode():
+    case = Case()
+    with torch.inference_mode():
+        assert_matches(case.fourier(*case.operands), case.dense(*case.operands))
+
+
+PEAK_MEMORY = """
+import re, sys, torch
+from fourier_reference import Case
+
+def kib(name):
+    return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+torch.set_num_threads(2)
+for layout in (torch.contiguous_format, torch.channels_last):
+    for batch in (1, 1024):
+        case = Case(in_orbits=4, out_orbits=4, batch=batch, size=(32, 32), has_bias=False,
+                    x_format=layout, grad_format=layout)
+        open("/proc/self/clear_refs", "w").write("5")
+        before = kib("VmRSS")
+        results = case.output_and_gradients(case.fourier)
+        extra = kib("VmHWM") - before - sum(result.nbytes for result in results) // 1024
+        del results
+    print(extra)
+"""
+
+
+@pytest.mark.skipif(not os.access("/proc/self/clear_refs", os.W_OK), reason="needs Linux's /proc")
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="the sanitizer adds memory")
+def test_scratch_is_far_smaller_than_a_64_mib_batch():
+    command = [sys.executable, "-c", PEAK_MEMORY]
+    output = subprocess.check_output(command, cwd=Path(__file__).parent, text=True)
+    assert max(map(int, output.split())) < 8 * 1024

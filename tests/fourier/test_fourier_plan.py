@@ -1,0 +1,69 @@
+"""The plan and the block structure."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from fourier_reference import Case, compose, move_taps, needs_kernel
+
+from filtra_escnn._fourier import FourierPlan, algebra
+from filtra_escnn._fourier.plan import plan_from_key
+
+FOUR = np.arange(4).reshape(4, 1)
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [copy.deepcopy, lambda p: pickle.loads(pickle.dumps(p)), lambda p: plan_from_key(p.key)],
+)
+def test_a_plan_survives_copying(duplicate):
+    plan = Case(order=8).plan
+    np.testing.assert_equal(vars(duplicate(plan)), vars(plan))
+
+
+@needs_kernel
+def test_the_default_device_does_not_matter():
+    case = Case()
+    with torch.device("meta"):
+        case.plan = FourierPlan(case.plan.in_channels, case.plan.out_channels, 3)
+        y = case.fourier(*case.operands)
+    assert torch.equal(y, case.fourier(*case.operands))
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ((FOUR[:3], FOUR, 3), r"in_channels must be integers of shape .* \[3, 1\]"),
+        ((FOUR, FOUR * 1.0, 3), "out_channels must be integers .* float64"),
+        ((FOUR[:, :0], FOUR, 3), "M >= 1"),
+        ((FOUR + 1, FOUR, 3), "in_channels must list each channel from 0 to 3 once, but lacks 0"),
+        ((FOUR, FOUR // 2, 3), "out_channels .* lacks 2"),
+        ((FOUR, np.arange(8)[:, None], 3), "4 rows and out_channels has 8"),
+        ((FOUR, FOUR, 0), "kernel_size must be a positive integer, got 0"),
+        ((FOUR, FOUR, (3, 3)), "kernel_size must be a positive integer"),
+    ],
+)
+def test_bad_plans_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        FourierPlan(*arguments)
+
+
+@pytest.mark.parametrize("kernel_size", [1, 2, 3, 4])
+def test_tap_permutations_move_filters(kernel_size):
+    taps = torch.arange(kernel_size**2)
+    for h, moved in enumerate(algebra.tap_permutations(8, kernel_size)):
+        assert torch.equal(move_taps(h, taps.view(kernel_size, -1)).flatten()[moved], taps)
+
+
+@pytest.mark.parametrize("order, products", [(4, 6), (8, 12)])
+def test_the_block_table_is_the_group_convolution(order, products):
+    u, w = np.random.default_rng(0).standard_normal((2, order))
+    fourier, table = algebra.fourier_matrix(order), algebra.block_table(order)
+    y = np.zeros(order)
+    for i, j, k, sign in table:
+        y[i] += sign * (fourier @ u)[j] * (fourier @ w)[k]
+    expected = [sum(u[compose(g, h)] * w[h] for h in range(order)) for g in range(order)]
+    np.testing.assert_allclose(algebra.inverse_fourier_matrix(order) @ y, expected)
+    assert len(table) == products

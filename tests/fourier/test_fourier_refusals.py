@@ -1,0 +1,104 @@
+"""Nothing unchecked reaches the C++, and what cannot run says why."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from fourier_reference import Case, needs_kernel
+
+from filtra_escnn._fourier import fourier_conv2d, native, obstacle
+
+CASE = Case()
+GEOMETRY = CASE.plan.key, CASE.stride, CASE.padding
+LARGE_KERNEL = Case(kernel_size=8, size=(8, 8)).plan
+
+
+def without_storage(tensor):
+    freed = tensor.clone()
+    freed.untyped_storage().resize_(0)
+    return freed
+
+
+BAD_ARGUMENTS = {
+    r"x must have shape \[batch, 8, .* got \[2, 7, 5, 6\]": lambda: {"x": CASE.x[:, 1:]},
+    r"x must have shape .* got \[8, 5, 6\]": lambda: {"x": CASE.x[0]},
+    r"x must have shape .* got \[2, 8, 0, 6\]": lambda: {"x": CASE.x[:, :, :0], "padding": (2, 2)},
+    "at least as large as the 3×3 kernel": lambda: {"x": CASE.x[..., :2], "padding": (0, 0)},
+    r"rows must have shape \[3, 8, 3, 3\], got \[2, 8": lambda: {"rows": CASE.rows[1:]},
+    "rows must be torch.float32 .* got torch.float16": lambda: {"rows": CASE.rows.half()},
+    "rows must be .* on cpu .* got .* on meta": lambda: {"rows": CASE.rows.to("meta")},
+    r"bias must have shape \[12\], got \[3\]": lambda: {"bias": CASE.bias[:3]},
+    "needs torch.float32 tensors": lambda: {
+        "x": CASE.x.half(),
+        "rows": CASE.rows.half(),
+        "bias": None,
+    },
+    r"stride .* got \(3, 1\)": lambda: {"stride": (3, 1)},
+    r"stride .* got \(1,\)": lambda: {"stride": (1,)},
+    r"padding .* got \(1, -1\)": lambda: {"padding": (1, -1)},
+    "kernel_size must be at most 7, got 8": lambda: {"plan": LARGE_KERNEL},
+    "864 bytes of storage, but has 0": lambda: {"rows": without_storage(CASE.rows)},
+}
+
+
+@pytest.mark.parametrize("message", BAD_ARGUMENTS)
+def test_bad_arguments_are_refused(message):
+    names = "x", "rows", "bias", "plan", "stride", "padding"
+    arguments = {name: getattr(CASE, name) for name in names} | BAD_ARGUMENTS[message]()
+    with pytest.raises(ValueError, match=message):
+        fourier_conv2d(**arguments)
+
+
+def test_the_gradient_operators_check_their_arguments_too():
+    operators = torch.ops.filtra_escnn
+    with pytest.raises(ValueError, match=r"grad must have shape \[2, 12, 9, 6\]"):
+        operators.fourier_conv2d_input_gradient(CASE.grad, CASE.rows, (9, 6), False, *GEOMETRY)
+    with pytest.raises(ValueError, match="rows must have shape"):
+        operators.fourier_conv2d_input_gradient(CASE.grad, CASE.x, CASE.size, False, *GEOMETRY)
+    with pytest.raises(ValueError, match=r"grad must have shape \[2, 12, 5, 6\]"):
+        operators.fourier_conv2d_weight_gradient(CASE.x, CASE.grad[:1], *GEOMETRY)
+
+
+@pytest.mark.parametrize("key", ["", "4;3;0,1,2,3", "4;3;0,1,2,9;0,1,2,3", "0;3;0;0"])
+def test_the_operators_check_the_plan(key):
+    with pytest.raises(ValueError, match="plan must be the key of a FourierPlan"):
+        torch.ops.filtra_escnn.fourier_conv2d(*CASE.operands, key, CASE.stride, CASE.padding)
+
+
+@needs_kernel
+def test_obstacles_are_named():
+    x, plan, stride = CASE.x, CASE.plan, CASE.stride
+    assert obstacle(x, plan, stride) is None
+    assert "meta" in obstacle(x.to("meta"), plan, stride)
+    assert "float64" in obstacle(x.double(), plan, stride)
+    assert "3 dimensions" in obstacle(x[0], plan, stride)
+    assert "up to 7, not 8" in obstacle(x, LARGE_KERNEL, stride)
+    assert "(1, 3)" in obstacle(x, plan, (1, 3))
+    with torch.autocast("cpu"):
+        assert "autocast" in obstacle(x, plan, stride)
+
+
+def test_a_missing_kernel_is_an_obstacle(monkeypatch, tmp_path):
+    monkeypatch.setattr(native, "library_path", lambda name: tmp_path / name)
+    assert native.runnable_instruction_sets() == []
+    monkeypatch.setattr(native, "INSTRUCTION_SET", None)
+    assert "not built" in obstacle(CASE.x, CASE.plan, CASE.stride)
+    with pytest.raises(RuntimeError, match="not built"):
+        CASE.fourier(*CASE.operands)
+
+
+def test_the_build_succeeds_without_a_compiler(tmp_path):
+    pytest.importorskip("setuptools", minversion="77")
+    missing = str(tmp_path / "no-compiler")
+    build = subprocess.run(
+        [sys.executable, "setup.py", "build_ext", "-b", tmp_path / "lib", "-t", tmp_path / "temp"],
+        cwd=Path(__file__).parents[2],
+        env={**os.environ, "CC": missing, "CXX": missing},
+        capture_output=True,
+        text=True,
+    )
+    assert build.returncode == 0, build.stderr
+    assert 'kernel_portable" failed' in build.stderr

@@ -1,0 +1,44 @@
+"""The rule takes the kernel where it was measured to win, and not where it was measured to lose."""
+
+import numpy as np
+import pytest
+import torch
+
+from filtra_escnn._fourier import FourierPlan, native, why_slower
+
+
+def reason(order, inputs, outputs, kernel_size, batch, size):
+    tables = (np.arange(channels).reshape(order, -1) for channels in (inputs, outputs))
+    x = torch.empty(batch, inputs, size, size, device="meta")
+    return why_slower(x, FourierPlan(*tables, kernel_size), (1, 1), (kernel_size // 2,) * 2)
+
+
+@pytest.fixture(autouse=True)
+def avx2(monkeypatch):
+    monkeypatch.setattr(native, "INSTRUCTION_SET", "avx2")
+
+
+@pytest.mark.parametrize("order", [4, 8])
+@pytest.mark.parametrize("narrowing", [1, 4, 8])
+@pytest.mark.parametrize("inputs, outputs, size", [(128, 192, 28), (192, 256, 14), (512, 768, 7)])
+def test_the_papers_backbone_takes_the_kernel(order, narrowing, inputs, outputs, size):
+    assert reason(order, inputs // narrowing, outputs // narrowing, 5, 32, size) is None
+
+
+@pytest.mark.parametrize(
+    "layer, words",
+    [
+        ((4, 32, 32, 3, 1, 8), "too small"),
+        ((4, 256, 256, 3, 0, 14), "too small"),
+        ((4, 8, 8, 3, 32, 128), "too few channels"),
+        ((4, 40, 60, 1, 64, 28), "too few channels"),
+        ((8, 128, 8, 5, 2, 128), "too few channels"),
+    ],
+)
+def test_small_and_narrow_layers_run_dense(layer, words):
+    assert words in reason(*layer)
+
+
+def test_the_portable_build_is_never_chosen(monkeypatch):
+    monkeypatch.setattr(native, "INSTRUCTION_SET", "portable")
+    assert "AVX2" in reason(8, 512, 512, 3, 32, 14)
