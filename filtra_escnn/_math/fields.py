@@ -1,0 +1,121 @@
+"""Recognising fields by their matrices, and splitting them into irreps in a fixed way.
+
+Nothing here depends on a name, a hash or an eigensolver's signs: the meaning of a weight is the
+same on every machine and on both hosts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .group import Irrep, PlanarGroup
+
+
+class Copy(NamedTuple):
+    """One irrep inside a field: ρ(g) @ columns = columns @ ψ(g), and rows @ columns = 1."""
+
+    irrep: Irrep
+    columns: np.ndarray
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class FieldKind:
+    """A representation. The regular one has channel g for element g, and no matrices."""
+
+    size: int
+    copies: tuple[Copy, ...]
+    matrices: np.ndarray | None = None
+
+    @property
+    def is_regular(self) -> bool:
+        return self.matrices is None
+
+
+class Fields(NamedTuple):
+    """All the fields of one kind on one side of a layer."""
+
+    kind: FieldKind
+    channels: np.ndarray  # [fields, kind.size]
+    positions: np.ndarray  # [fields]: the place in the field type that each came from
+
+
+def sort_fields(group: PlanarGroup, field_type: Sequence[np.ndarray]) -> list[Fields]:
+    """Sort fields, each given by its generators' matrices, into kinds, in order of appearance."""
+    regular = _regular_kind(group)
+    known: dict[int, tuple[FieldKind, np.ndarray]] = {}
+    channels: dict[FieldKind, list[np.ndarray]] = {}
+    positions: dict[FieldKind, list[int]] = {}
+    start = 0
+    for position, generators in enumerate(field_type):
+        if id(generators) not in known:
+            orbits = _regular_orbits(group, generators)
+            if orbits is None:
+                kind = _general_kind(group, generators, list(channels))
+                known[id(generators)] = kind, np.arange(kind.size)[None]
+            else:
+                known[id(generators)] = regular, orbits
+        kind, local = known[id(generators)]
+        channels.setdefault(kind, []).append(start + local)
+        positions.setdefault(kind, []).extend([position] * len(local))
+        start += local.size
+    return [Fields(k, np.concatenate(channels[k]), np.array(positions[k])) for k in channels]
+
+
+def _regular_kind(group: PlanarGroup) -> FieldKind:
+    copies = []
+    for irrep in group.labels:
+        columns = group.irrep(irrep)[:, :, 0] * np.sqrt(group.irrep_size(irrep) / group.order)
+        copies.append(Copy(irrep, columns, columns.T))
+    return FieldKind(group.order, tuple(copies))
+
+
+def _regular_orbits(group: PlanarGroup, generators: np.ndarray) -> np.ndarray | None:
+    """The channels of the regular fields that make up this one, [fields, order], if it is so."""
+    size = generators.shape[-1]
+    moves = generators.argmax(axis=1)
+    permutations = np.eye(size)[moves].swapaxes(1, 2)
+    if size % group.order or not np.allclose(generators, permutations, rtol=0, atol=1e-6):
+        return None
+    turns = [np.arange(size)]
+    for _ in range(group.rotations - 1):
+        turns.append(moves[0][turns[-1]])
+    images = np.stack(turns + [turn[moves[1]] for turn in turns if group.has_mirror])
+    orbits = images[:, np.unique(images.min(axis=0))].T
+    return orbits if orbits.size == size else None
+
+
+def _general_kind(group: PlanarGroup, generators: np.ndarray, seen: list[FieldKind]) -> FieldKind:
+    if np.allclose(generators, np.round(generators), rtol=0, atol=1e-9):
+        generators = np.round(generators)
+    matrices = group.represent(generators)
+    for kind in seen:
+        same_size = kind.matrices is not None and kind.matrices.shape == matrices.shape
+        if same_size and np.abs(kind.matrices - matrices).max() < 1e-9:
+            return kind
+    return FieldKind(matrices.shape[-1], _find_copies(group, matrices), matrices)
+
+
+def _find_copies(group: PlanarGroup, matrices: np.ndarray) -> tuple[Copy, ...]:
+    """Project the channels, in order, on each irrep, and keep whatever is new."""
+    size = matrices.shape[-1]
+    # The inner product that the group preserves: the usual one, if the matrices are orthogonal.
+    metric = np.tensordot(matrices, matrices, axes=([0, 1], [0, 1])) / group.order
+    copies = []
+    unexplained = np.eye(size)
+    for irrep in group.labels:
+        irrep_size = group.irrep_size(irrep)
+        if irrep[0] == 1 and irrep_size == 2:
+            continue  # The same irrep as (0, k).
+        first_column = group.irrep(irrep)[:, :, 0].T * irrep_size / group.order
+        projections = np.tensordot(first_column, matrices, axes=1)
+        for channel in range(size):
+            columns = (projections @ unexplained[:, channel]).T
+            length = np.sqrt(abs(columns[:, 0] @ metric @ columns[:, 0]))
+            if length > 1e-3 * np.sqrt(metric[channel, channel]):
+                copy = Copy(irrep, columns / length, columns.T @ metric / length)
+                unexplained -= copy.columns @ copy.rows
+                copies.append(copy)
+    return tuple(copies)
