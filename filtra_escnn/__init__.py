@@ -1,0 +1,43 @@
+"""FILTRA convolutions for escnn and e2cnn. Importing this gives their layers `basis=`."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from ._convert import convert
+from ._equivariance import EquivarianceReport, assert_equivariant, equivariance_error
+from ._expansion import FiltraBasisExpansion
+from ._export import export
+from ._hosts import INSTALL_ESCNN, register_with_hosts
+from ._hosts.forward import which_algorithm
+from ._layer.options import use_basis
+from ._version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from ._comparison.compare import compare
+    from ._hosts.escnn_layers import R2Conv as R2Conv
+    from ._hosts.escnn_layers import R2ConvTransposed as R2ConvTransposed
+
+__all__ = [
+    "EquivarianceReport",
+    "FiltraBasisExpansion",
+    "assert_equivariant",
+    "compare",
+    "convert",
+    "equivariance_error",
+    "export",
+    "use_basis",
+    "which_algorithm",
+]
+
+register_with_hosts()
+
+
+def __getattr__(name: str) -> Any:
+    if name == "compare":  # It needs the libraries for tables and plots.
+        return import_module("._comparison.compare", __name__).compare
+    if name not in ("R2Conv", "R2ConvTransposed"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if find_spec("escnn") is None:
+        raise ImportError(f"filtra_escnn.{name} needs escnn. {INSTALL_ESCNN}")
+    return getattr(import_module("._hosts.escnn_layers", __name__), name)

@@ -1,0 +1,31 @@
+"""The only code that touches escnn's and e2cnn's private names."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+import wrapt
+
+from .host import Host
+
+HOST_NAMES = ("escnn", "e2cnn")
+INSTALL_ESCNN = (
+    'In a checkout of filtra-escnn, run: pip install ".[escnn-deps]" && pip install --no-deps escnn'
+)
+
+
+def register_with_hosts() -> None:
+    """Patch each host when it is imported, or now if it has been. One never loads the other."""
+    if not any(map(find_spec, HOST_NAMES)):
+        raise ImportError(f"filtra_escnn needs escnn or e2cnn, and found neither. {INSTALL_ESCNN}")
+    for name in HOST_NAMES:
+        wrapt.register_post_import_hook(_load_adapter, f"{name}.nn")
+
+
+def _load_adapter(nn: ModuleType) -> None:
+    import_module(f"{__name__}.{nn.__name__.removesuffix('.nn')}")
+
+
+def preferred_host() -> Host:
+    """The host for the package's own models."""
+    return import_module(f"{__name__}.{next(filter(find_spec, HOST_NAMES))}").HOST

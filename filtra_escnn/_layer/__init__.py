@@ -1,0 +1,1 @@
+"""What a FILTRA layer does, written once for both hosts."""

@@ -1,0 +1,47 @@
+import os
+import socket
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import filtra_escnn  # noqa: F401
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    np.random.seed(0)
+
+
+@pytest.fixture(params=["escnn", "e2cnn"])
+def host(request):
+    from support import HOSTS
+
+    return HOSTS[request.param]
+
+
+@pytest.fixture
+def torchrun(monkeypatch):
+    """The arguments that start two processes, which meet on the loopback address."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    launcher = (
+        f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    )
+    return ["-m", *launcher.split()]

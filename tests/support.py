@@ -1,0 +1,153 @@
+"""Gspaces, field types and checks that the tests share. The checks use the hosts' own matrices."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import e2cnn.gspaces
+import e2cnn.nn
+import escnn.group
+import escnn.gspaces
+import escnn.nn
+import numpy as np
+import torch
+from hypothesis import strategies as st
+
+ROOT = Path(__file__).parent.parent
+FILTRA_BASES = ["filtra", "filtra-full"]
+GROUPS = [f"C{n}" for n in (1, 2, 3, 4, 6, 7, 8, 9, 12)] + [f"D{n}" for n in (1, 2, 3, 4, 7, 8)]
+INTERPOLATIONS = ["kriging", "bilinear", "bicubic", "nearest"]
+
+
+class Host:
+    def __init__(self, package, makers):
+        self.name, self.nn, self.gspaces = package.__name__, package.nn, package.gspaces
+        self.rotations, self.dihedral, self.mirror, self.trivial = (
+            getattr(package.gspaces, maker) for maker in makers
+        )
+
+    def space(self, name, axis=np.pi / 2):
+        order = int(name[1:])
+        if name[0] == "C":
+            return self.rotations(order) if order > 1 else self.trivial()
+        return self.dihedral(order, axis=axis) if order > 1 else self.mirror(axis=axis)
+
+    def regular(self, space, count):
+        return self.nn.FieldType(space, [space.regular_repr] * count)
+
+    def scalars(self, space, count=1):
+        return self.nn.FieldType(space, [space.trivial_repr] * count)
+
+    def mixed(self, group="C4"):
+        """Two regular fields, a scalar and a vector, with the regular ones apart."""
+        space = self.space(group)
+        fields = [space.regular_repr, space.trivial_repr, vector(space), space.regular_repr]
+        return self.nn.FieldType(space, fields)
+
+    def layer(self, group="C4", basis="filtra", **options):
+        fields = self.mixed(group)
+        layer = self.nn.R2Conv(fields, fields, 3, **{"padding": 1, "basis": basis, **options})
+        if layer.bias is not None:
+            torch.nn.init.normal_(layer.bias)
+        return layer
+
+
+ESCNN = Host(escnn, ["rot2dOnR2", "flipRot2dOnR2", "flip2dOnR2", "trivialOnR2"])
+E2CNN = Host(e2cnn, ["Rot2dOnR2", "FlipRot2dOnR2", "Flip2dOnR2", "TrivialOnR2"])
+HOSTS = {"escnn": ESCNN, "e2cnn": E2CNN}
+
+
+def vector(space):
+    return space.irrep(1) if space.fibergroup.name[0] == "C" else space.irrep(1, 1)
+
+
+def run(module, tensor):
+    host = ESCNN if isinstance(module.in_type, escnn.nn.FieldType) else E2CNN
+    return module(host.nn.GeometricTensor(tensor, module.in_type)).tensor
+
+
+def images(module, size=7, batch=2, **options):
+    return torch.randn(batch, module.in_type.size, size, size, **options)
+
+
+def relative_gap(actual, expected):
+    return float((actual - expected).detach().norm() / expected.detach().norm())
+
+
+def grid_error(layer, size=9):
+    """The largest error of an escnn layer under the grid's symmetries, by the definition."""
+    x = images(layer, size, dtype=torch.float64)
+    y = run(layer, x)
+    worst = 0.0
+    for g in layer.space.fibergroup.elements:
+        matrix = layer.space.basespace_action(g)
+        if np.allclose(matrix, np.round(matrix), atol=1e-9):
+            turned = run(layer, act(layer.in_type, g, x))
+            worst = max(worst, relative_gap(turned, act(layer.out_type, g, y)))
+    return worst
+
+
+def act(field_type, g, x):
+    size = x.shape[-1]
+    inverse = np.round(field_type.gspace.basespace_action(~g))
+    row, column = np.indices((size, size))
+    middle = (size - 1) / 2
+    from_x, from_y = np.tensordot(inverse, [column - middle, middle - row], 1)
+    moved = x[..., np.round(middle - from_y).astype(int), np.round(from_x + middle).astype(int)]
+    return field_type.transform_fibers(moved, g)
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={
+            **os.environ,
+            "PYTHONPATH": str(ROOT / "tests"),
+            "OMP_NUM_THREADS": "1",
+            **environment,
+        },
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@st.composite
+def spaces(draw):
+    name = draw(st.sampled_from(GROUPS))
+    return ESCNN.space(name, draw(st.sampled_from([np.pi / 2, 0.0, np.pi / 4, np.pi / 3])))
+
+
+@st.composite
+def field_types(draw, space):
+    group = space.fibergroup
+    irreps = group.irreps()
+    choices = [space.regular_repr] * 3 + irreps
+    choices.append(escnn.group.directsum([irreps[-1], irreps[0], irreps[-1]], name="sum"))
+    if group.name[0] == "D":
+        choices += [space.quotient_repr((0, 1)), space.quotient_repr((None, group.rotation_order))]
+    elif group.order() % 2 == 0:
+        choices.append(space.quotient_repr(2))
+    return space.type(*draw(st.lists(st.sampled_from(choices), min_size=1, max_size=3)))
+
+
+@st.composite
+def layers(draw, sizes=(1, 2, 3, 4, 5, 6), interpolations=INTERPOLATIONS):
+    space = draw(spaces())
+    in_type, out_type = draw(field_types(space)), draw(field_types(space))
+    options = {
+        "kernel_size": draw(st.sampled_from(sizes)),
+        "basis": draw(st.sampled_from(FILTRA_BASES)),
+        "interpolation": draw(st.sampled_from(interpolations)),
+        "dtype": torch.float64,
+    }
+    cls = draw(st.sampled_from([escnn.nn.R2Conv, escnn.nn.R2ConvTransposed]))
+    torch.manual_seed(0)
+    try:
+        return cls(in_type, out_type, **options)
+    except ValueError as error:
+        assert "no equivariant filter" in str(error)
+        return cls(in_type, out_type + space.type(space.regular_repr), **options)

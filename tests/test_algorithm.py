@@ -1,0 +1,155 @@
+"""The layer's choice between the dense convolution and the Fourier one."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ESCNN, HOSTS, images, relative_gap, run
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import filtra_escnn
+from filtra_escnn import which_algorithm
+from filtra_escnn._fourier import native
+
+
+class Watch(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names, self.largest = [], 0
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        result = operator(*arguments, **keywords or {})
+        self.names.append(operator.__name__)
+        if isinstance(result, torch.Tensor):
+            self.largest = max(self.largest, result.untyped_storage().nbytes() // 4)
+        return result
+
+
+@st.composite
+def regular_types(draw, host):
+    name = draw(st.sampled_from(["C4", "C8", "C12", "D4", "D8", "restricted"]))
+    space = host.space("D8" if name == "restricted" else name, draw(st.sampled_from([0.0, 0.3])))
+    types = [host.regular(space, draw(st.integers(1, 3))) for _ in range(2)]
+    if name != "restricted":
+        return types
+    subgroup = draw(st.sampled_from([(0, 4), (None, 4)]))
+    types = [fields.restrict(subgroup) for fields in types]
+    return [
+        fields + host.regular(fields.gspace, 1) if draw(st.booleans()) else fields
+        for fields in types
+    ]
+
+
+@given(st.data())
+def test_fourier_matches_dense_in_float64(data):
+    host = HOSTS[data.draw(st.sampled_from(list(HOSTS)))]
+    basis = data.draw(st.sampled_from(["filtra", "filtra-full", "harmonic"]))
+    types = data.draw(regular_types(host))
+    options = {
+        "kernel_size": data.draw(
+            st.sampled_from([3, 5]) if basis == "harmonic" else st.integers(1, 7)
+        ),
+        "stride": data.draw(st.sampled_from([1, 2, (2, 1)])),
+        "padding": data.draw(st.sampled_from([0, 2, (1, 3)])),
+        "padding_mode": data.draw(st.sampled_from(["zeros", "reflect"])),
+        "bias": data.draw(st.booleans()),
+    }
+    layer = host.nn.R2Conv(*types, **options, basis=basis, algorithm="fourier", dtype=torch.float32)
+    if layer.bias is not None:
+        torch.nn.init.normal_(layer.bias)
+    memory_format = data.draw(st.sampled_from([torch.contiguous_format, torch.channels_last]))
+    x = torch.randn(2, types[0].size, 8, 11).contiguous(memory_format=memory_format)
+
+    def output_and_gradients(layer, x):
+        y = run(layer, x.requires_grad_())
+        return y, *torch.autograd.grad(y.square().sum(), [x, *layer.parameters()])
+
+    actual = output_and_gradients(layer, x)
+    assert actual[0].is_contiguous(memory_format=memory_format)
+    with torch.no_grad():
+        assert relative_gap(run(layer.eval(), x), actual[0]) < 1e-5
+    layer.train().algorithm = "dense"
+    if host is ESCNN or basis != "harmonic" or all(len(set(t)) == 1 for t in types):
+        layer, x = layer.double(), x.double()  # e2cnn's own mixed layers have no float64.
+    for ours, exact in zip(actual, output_and_gradients(layer, x.detach()), strict=True):
+        assert relative_gap(ours, exact) < 1e-5
+
+
+@pytest.mark.parametrize("basis", ["filtra", "harmonic"])
+def test_auto_trains_a_wide_layer_without_its_dense_filter(host, basis):
+    fields = host.regular(host.space("C8"), 32)
+    with filtra_escnn.use_basis(basis, algorithm="auto"):
+        layer = host.nn.R2Conv(fields, fields, 5, padding=2)
+    x = images(layer, 14, 4)
+    assert which_algorithm(layer, x).algorithm == "fourier"
+    with Watch() as watch:
+        run(layer, x).sum().backward()
+    assert "fourier_conv2d.default" in watch.names and "convolution.default" not in watch.names
+    assert watch.largest <= 256 * 256 * 25 / 4
+
+
+def test_a_harmonic_checkpoint_does_not_change(host):
+    fields = host.regular(host.space("D4"), 16)
+    stock, quick = (host.nn.R2Conv(fields, fields, 3, algorithm=a) for a in ("dense", "auto"))
+    x = images(stock, 14, 8)
+    for training in True, False:
+        quick.train(training).load_state_dict(stock.train(training).state_dict())
+        assert relative_gap(run(quick, x), run(stock, x)) < 1e-5
+        torch.compiler.reset()
+        compiled = torch.compile(lambda x: run(quick, x), backend="aot_eager", fullgraph=True)
+        with torch.set_grad_enabled(training):
+            assert relative_gap(compiled(x), run(stock, x)) < 1e-5
+    assert which_algorithm(stock, x) == ("dense", "algorithm='dense'")
+    assert which_algorithm(quick, x).algorithm == "fourier"
+
+
+@pytest.mark.parametrize(
+    "group,options,reason",
+    [
+        ("C6", {}, "multiple of 4"),
+        ("C4", {"groups": 2}, "groups=2"),
+        ("C4", {"dilation": 2}, "dilation=2"),
+        ("C4", {"output_padding": 0}, "transposed"),
+        ("C4", {"kernel_size": 9}, "up to 7"),
+        ("C4", {"stride": 3}, "strides 1 and 2"),
+        ("C4", {"dtype": torch.float64}, "float64"),
+    ],
+)
+def test_fourier_says_why_it_cannot_and_auto_runs_dense(group, options, reason):
+    fields = ESCNN.regular(ESCNN.space(group), 32)
+    cls = filtra_escnn.R2ConvTransposed if "output_padding" in options else filtra_escnn.R2Conv
+    options = {"kernel_size": 3, **options}
+    layer = cls(fields, fields, **options)
+    x = images(layer, 9, dtype=layer.weights.dtype)
+    choice = which_algorithm(layer, x)
+    assert choice.algorithm == "dense" and reason in choice.reason
+    assert torch.equal(run(layer, x), layer.export()(x))
+    with pytest.raises(ValueError, match=f"algorithm='fourier'.*{reason}.*algorithm='auto'"):
+        run(cls(fields, fields, **options, algorithm="fourier"), x)
+
+
+def test_mixed_fields_are_refused_when_the_layer_is_built(host):
+    with pytest.raises(ValueError, match="not all of its fields are regular"):
+        host.layer(algorithm="fourier")
+
+
+def test_without_the_compiled_kernel_layers_run_dense(monkeypatch):
+    monkeypatch.setattr(native, "INSTRUCTION_SET", None)
+    fields = ESCNN.regular(ESCNN.space("C4"), 32)
+    layer = filtra_escnn.R2Conv(fields, fields, 3)
+    x = images(layer)
+    assert which_algorithm(layer, x) == ("dense", native.NOT_BUILT)
+    assert torch.equal(run(layer, x), layer.export()(x))
+
+
+def test_a_subclass_that_changes_its_filter_is_obeyed():
+    class Halved(filtra_escnn.R2Conv):
+        def expand_parameters(self):
+            return super().expand_parameters()[0] / 2, None
+
+    fields = ESCNN.regular(ESCNN.space("D4"), 32)
+    layer, whole = Halved(fields, fields, 3).eval(), filtra_escnn.R2Conv(fields, fields, 3)
+    whole.load_state_dict(layer.state_dict())
+    x = images(layer, 14)
+    with torch.no_grad():
+        assert relative_gap(2 * run(layer, x), run(whole, x)) < 1e-5
