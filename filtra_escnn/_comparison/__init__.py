@@ -1,0 +1,1 @@
+"""Comparing the bases: models, data, measurements, reports and the command line."""

@@ -1,0 +1,71 @@
+"""Timing several contenders fairly, and the memory that a call needs."""
+
+import math
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, TypeVar
+
+import torch
+
+Key = TypeVar("Key")
+SHORTEST_SAMPLE_SECONDS = 0.02
+
+
+class Timing(TypedDict):
+    """Seconds per call: the median of the rounds, and their extremes."""
+
+    median: float
+    low: float
+    high: float
+
+
+def summarise(seconds: list[float]) -> Timing:
+    return {"median": statistics.median(seconds), "low": min(seconds), "high": max(seconds)}
+
+
+def seconds_per_call(call: Callable[[], Any], device: torch.device, calls: int = 1) -> float:
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize(device)
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    synchronize(device)
+    return (time.perf_counter() - start) / calls
+
+
+def interleaved(
+    calls: Mapping[Key, Callable[[], Any]], device: torch.device, rounds: int
+) -> dict[Key, Timing]:
+    """Warm each call up, then take turns, so that a busy moment slows them all alike."""
+    counts = {}
+    for key, call in calls.items():
+        warm_up = seconds_per_call(call, device)
+        if warm_up < 10 * SHORTEST_SAMPLE_SECONDS or device.type != "cpu":
+            warm_up = seconds_per_call(call, device)
+        counts[key] = math.ceil(SHORTEST_SAMPLE_SECONDS / warm_up)
+    seconds: dict[Key, list[float]] = {key: [] for key in calls}
+    for turn in range(rounds):
+        for key in list(calls)[:: -1 if turn % 2 else 1]:
+            seconds[key].append(seconds_per_call(calls[key], device, counts[key]))
+    return {key: summarise(values) for key, values in seconds.items()}
+
+
+def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
+    """The most memory that torch holds during the call, beyond what it held before."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        call()
+        return torch.cuda.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler announces itself.
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    results: Any = profile.kineto_results
+    events = [event for event in results.events() if event.name() == "[memory]"]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak

@@ -1,0 +1,137 @@
+"""One training run: one basis, one learning rate, one seed."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from .._hosts.host import convolutions
+from .contenders import PLAIN, use_contender
+from .data import Data, Images, posed, random_poses, up_vectors
+from .models import Network
+from .parts import EquivariantParts, PlainParts, parse_group
+
+# task → what its score is called
+TASKS = {"classification": "accuracy, %", "orientation": "angle error, °"}
+
+
+@dataclass(frozen=True)
+class Run:
+    task: str
+    group: str
+    architecture: str
+    kernel_size: int
+    epochs: int
+    batch_size: int
+    match: str
+    contender: str
+    width: float
+    learning_rate: float
+    seed: int
+
+
+def build(run: Run, data: Data) -> Network:
+    rotations, mirror = parse_group(run.group)
+    order = rotations * (1 + mirror)
+    classes = data.classes if run.task == "classification" else None
+    settings = run.architecture, data.channels, classes, run.width, run.kernel_size, order
+    if run.contender == PLAIN:
+        return Network(PlainParts(order if run.match == "channels" else 1), *settings)
+    with use_contender(run.contender):
+        return Network(EquivariantParts(run.group), *settings)
+
+
+def count_weights(model: torch.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def steps(run: Run, data: Data) -> int:
+    return run.epochs * math.ceil(len(data.train.labels) / run.batch_size)
+
+
+def train(run: Run, data: Data, device: torch.device, on_step: Callable[[], Any]) -> dict[str, Any]:
+    """Adam with a one-cycle schedule. Every basis sees the same images in the same poses."""
+    EquivariantParts(run.group)  # Untimed: the first run would pay for importing the host.
+    torch.manual_seed(run.seed)
+    start = time.perf_counter()
+    model = build(run, data).to(device)
+    build_seconds = time.perf_counter() - start
+    optimiser = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, run.learning_rate, steps(run, data))
+    random = torch.Generator().manual_seed(run.seed)
+    pixels, labels = (tensor.to(device) for tensor in data.train)
+
+    losses, curve, training_seconds = [], [], 0.0
+    for _ in range(run.epochs):
+        start = time.perf_counter()
+        model.train()
+        order = torch.randperm(len(labels), generator=random).to(device)
+        poses = _poses(run, data, len(labels), random).to(device)
+        total = torch.zeros((), device=device)
+        for index in order.split(run.batch_size):
+            output = model(posed(data, pixels[index], poses[index], run.task == "orientation"))
+            if run.task == "classification":
+                loss = F.cross_entropy(output, labels[index])
+            else:
+                loss = F.mse_loss(output, up_vectors(poses[index]))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+            total += loss.detach() * len(index)
+            on_step()
+        losses.append(total.item() / len(labels))
+        training_seconds += time.perf_counter() - start
+        curve.append(score(model, run, data, data.validation, device))
+    return {
+        "weights": count_weights(model),
+        "build_seconds": build_seconds,
+        "training_seconds": training_seconds,
+        "training_loss": losses,
+        "validation": curve,
+        "test": score(model, run, data, data.test, device),
+        "filters": first_filters(model),
+    }
+
+
+def _rotates(run: Run, data: Data) -> bool:
+    # As in the paper, photographs are classified upright.
+    return run.task == "orientation" or data.channels == 1
+
+
+def _poses(run: Run, data: Data, count: int, random: torch.Generator) -> torch.Tensor:
+    return random_poses(count, _rotates(run, data), parse_group(run.group)[1], random)
+
+
+@torch.no_grad()
+def score(model: Network, run: Run, data: Data, images: Images, device: torch.device) -> float:
+    model.eval()
+    poses = _poses(run, data, len(images.labels), torch.Generator().manual_seed(2**31))
+    if not _rotates(run, data):
+        poses[:] = torch.eye(2, 3)
+    disk = run.task == "orientation"
+    batches = zip(images.pixels.split(run.batch_size), poses.split(run.batch_size), strict=True)
+    output = torch.cat([model(posed(data, x.to(device), p.to(device), disk)) for x, p in batches])
+    output = output.cpu()
+    if run.task == "classification":
+        return 100 * (output.argmax(dim=1) == images.labels).double().mean().item()
+    turn = torch.view_as_complex(output).angle() - torch.view_as_complex(up_vectors(poses)).angle()
+    return math.degrees(((turn + math.pi) % (2 * math.pi) - math.pi).abs().mean().item())
+
+
+@torch.no_grad()
+def first_filters(model: torch.nn.Module, fields: int = 2) -> list:
+    """What the first fields of the first spatial layer apply to one channel: [field][g][k][k]."""
+    layers = [layer for _, layer, _ in convolutions(model)]
+    if not layers:
+        return []
+    layer = next((layer for layer in layers if layer.kernel_size > 1), layers[0])
+    kernel = layer.expand_parameters()[0].double().cpu().numpy()
+    kernel = kernel[0] if hasattr(layer, "output_padding") else kernel[:, 0]
+    ends = np.cumsum([field.size for field in layer.out_type.representations])
+    return [f.round(5).tolist() for f in np.split(kernel, ends)[:fields] if len(f)]
