@@ -1,0 +1,46 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+VENV ?= .venv
+DEVICE ?= cuda
+COMPARE_cuda := --input 64,1,33,33
+COMPARE_cpu := --input 1,1,17,17 --width 0.125 --rounds 1
+BIN := $(VENV)/bin
+SOURCES := Makefile pyproject.toml setup.py $(wildcard filtra_escnn/_fourier/csrc/*)
+
+.PHONY: demo test lint benchmark gpu gpu-deps
+
+demo: $(VENV)/demo-ready
+	$(BIN)/filtra train --architecture small --width 1 --epochs 4 --out out/demo
+
+test: $(VENV)/test-ready
+	$(BIN)/pytest -n 2
+
+lint: $(VENV)/test-ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/demo-ready
+	$(BIN)/python benchmarks/layer.py
+	$(BIN)/python benchmarks/convolution.py
+
+# Runs in $(PYTHON)'s own environment, with its own torch and with no network.
+gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/tests/gpu/stand_ins:$(CURDIR)/.gpu-deps
+gpu:
+	$(PYTHON) -c "import sys, torch; sys.exit(0 if '$(DEVICE)' == 'cpu' or torch.cuda.is_available() else 'make gpu: torch finds no GPU; DEVICE=cpu rehearses without one')"
+	$(PYTHON) -m pytest tests/gpu -rs -k "$(DEVICE)"
+	$(PYTHON) -m filtra_escnn compare --device $(DEVICE) --group D8 $(COMPARE_$(DEVICE)) --out out/gpu
+
+# The packages that a GPU machine seldom has, to be taken there with the checkout.
+gpu-deps:
+	$(PYTHON) -m pip install --upgrade --no-deps --target .gpu-deps escnn==1.0.11 e2cnn==0.2.3 wrapt
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/demo-ready: EXTRAS = escnn-deps,examples
+$(VENV)/test-ready: EXTRAS = escnn-deps,examples,e2cnn,dev
+$(VENV)/demo-ready $(VENV)/test-ready: $(SOURCES) | $(BIN)/python
+	$(BIN)/pip install "$(TORCH)" -e ".[$(EXTRAS)]"
+	$(BIN)/pip install --no-deps escnn==1.0.11
+	touch $@

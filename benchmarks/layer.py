@@ -1,0 +1,168 @@
+"""The layer beside escnn's: python benchmarks/layer.py [SECTION ...]"""
+
+import itertools
+import multiprocessing
+import statistics
+import sys
+import time
+import tracemalloc
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+import filtra_escnn
+from filtra_escnn._comparison.models import backbone, wide_resnet
+from filtra_escnn._comparison.parts import EquivariantParts
+from filtra_escnn._comparison.records import environment
+from filtra_escnn._comparison.timing import interleaved, peak_bytes
+from filtra_escnn._hosts.host import convolutions
+from filtra_escnn._math.transforms import filter_transforms
+
+warnings.filterwarnings("ignore", message=".*py3nj")
+CPU = torch.device("cpu")
+BASES = "harmonic", "filtra", "filtra-full"
+GROUPS = "C8", "D8"
+CHANNELS = 1, 128, 192, 256, 384, 512, 768
+
+
+def backbone_layers(group: str, basis: str, algorithm: str = "dense") -> list[Any]:
+    parts = EquivariantParts(group)
+    with filtra_escnn.use_basis(basis, algorithm=algorithm):
+        return [layer for _, layer, _ in convolutions(backbone(parts, parts.image(1))[0])]
+
+
+def in_a_new_process(function: Callable, *arguments: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def errors() -> None:
+    print("Error on the grid, float64, regular → regular, 5×5")
+    for group in GROUPS:
+        parts = EquivariantParts(group)
+        fields = parts.features(32)
+        for basis in BASES:
+            layer = parts.conv(fields, fields, 5, basis=basis, dtype=torch.float64)
+            print(f"  {group} {basis}: {filtra_escnn.equivariance_error(layer).on_grid:.1e}")
+    print("Error of a fresh C8 layer at 45°, at k = 3, 5 and 7")
+    parts = EquivariantParts("C8")
+    scalars, regular = parts.image(16), parts.features(128)
+    vectors = sum([parts.vector()] * 15, parts.vector())
+    pairs = {
+        "scalar → regular": (scalars, regular),
+        "regular → regular": (regular, regular),
+        "vector → vector": (vectors, vectors),
+    }
+    choices = [{"basis": basis} for basis in BASES]
+    choices += [{"basis": "filtra", "interpolation": i} for i in ("bicubic", "bilinear", "nearest")]
+    for (name, ends), options in itertools.product(pairs.items(), choices):
+        reports = [
+            filtra_escnn.equivariance_error(parts.conv(*ends, k, **options), size=k, samples=256)
+            for k in (3, 5, 7)
+        ]
+        figures = ", ".join(f"{report.elements[0].error:.3f}" for report in reports)
+        print(f"  {name}, {' '.join(options.values())}: {figures}")
+
+
+def first_build(group: str, basis: str) -> float:
+    """The time to build the backbone's convolutions, over that of the same Conv2ds."""
+    parts = EquivariantParts(group)
+    kinds = [parts.image(1), *map(parts.features, CHANNELS[1:])]
+    start = time.perf_counter()
+    plain = [torch.nn.Conv2d(a, b, 5) for a, b in itertools.pairwise(CHANNELS)]
+    middle = time.perf_counter()
+    ours = [parts.conv(a, b, 5, basis=basis) for a, b in itertools.pairwise(kinds)]
+    ratio = (time.perf_counter() - middle) / (middle - start)
+    del plain, ours
+    return ratio
+
+
+def large_build(group: str, size: int, basis: str) -> tuple[float, float]:
+    """Seconds, and the peak MB besides the weights, for 16 → 16 regular fields."""
+    parts = EquivariantParts(group)
+    fields = parts.features(16 * parts.step)
+    start = time.perf_counter()
+    layer = parts.conv(fields, fields, size, basis=basis)
+    seconds = time.perf_counter() - start
+    if basis == "harmonic":  # A lower bound: what it keeps.
+        return seconds, sum(buffer.nbytes for buffer in layer.buffers()) / 1e6
+    filter_transforms.cache_clear()
+    tracemalloc.start()
+    in_torch = peak_bytes(lambda: parts.conv(fields, fields, size, basis=basis), CPU)
+    return seconds, (tracemalloc.get_traced_memory()[1] + in_torch - layer.weights.nbytes) / 1e6
+
+
+def building() -> None:
+    print("Building the backbone, first time in a process, over the time of the same Conv2ds")
+    for group, basis in itertools.product(GROUPS, BASES):
+        repeats = 1 if basis == "harmonic" else 3
+        ratios = [in_a_new_process(first_build, group, basis) for _ in range(repeats)]
+        print(f"  {group} {basis}: {statistics.median(ratios):.2f}×")
+    print("Building 16 → 16 regular fields")
+    for (group, size), basis in itertools.product([("C36", 5), ("C16", 17)], BASES):
+        seconds, megabytes = in_a_new_process(large_build, group, size, basis)
+        print(
+            f"  {group} k={size} {basis}: {seconds:.3f} s, {megabytes:.0f} MB besides the weights"
+        )
+
+
+def expand(layers: list[Any]) -> None:
+    for layer in layers:
+        kernel = layer.expand_parameters()[0]
+        torch.autograd.grad(kernel, layer.weights, kernel.detach())
+
+
+def expansion() -> None:
+    print("Filter expansion over the backbone, forward and backward")
+    for group in GROUPS:
+        calls = {basis: partial(expand, backbone_layers(group, basis)) for basis in BASES}
+        times = {basis: t["median"] for basis, t in interleaved(calls, CPU, 11).items()}
+        for basis, seconds in times.items():
+            print(f"  {group} {basis}: {1e3 * seconds:.0f} ms, {times['harmonic'] / seconds:.1f}×")
+
+
+@torch.no_grad()
+def inference() -> None:
+    print("Eval mode at batch 32, each layer's time over escnn's")
+    sizes = 28, 28, 14, 14, 7, 7
+    for group in GROUPS:
+        contenders = {
+            "escnn": backbone_layers(group, "harmonic"),
+            **{name: backbone_layers(group, "filtra", name) for name in ("dense", "auto")},
+        }
+        ratios: dict[str, list[str]] = {"dense": [], "auto": []}
+        for depth, size in enumerate(sizes):
+            x = torch.randn(32, CHANNELS[depth], size, size)
+            calls = {
+                name: partial(layers[depth].eval(), layers[depth].in_type(x))
+                for name, layers in contenders.items()
+            }
+            times = interleaved(calls, CPU, 7)
+            for name, row in ratios.items():
+                row.append(f"{times[name]['median'] / times['escnn']['median']:.2f}")
+        for name, row in ratios.items():
+            print(f"  {group} filtra, {name}: {' '.join(row)}")
+
+
+def conversion() -> None:
+    print("Converting a D4 WideResNet-16-8")
+    parts = EquivariantParts("D4")
+    model = wide_resnet(parts, parts.image(3))[0]
+    for basis in "filtra-full", "harmonic":
+        start = time.perf_counter()
+        model, residuals = filtra_escnn.convert(model, basis)
+        seconds = time.perf_counter() - start
+        print(f"  to {basis}: {seconds:.1f} s, largest residual {max(residuals.values()):.1e}")
+
+
+if __name__ == "__main__":
+    sections = {f.__name__: f for f in (errors, building, expansion, inference, conversion)}
+    if unknown := set(sys.argv[1:]) - sections.keys():
+        sys.exit(f"unknown sections {sorted(unknown)}; use {', '.join(sections)}")
+    torch.manual_seed(0)
+    print(environment(CPU))
+    for name in sys.argv[1:] or sections:
+        sections[name]()

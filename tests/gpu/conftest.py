@@ -1,0 +1,20 @@
+import pytest
+import torch
+
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+def device(request):
+    """On the CPU a test is a rehearsal: it keeps the test itself working where there is no GPU."""
+    return torch.device(request.param)
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=NEEDS_GPU)])
+def cuda(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(autouse=True)
+def full_float32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
