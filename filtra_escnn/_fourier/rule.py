@@ -13,7 +13,7 @@ from .shapes import Pair
 
 PRODUCTS = {4: 5, 8: 11}  # for each 4×4 or 8×8 block of the dense filter
 GATHER_COST = 6  # for each operand that is made from the input
-WEIGHT_COST = 4  # for each operand that is made from the weights
+WEIGHT_COST = 24  # for each operand that is made from the weights
 COPY_COST = 32  # for each number of the input and the output
 CALL_COST = 12_000_000
 
