@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from . import native, ops
+from . import cuda, native, ops
 from .plan import FourierPlan
 from .shapes import MAX_KERNEL_SIZE, STRIDES, Pair
 
@@ -16,6 +16,9 @@ def fourier_conv2d(
     `rows` is [M_out, C_in, k, k], and W[out[h, a], in[h g, m], h.p] = rows[a, in[g, m], p] for the
     plan's tables `in` and `out`. The result has the memory format of `x`. Ask `obstacle` first.
     """
+    if x.is_cuda and torch.is_autocast_enabled("cuda"):
+        dtype = torch.get_autocast_dtype("cuda")
+        x, rows, bias = x.to(dtype), rows.to(dtype), None if bias is None else bias.to(dtype)
     arguments = (x, rows, bias, plan.key, tuple(stride), tuple(padding))
     if torch.compiler.is_compiling():
         return torch.ops.filtra_escnn.fourier_conv2d.default(*arguments)
@@ -24,14 +27,11 @@ def fourier_conv2d(
 
 def obstacle(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
     """Why `fourier_conv2d` cannot run on this input here and now, or None if it can."""
-    if x.device.type != "cpu":
-        return f"the kernel runs on the CPU, and the input is on {x.device.type}"
-    if native.INSTRUCTION_SET is None:
-        return native.NOT_BUILT
-    if x.dtype != torch.float32:
-        return f"the kernel computes in torch.float32, and the input is {x.dtype}"
-    if torch.is_autocast_enabled("cpu"):
-        return "the kernel computes in torch.float32, and autocast is on"
+    if x.device.type not in ("cpu", "cuda"):
+        return f"the kernel runs on the CPU and on CUDA, and the input is on {x.device.type}"
+    reason = cuda.obstacle(x) if x.is_cuda else _cpu_obstacle(x)
+    if reason is not None:
+        return reason
     if x.dim() != 4:
         return f"the kernel takes [batch, channels, height, width], not {x.dim()} dimensions"
     if plan.kernel_size > MAX_KERNEL_SIZE:
@@ -41,6 +41,16 @@ def obstacle(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
     if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
         return "TorchScript and ONNX graphs cannot hold the kernel"
     return _transform_obstacle() if ops.transforms_are_active() else None
+
+
+def _cpu_obstacle(x: Tensor) -> str | None:
+    if native.INSTRUCTION_SET is None:
+        return native.NOT_BUILT
+    if x.dtype != torch.float32:
+        return f"the kernel computes in torch.float32, and the input is {x.dtype}"
+    if torch.is_autocast_enabled("cpu"):
+        return "the kernel computes in torch.float32, and autocast is on"
+    return None
 
 
 def _transform_obstacle() -> str | None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import cpu, shapes
+from . import cpu, cuda, shapes
 
 LIBRARY = torch.library.Library("filtra_escnn", "FRAGMENT")
 _GEOMETRY = "str plan, int[] stride, int[] padding"
@@ -147,10 +147,12 @@ def _register(
     operands: str,
     function: type[_Bilinear],
     on_cpu: Callable[..., Tensor],
+    on_cuda: Callable[..., Tensor],
     fake: Callable[..., Tensor],
 ) -> None:
     LIBRARY.define(f"{name}({operands}, {_GEOMETRY}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
     LIBRARY.impl(name, on_cpu, "CPU")
+    LIBRARY.impl(name, on_cuda, "CUDA")
     function.operator = operator = getattr(torch.ops.filtra_escnn, name).default
     torch.library.register_fake(operator, fake, lib=LIBRARY)
     torch.library.register_autograd(
@@ -165,6 +167,7 @@ _register(
     "Tensor x, Tensor rows, Tensor? bias",
     Convolution,
     cpu.forward,
+    cuda.forward,
     shapes.new_output,
 )
 _register(
@@ -172,6 +175,7 @@ _register(
     "Tensor grad, Tensor rows, SymInt[] size, bool channels_last",
     InputGradient,
     cpu.input_gradient,
+    cuda.input_gradient,
     shapes.new_input_gradient,
 )
 _register(
@@ -179,5 +183,6 @@ _register(
     "Tensor x, Tensor grad",
     WeightGradient,
     cpu.weight_gradient,
+    cuda.weight_gradient,
     shapes.new_weight_gradient,
 )

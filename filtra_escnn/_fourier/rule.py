@@ -1,7 +1,7 @@
-"""The fixed rule that says where the CPU kernel beats a dense convolution.
+"""The fixed rule that says where a kernel beats a dense convolution.
 
-Costs are counted in multiplications of the dense convolution. The constants were fitted to the
-sweep in benchmarks/fourier_rule.py, and lean towards dense.
+Costs are counted in multiplications of the dense convolution. The CPU's constants were fitted to
+the sweep in benchmarks/fourier_rule.py, and lean towards dense.
 """
 
 import torch
@@ -20,6 +20,8 @@ CALL_COST = 12_000_000
 
 def why_slower(x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
     """Why a dense convolution is the better choice for this input, or None if it is not."""
+    if x.is_cuda:
+        return _why_slower_on_cuda(x, plan, stride)
     if native.INSTRUCTION_SET == "portable":
         return "the kernel has been measured to win only on x86 processors with AVX2"
     batch, in_channels, height, width = x.shape
@@ -37,6 +39,11 @@ def why_slower(x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str
     if _holds(dense <= kernel + CALL_COST):
         return "there are too few channels or pixels to repay the Fourier transforms"
     return None
+
+
+def _why_slower_on_cuda(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
+    """Return None here for the cards and shapes at which benchmarks/gpu.py shows a win."""
+    return "the Triton kernel has not been measured to win on a GPU"
 
 
 def _holds(condition: bool) -> bool:

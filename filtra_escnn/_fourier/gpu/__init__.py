@@ -1,0 +1,1 @@
+"""The Triton kernels. `tiles` alone can be imported without Triton."""

@@ -1,0 +1,129 @@
+"""Which convolution a layer on CUDA takes and in which precision, on fake tensors."""
+
+import numpy as np
+import pytest
+import torch
+from fourier_reference import Case
+from support import ESCNN, images, python, run
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from triton_without_a_card import CARDS, settings
+
+from filtra_escnn import which_algorithm
+from filtra_escnn._fourier import FourierPlan, cuda, obstacle
+
+needs_triton = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
+CASE = Case()
+GEOMETRY = CASE.plan.key, CASE.stride, CASE.padding
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        self.names.add(operator.overloadpacket.__name__)
+        return operator(*arguments, **keywords or {})
+
+
+@pytest.fixture
+def fake_cuda():
+    with FakeTensorMode(), torch.no_grad():
+        yield torch.device("cuda")
+
+
+def wide_layer(algorithm, device):
+    fields = ESCNN.regular(ESCNN.space("D8"), 16)
+    options = {"basis": "filtra", "algorithm": algorithm, "device": device, "initialize": False}
+    layer = ESCNN.nn.R2Conv(fields, fields, 3, **options)
+    return layer, images(layer, 14, batch=32, device=device)
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    "algorithm, operator", [("fourier", "fourier_conv2d"), ("auto", "convolution")]
+)
+def test_only_fourier_takes_the_kernel(fake_cuda, algorithm, operator):
+    layer, x = wide_layer(algorithm, fake_cuda)
+    with Operators() as seen:
+        y = run(layer, x)
+    assert seen.names & {"fourier_conv2d", "convolution"} == {operator}
+    assert y.is_cuda and y.shape == layer.evaluate_output_shape(x.shape)
+
+
+@needs_triton
+def test_auto_says_why_it_runs_dense(fake_cuda):
+    assert "not been measured" in which_algorithm(*wide_layer("auto", fake_cuda)).reason
+
+
+@needs_triton
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_sets_the_dtype(fake_cuda, monkeypatch, dtype):
+    layer, x = wide_layer("fourier", fake_cuda)
+    with monkeypatch.context() as card:  # Without one, autocast turns itself off.
+        card.setattr(torch.cuda, "is_available", lambda: True)
+        card.setattr(torch.cuda, "is_bf16_supported", lambda: True)
+        autocast = torch.autocast("cuda", dtype)
+    with autocast:
+        assert run(layer, x).dtype == dtype
+    assert run(layer, x).dtype == torch.float32
+
+
+@needs_triton
+def test_obstacles_are_named(fake_cuda, monkeypatch):
+    x, plan, stride = torch.empty(2, 8, 5, 6, device=fake_cuda), CASE.plan, CASE.stride
+    assert obstacle(x, plan, stride) is None
+    assert "float64" in obstacle(x.double(), plan, stride)
+    assert "(3, 1)" in obstacle(x, plan, (3, 1))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: type("T4", (), {"major": 7}))
+    assert "capability 8.0" in obstacle(x, plan, stride)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert "ROCm" in obstacle(x, plan, stride)
+
+
+def test_without_triton_fourier_says_so(fake_cuda, monkeypatch):
+    monkeypatch.setattr(cuda, "HAS_TRITON", False)
+    with pytest.raises(ValueError, match="needs Triton"):
+        run(*wide_layer("fourier", fake_cuda))
+    assert which_algorithm(*wide_layer("auto", fake_cuda)).algorithm == "dense"
+
+
+@pytest.mark.parametrize("name", ["", "_input_gradient", "_weight_gradient"])
+def test_each_operator_has_a_cuda_kernel(name):
+    operator = getattr(torch.ops.filtra_escnn, f"fourier_conv2d{name}").default
+    assert operator.has_kernel_for_dispatch_key(torch.DispatchKey.CUDA)
+
+
+@needs_triton
+def test_the_operators_refuse_what_the_kernels_cannot_index_or_hold():
+    with pytest.raises(ValueError, match="float32, float16 or bfloat16, got torch.float64"):
+        cuda.forward(CASE.x.double(), CASE.rows.double(), None, *GEOMETRY)
+    plan = FourierPlan(np.arange(4)[:, None], np.arange(4)[:, None], 1)
+    x = torch.empty(2, 4, 2**15, 2**15, device="meta")
+    with settings(CARDS[90], "tf32"), pytest.raises(ValueError, match="2 images of 32768×32768"):
+        cuda.weight_gradient(x, x, plan.key, (1, 1), (0, 0))
+
+
+@needs_triton
+def test_tf32_follows_both_of_torchs_interfaces_and_triton_is_imported_late():
+    """In a new process, since the newer interface leaves the older one unreadable."""
+    program = """
+import sys, torch, filtra_escnn._fourier
+print("triton" in sys.modules)
+from filtra_escnn._fourier.gpu.launch import precision_of
+cudnn = torch.backends.cudnn
+print(precision_of(torch.float32))
+for owner, name, value in [
+    (cudnn, "allow_tf32", False),
+    (torch.backends.cuda.matmul, "allow_tf32", True),
+    (cudnn, "allow_tf32", True),
+    (cudnn.conv, "fp32_precision", "ieee"),
+    (cudnn.conv, "fp32_precision", "tf32"),
+]:
+    setattr(owner, name, value)
+    print(precision_of(torch.float32))
+"""
+    expected = ["False", "tf32", "tf32x3", "tf32x3", "tf32", "tf32x3", "tf32"]
+    assert python("-c", program).split() == expected

@@ -1,0 +1,51 @@
+"""What the operators would launch, compiled for real cards and inspected."""
+
+import re
+
+import pytest
+import torch
+from fourier_reference import Case
+from triton_without_a_card import CARDS, compile_launches
+
+from filtra_escnn._fourier import cuda
+from filtra_escnn._fourier.gpu import tiles
+
+pytestmark = [
+    pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed"),
+    pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION"),
+]
+OPERANDS = {"float32": "tf32", "tf32": "tf32", "float16": "f16", "bfloat16": "bf16"}
+
+
+@pytest.mark.parametrize(
+    "capability, order, precision, layout, has_bias",
+    [
+        (90, 8, "bfloat16", torch.channels_last, False),
+        (90, 4, "tf32", torch.contiguous_format, False),
+        (80, 4, "float16", torch.contiguous_format, False),
+        (80, 4, "float32", torch.channels_last, True),
+    ],
+    ids=str,
+)
+def test_the_products_use_tensor_cores_and_fit(capability, order, precision, layout, has_bias):
+    case = Case(order, 64, 64, x_format=layout, grad_format=layout, has_bias=has_bias)
+    kernels = compile_launches(case, precision, capability)
+    assert all(
+        k.asm["cubin"] and k.metadata.shared <= CARDS[capability].shared_bytes for k in kernels
+    )
+
+    products = [k for k in kernels if k.name in ("convolve", "correlate")]
+    assert len(products) == 3
+    instruction = r"wgmma\.mma_async" if capability == 90 else r"\smma\.sync"
+    for ptx in (k.asm["ptx"] for k in products):
+        assert re.search(rf"{instruction}\S*\.f32\.{OPERANDS[precision]}\.", ptx)
+        assert re.search(r"cp\.async\.cg\.shared\.global .*0x10", ptx), "no 16-byte prefetch"
+        assert not re.search(r"\s(atom|red)\.", ptx), "atomics are not deterministic"
+
+
+@pytest.mark.parametrize("capability", CARDS)
+@pytest.mark.parametrize("order", [4, 8])
+@pytest.mark.parametrize("itemsize, precision", [(2, "ieee"), (4, "tf32"), (4, "tf32x3")])
+def test_every_choice_of_tiles_is_pipelined(capability, order, itemsize, precision):
+    for orbits in 1, 17, 33, 1000:
+        assert tiles.choose_tiles(CARDS[capability], order, orbits, itemsize, precision).stages >= 2

@@ -1,0 +1,111 @@
+"""Two ways to take the CUDA kernels through Triton with CPU tensors."""
+
+import contextlib
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import torch
+from fourier_reference import Case
+
+from filtra_escnn._fourier import cuda
+from filtra_escnn._fourier.gpu import tiles
+
+# By compute capability. 8.6 has the least shared memory of those that the kernel admits.
+CARDS = {
+    80: tiles.Card(108, 163 * 1024),
+    86: tiles.Card(82, 99 * 1024),
+    90: tiles.Card(132, 227 * 1024),
+}
+DTYPES = {
+    "float32": torch.float32,
+    "tf32": torch.float32,
+    "float16": torch.float16,
+    "bfloat16": torch.bfloat16,
+}
+
+
+@contextlib.contextmanager
+def settings(card, precision):
+    with (
+        mock.patch.object(tiles, "card_of", lambda device: card),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=precision == "tf32"),
+    ):
+        yield
+
+
+def output_and_gradients(case: Case, precision):
+    x, rows, grad = (t.to(DTYPES[precision]) for t in (case.x, case.rows, case.grad))
+    bias = case.bias.to(x.dtype) if case.has_bias else None
+    geometry = case.plan.key, case.stride, case.padding
+    channels_last = case.x_format == torch.channels_last
+    return (
+        cuda.forward(x, rows, bias, *geometry),
+        cuda.input_gradient(grad, rows, case.size, channels_last, *geometry),
+        cuda.weight_gradient(x, grad, *geometry),
+    )
+
+
+def compile_launches(case, precision, capability):
+    """The kernels that the three operators would launch on such a card, compiled and not run."""
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime import JITFunction, driver
+
+    card = mock.Mock()
+    card.get_current_device.return_value = f"sm_{capability}"
+    card.get_current_target.return_value = GPUTarget("cuda", capability, 32)
+    compiled, run = [], JITFunction.run
+
+    def compile_only(kernel, *arguments, warmup, **options):
+        compiled.append(run(kernel, *arguments, warmup=True, **options))
+
+    with (
+        mock.patch.object(driver, "_active", card),
+        mock.patch.object(JITFunction, "run", compile_only),
+        settings(CARDS[capability], precision),
+    ):
+        output_and_gradients(case, precision)
+    return compiled
+
+
+def make_the_interpreter_faithful():
+    """It holds bfloat16 as integers, ignores TF32, and in 3.6 cannot loop under a new numpy."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
+    binary_op, cast, dot = builder.binary_op, builder.cast_impl, builder.create_dot
+
+    def widened(value):
+        if value.dtype.scalar != tl.bfloat16:
+            return value
+        return handle((value.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+    def narrowed(value):
+        bits = torch.from_numpy(np.array(value.data)).bfloat16().view(torch.uint16)
+        return handle(bits.numpy(), tl.bfloat16)
+
+    def truncated(value):
+        return handle((value.data.view(np.int32) & -0x2000).view(np.float32), tl.float32)
+
+    def faithful_binary_op(self, first, second, operation):
+        result = binary_op(self, widened(first), widened(second), operation)
+        return narrowed(result) if first.dtype.scalar == tl.bfloat16 else result
+
+    def faithful_cast(self, value, dtype):
+        return narrowed(value) if dtype.scalar == tl.bfloat16 else cast(self, widened(value), dtype)
+
+    def faithful_dot(self, first, second, total, precision, *rest):
+        convert = truncated if precision.name == "TF32" else widened
+        return dot(self, convert(first), convert(second), total, precision, *rest)
+
+    builder.binary_op, builder.cast_impl = faithful_binary_op, faithful_cast
+    builder.create_dot = faithful_dot
+    builder.create_fneg = lambda self, value: self.cast_impl(
+        handle(-widened(value).data, widened(value).dtype), value.dtype
+    )
+
+    # It patches triton.language again for every call, which takes most of its time. Once will do.
+    interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    interpreter._patch_lang = lambda function: interpreter._LangPatchScope()
+    tl.tensor.__index__ = lambda self: self.handle.data.item()
