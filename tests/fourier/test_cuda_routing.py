@@ -1,5 +1,8 @@
 """Which convolution a layer on CUDA takes and in which precision, on fake tensors."""
 
+import os
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -126,4 +129,4 @@ for owner, name, value in [
     print(precision_of(torch.float32))
 """
     expected = ["False", "tf32", "tf32x3", "tf32x3", "tf32", "tf32x3", "tf32"]
-    assert python("-c", program).split() == expected
+    assert python("-c", program, PYTHONPATH=os.pathsep.join(sys.path)).split() == expected

@@ -20,8 +20,8 @@ OPERANDS = {"float32": "tf32", "tf32": "tf32", "float16": "f16", "bfloat16": "bf
 @pytest.mark.parametrize(
     "capability, order, precision, layout, has_bias",
     [
-        (90, 8, "bfloat16", torch.channels_last, False),
-        (90, 4, "tf32", torch.contiguous_format, False),
+        (90, 8, "tf32", torch.channels_last, False),
+        (90, 4, "bfloat16", torch.contiguous_format, False),
         (80, 4, "float16", torch.contiguous_format, False),
         (80, 4, "float32", torch.channels_last, True),
     ],

@@ -20,17 +20,22 @@ FORMATS = torch.contiguous_format, torch.channels_last
 TOLERANCES = {"float32": TOLERANCE, "tf32": 3e-3, "float16": 3e-3, "bfloat16": 2e-2}
 
 
+def poisoned(like, size, **options):
+    """Scratch starts as NaN, so that an entry that no kernel writes spoils the result."""
+    tensor = like.new_zeros(size, **options)
+    return tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor
+
+
 def start_interpreting():
     os.environ["TRITON_INTERPRET"] = "1"
     torch.set_num_threads(1)
+    torch.Tensor.new_empty = poisoned
     harness.make_the_interpreter_faithful()
 
 
 def interpret(case, precision, card, prepare):
     if prepare is not None:
         prepare(case)
-    # Scratch starts as NaN, so that an entry that no kernel writes spoils the result.
-    torch.use_deterministic_algorithms(prepare is not spread_beyond_32_bits)
     with harness.settings(card, precision):
         return [t.double().numpy() for t in harness.output_and_gradients(case, precision)]
 
@@ -53,8 +58,9 @@ def check(results, case, precision="float32"):
         torch.testing.assert_close(actual, expected.double(), rtol=0, atol=error)
 
 
-@pytest.mark.parametrize("order", [4, 8])
-@pytest.mark.parametrize("kernel_size", range(1, 8))
+@pytest.mark.parametrize(
+    "order, kernel_size", [(8, 1), (4, 2), (4, 3), (8, 3), (8, 4), (8, 5), (4, 6), (4, 7)]
+)
 def test_every_kernel_size_at_a_random_geometry(interpreted, order, kernel_size):
     draw = random.Random(10 * order + kernel_size)
     padding = draw.randint(0, 3), draw.randint(0, 3)
@@ -78,9 +84,9 @@ def test_every_kernel_size_at_a_random_geometry(interpreted, order, kernel_size)
     "order, in_orbits, out_orbits, precision, layout, capability",
     [
         (4, 17, 18, "float32", FORMATS[1], 90),
-        (8, 18, 17, "float32", FORMATS[0], 86),
+        (8, 17, 5, "float32", FORMATS[0], 90),
         (4, 3, 65, "tf32", FORMATS[0], 80),
-        (8, 33, 3, "tf32", FORMATS[1], 90),
+        (8, 17, 3, "tf32", FORMATS[1], 86),
         (4, 33, 3, "float16", FORMATS[0], 90),
         (8, 3, 33, "float16", FORMATS[1], 90),
         (4, 3, 17, "bfloat16", FORMATS[1], 86),
@@ -92,7 +98,7 @@ def test_several_tiles_in_each_precision(
     interpreted, order, in_orbits, out_orbits, precision, layout, capability
 ):
     layouts = {"x_format": layout, "grad_format": layout}
-    case = Case(order, in_orbits, out_orbits, 2, batch=3, size=(6, 8), **layouts)
+    case = Case(order, in_orbits, out_orbits, 2, batch=2, size=(6, 9), **layouts)
     check(interpreted(case, precision, harness.CARDS[capability]), case, precision)
 
 

@@ -1,6 +1,7 @@
 """Two ways to take the CUDA kernels through Triton with CPU tensors."""
 
 import contextlib
+import dataclasses
 from types import SimpleNamespace
 from unittest import mock
 
@@ -105,7 +106,11 @@ def make_the_interpreter_faithful():
         handle(-widened(value).data, widened(value).dtype), value.dtype
     )
 
-    # It patches triton.language again for every call, which takes most of its time. Once will do.
+    # Most of its time would go on checks whose results it drops, on copying each storage onto
+    # itself, and on patching triton.language again for every call.
+    options = interpreter.interpreter_builder.options
+    interpreter.interpreter_builder.options = dataclasses.replace(options, sanitize_overflow=False)
+    interpreter.GridExecutor._restore_args_dev = lambda *arguments: None
     interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     interpreter._patch_lang = lambda function: interpreter._LangPatchScope()
     tl.tensor.__index__ = lambda self: self.handle.data.item()

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..plan import FourierPlan, plan_from_key
 from ..shapes import Pair
 from . import packing, products, tiles
+from .tiles import blocks
 
 # Leaves room for a tile that runs past the end.
 MAX_PIXELS = 2**31 - 2**10
@@ -81,10 +82,9 @@ def weight_gradient(
 
     chunks, (column_tiles, steps) = packed.shape[0], factors.shape[:2]
     weight_steps = chunks * plan.kernel_size**2
-    programs = _blocks(weight_steps * shape.depth, shape.rows) * column_tiles
-    resident = tiles.card_of(x.device).multiprocessors
-    steps_per_part = _blocks(steps, max(1, resident // programs))
-    parts = _blocks(steps, steps_per_part)
+    programs = blocks(weight_steps * shape.depth, shape.rows) * column_tiles
+    steps_per_part = tiles.steps_per_part(tiles.card_of(x.device), programs, steps)
+    parts = blocks(steps, steps_per_part)
     sums = x.new_empty(
         (parts, target.orbits, plan.order, weight_steps, shape.depth), dtype=torch.float32
     )
@@ -119,10 +119,6 @@ def _tables_on(device: torch.device, key: str) -> list[Tensor]:
         return list(other_thread.map(lambda table: table.to(device), tables))
 
 
-def _blocks(count: int, size: int) -> int:
-    return -(-count // size)
-
-
 def _tiles(plan: FourierPlan, target: _Side) -> tiles.Tiles:
     device, dtype = target.images.device, target.images.dtype
     card = tiles.card_of(device)
@@ -150,14 +146,14 @@ def _pack_images(
     """The part of the padded source that the target's windows cover."""
     batch, _, *size = target.images.shape
     height, width = ((n - 1) * s + plan.kernel_size for n, s in zip(size, stride, strict=True))
-    pixels, chunks = batch * height * width, _blocks(source.orbits, shape.depth)
+    pixels, chunks = batch * height * width, blocks(source.orbits, shape.depth)
     if pixels > MAX_PIXELS:
         raise ValueError(
             f"the batch must have at most {MAX_PIXELS} pixels with its padding, "
             f"got {batch} images of {height}×{width}"
         )
     packed = source.images.new_empty((chunks, plan.order, batch, height, width, shape.depth))
-    packing.pack_images[(_blocks(pixels, tiles.PACKED_PIXELS) * chunks,)](
+    packing.pack_images[(blocks(pixels, tiles.PACKED_PIXELS) * chunks,)](
         *(packed, *source.as_source(), pixels, height, width, *margins, *spacing),
         ORDER=plan.order,
         PIXELS=tiles.PACKED_PIXELS,
@@ -171,12 +167,12 @@ def _pack_images(
 def _new_factors(
     like: Tensor, plan: FourierPlan, orbits: int, steps: int, shape: tiles.Tiles
 ) -> Tensor:
-    column_tiles = _blocks(orbits, shape.columns)
+    column_tiles = blocks(orbits, shape.columns)
     return like.new_empty((column_tiles, steps, plan.order, shape.columns, shape.depth))
 
 
 def _pack_gradient(plan: FourierPlan, grad: _Side, shape: tiles.Tiles) -> Tensor:
-    steps = _blocks(grad.pixels, shape.depth)
+    steps = blocks(grad.pixels, shape.depth)
     factors = _new_factors(grad.images, plan, grad.orbits, steps, shape)
     packing.pack_gradient[(factors.shape[0] * steps,)](
         *(factors, *grad.as_source(), grad.pixels),
@@ -194,12 +190,15 @@ def _pack_weights(
 ) -> Tensor:
     orbits = plan.in_orbits, plan.out_orbits
     summed, columns = orbits[::-1] if adjoint else orbits
-    chunks = _blocks(summed, shape.depth)
+    chunks = blocks(summed, shape.depth)
     factors = _new_factors(rows, plan, columns, chunks * plan.kernel_size**2, shape)
-    packing.pack_weights[(factors.shape[0] * shape.columns * chunks,)](
+    options = _filter_options(plan, shape)
+    share = min(shape.columns, tiles.PACKED_TAPS // options["TAPS"])
+    packing.pack_weights[(factors.shape[0] * shape.columns // share * chunks,)](
         *(factors, rows.contiguous(), in_table, *orbits, chunks),
-        **_filter_options(plan, shape),
+        **options,
         COLUMNS=shape.columns,
+        SHARE=share,
         PRECISION=precision_of(rows.dtype),
         ADJOINT=adjoint,
     )
@@ -217,7 +216,7 @@ def _convolve(
     headroom: int,
 ) -> None:
     column_tiles, steps = factors.shape[:2]
-    products.convolve[(_blocks(target.pixels, shape.rows) * column_tiles,)](
+    products.convolve[(blocks(target.pixels, shape.rows) * column_tiles,)](
         *(target.images, packed, factors, None if bias is None else bias.contiguous()),
         *(target.table, target.orbits, steps),
         *_geometry(target, packed, stride),

@@ -150,17 +150,19 @@ def pack_weights(
     TAPS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
+    SHARE: tl.constexpr,
     PRECISION: tl.constexpr,
     ADJOINT: tl.constexpr,
 ) -> None:
-    """The Fourier transform of w. A program makes one chunk of one column.
+    """The Fourier transform of w. A program makes one chunk of SHARE columns.
 
     The input's gradient is the same convolution with the two sides exchanged, and with
     w[h, p, a] = rows[a, in[h⁻¹, m], -p].
     """
-    column, chunk = tl.program_id(0) // chunks, tl.program_id(0) % chunks
-    lane, tap = tl.arange(0, DEPTH)[:, None], tl.arange(0, TAPS)[None, :]
-    in_orbit, out_orbit = chunk * DEPTH + lane, column + tl.zeros_like(lane)
+    index, tap = tl.arange(0, SHARE * DEPTH)[:, None], tl.arange(0, TAPS)[None, :]
+    column = tl.program_id(0) // chunks * SHARE + index // DEPTH
+    chunk, lane = tl.program_id(0) % chunks, index % DEPTH
+    in_orbit, out_orbit = chunk * DEPTH + lane, column
     if ADJOINT:
         in_orbit, out_orbit = out_orbit, in_orbit
     inside = (in_orbit < in_orbits) & (out_orbit < out_orbits) & (tap < SIZE * SIZE)

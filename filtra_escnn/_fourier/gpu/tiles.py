@@ -8,7 +8,10 @@ import torch
 ACCUMULATORS = 128  # float32 registers a thread, of 255
 MAX_STAGES = 4
 SMALLEST_TILE = 16
+MAX_WAVES = 4  # of programs, that splitting the weight gradient may lead to
+PROGRAM_COST = 16  # of starting one and writing its sums, in steps
 PACKED_PIXELS = 128  # for each program that packs images
+PACKED_TAPS = 64  # for each program that packs weights; at least those of one 7×7 filter
 
 
 class Card(NamedTuple):
@@ -24,6 +27,10 @@ class Tiles(NamedTuple):
     depth: int
     warps: int
     stages: int
+
+
+def blocks(count: int, size: int) -> int:
+    return -(-count // size)
 
 
 @functools.cache
@@ -43,7 +50,20 @@ def choose_tiles(card: Card, order: int, orbits: int, itemsize: int, precision: 
         columns //= 2
     depth = max(SMALLEST_TILE, 256 // (order * itemsize))
     for rows in 128, 64:
-        stages = card.shared_bytes // (order * (rows + columns) * depth * itemsize)
+        left, right = (order * length * depth * itemsize for length in (rows, columns))
+        # The left operand of the stage at work is in registers.
+        stages = (card.shared_bytes + left) // (left + right)
         if stages >= 3:
             break
     return Tiles(rows, columns, depth, rows // 16, min(stages, MAX_STAGES))
+
+
+def steps_per_part(card: Card, programs: int, steps: int) -> int:
+    """How finely to split the sums of `programs` programs so that their last wave is full."""
+
+    def duration(length: int) -> int:
+        waves = blocks(programs * blocks(steps, length), card.multiprocessors)
+        return waves * (length + PROGRAM_COST)
+
+    parts = (waves * card.multiprocessors // programs for waves in range(1, MAX_WAVES + 1))
+    return min((blocks(steps, max(1, count)) for count in parts), key=duration)

@@ -1,0 +1,139 @@
+"""Layers with algorithm="fourier" on a card, against dense ones in float64 on the CPU.
+
+Each group, kernel size, precision and memory format compiles its own kernels, so most tests share
+one kind of layer.
+"""
+
+import copy
+
+import pytest
+import torch
+from support import ESCNN, relative_gap, run
+
+from filtra_escnn._fourier import cuda as kernels
+
+pytestmark = pytest.mark.skipif(not kernels.HAS_TRITON, reason="Triton is not installed")
+# name → (autocast dtype, TF32, the largest relative error)
+PRECISIONS = {
+    "float32": (None, False, 1e-5),
+    "tf32": (None, True, 3e-3),
+    "float16": (torch.float16, False, 3e-3),
+    "bfloat16": (torch.bfloat16, False, 2e-2),
+}
+NCHW, CHANNELS_LAST = torch.contiguous_format, torch.channels_last
+
+
+def build(device, group="C8", size=3, layout=NCHW, batch=5, **options):
+    """A layer and its input. Its 34 and 66 orbits fill one tile or more, and start another."""
+    space = ESCNN.space(group)
+    fields = ESCNN.regular(space, 17), ESCNN.regular(space, 33)
+    options = {"padding": size // 2, "basis": "filtra", "algorithm": "fourier", **options}
+    layer = ESCNN.nn.R2Conv(*fields, size, device=device, **options)
+    torch.nn.init.normal_(layer.bias)
+    x = torch.randn(batch, fields[0].size, 9, 12, device=device)
+    return layer, x.contiguous(memory_format=layout)
+
+
+def output_and_gradients(layer, x, autocast=None):
+    x = x.detach().requires_grad_()
+    with torch.autocast(x.device.type, autocast, enabled=autocast is not None):
+        y = run(layer, x)
+    assert y.dtype == (autocast or x.dtype)
+    return y.detach(), *torch.autograd.grad(y, [x, *layer.parameters()], y.detach())
+
+
+def largest_error(results, layer, x):
+    dense = copy.deepcopy(layer).to("cpu", torch.float64)
+    dense.algorithm = "dense"
+    expected = output_and_gradients(dense, x.to("cpu", torch.float64))
+    gaps = [relative_gap(a.cpu().double(), b) for a, b in zip(results, expected, strict=True)]
+    return torch.tensor(gaps).max()  # Unlike Python's, this one keeps a NaN.
+
+
+@pytest.mark.parametrize(
+    "precision, group, size, layout",
+    [
+        ("float32", "C8", 3, NCHW),
+        ("float32", "D8", 2, CHANNELS_LAST),
+        ("tf32", "C8", 5, CHANNELS_LAST),
+        ("tf32", "D8", 3, NCHW),
+        ("float16", "C8", 7, NCHW),
+        ("float16", "D8", 1, NCHW),
+        ("bfloat16", "C8", 3, CHANNELS_LAST),
+        ("bfloat16", "D8", 3, CHANNELS_LAST),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_outputs_and_gradients(cuda, precision, group, size, layout, stride, monkeypatch):
+    autocast, tf32, tolerance = PRECISIONS[precision]
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", tf32)
+    layer, x = build(cuda, group, size, layout, stride=stride)
+    results = output_and_gradients(layer, x, autocast)
+    assert results[0].is_contiguous(memory_format=layout)
+    assert largest_error(results, layer, x) < tolerance
+    assert all(map(torch.equal, results, output_and_gradients(layer, x, autocast)))
+
+
+@pytest.mark.parametrize("name", ["", "_input_gradient", "_weight_gradient"])
+def test_opcheck(cuda, name):
+    layer, x = build(cuda, batch=2)
+    plan, grad = layer._filtra_route.plan, run(layer, x).detach()
+    rows, bias = torch.randn(plan.rows_shape, device=cuda), torch.randn(grad.shape[1], device=cuda)
+    x, rows, bias, grad = (t.requires_grad_() for t in (x, rows, bias, grad))
+    operands = {
+        "": (x, rows, bias),
+        "_input_gradient": (grad, rows, x.shape[2:], False),
+        "_weight_gradient": (x, grad),
+    }[name]
+    operator = getattr(torch.ops.filtra_escnn, f"fourier_conv2d{name}").default
+    torch.library.opcheck(operator, (*operands, plan.key, (1, 1), (1, 1)))
+
+
+def test_no_synchronisation(cuda):
+    layer, x = build(cuda)
+    output_and_gradients(layer, x)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        output_and_gradients(layer, x)
+        with pytest.raises(RuntimeError, match="synchroniz"):
+            x.sum().item()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_a_captured_step_follows_its_input_and_weights(cuda):
+    layer, x = build(cuda)
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        output_and_gradients(layer, x)
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = output_and_gradients(layer, x)
+    x.normal_()
+    torch.nn.init.normal_(layer.weights)
+    graph.replay()
+    assert largest_error(results, layer, x) < 1e-5
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_compile(cuda, mode):
+    from filtra_escnn._fourier.gpu import launch
+
+    torch.compiler.reset()
+    launch._tables_on.cache_clear()  # So that the compiled call is the one that copies them.
+    layer, x = build(cuda)
+    untouched = copy.deepcopy(layer)
+    layer.compile(fullgraph=True, mode=mode)
+    for _ in range(3):  # CUDA graphs warm up, record, and then replay.
+        torch.compiler.cudagraph_mark_step_begin()
+        assert largest_error(output_and_gradients(layer, x), untouched, x) < 1e-5
+
+
+def test_a_card_that_is_not_the_current_one(cuda):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("torch finds only one CUDA device")
+    layer, x = build(torch.device("cuda", 1))
+    assert largest_error(output_and_gradients(layer, x), layer, x) < 1e-5
