@@ -30,6 +30,7 @@ gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(0 if '$(DEVICE)' == 'cpu' or torch.cuda.is_available() else 'make gpu: torch finds no GPU; DEVICE=cpu rehearses without one')"
 	$(PYTHON) -m pytest tests/gpu -rs -k "$(DEVICE)"
 	$(PYTHON) -m filtra_escnn compare --device $(DEVICE) --group D8 $(COMPARE_$(DEVICE)) --out out/gpu
+	$(PYTHON) benchmarks/gpu.py --device $(DEVICE)
 
 # The packages that a GPU machine seldom has, to be taken there with the checkout.
 gpu-deps:

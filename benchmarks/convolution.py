@@ -7,7 +7,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ LAYERS = [
     ("D4", 512, 3, 14),
     ("C8", 32, 3, 32),
 ]
-LIMITS = {"C": 16 / 6, "D": 16 / 3}
+LIMITS = {"C": 16 / 5, "D": 64 / 11}  # Dense multiplications for each of the kernel's.
 
 
 def step(module: Any, x: torch.Tensor, backward: bool) -> Callable[[], None]:
@@ -93,25 +93,28 @@ def whole_backbone() -> None:
             print(f"  {group} {key[0]}, {key[1]}: {seconds:.2f} s, {ratio:.2f}×")
 
 
+@cache
+def both_algorithms(group: str, basis: str, channels: int, size: int, stride: int) -> dict:
+    parts = EquivariantParts(group)
+    fields = parts.features(channels)
+    options = {"stride": stride, "basis": basis, "initialize": basis != "harmonic"}
+    return {a: parts.conv(fields, fields, size, algorithm=a, **options) for a in ("auto", "dense")}
+
+
 def auto() -> None:
     print("The time of 'auto' over 'dense': the five worst cases where they differ")
     found = []
-    shapes = itertools.product(
-        ("C8", "D8"), (32, 64, 256), (1, 3, 5), ((1, 7), (1, 28), (16, 7)), (1, 2), (False, True)
-    )
-    for group, channels, size, (batch, side), stride, training in shapes:
-        parts = EquivariantParts(group)
-        fields = parts.features(channels)
+    kinds = ("C8", "filtra"), ("D8", "filtra"), ("C8", "harmonic")
+    inputs = (1, 7), (1, 28), (16, 7)
+    shapes = itertools.product(kinds, (32, 64, 256), (1, 3, 5), inputs, (1, 2), (False, True))
+    for (group, basis), channels, size, (batch, side), stride, training in shapes:
+        pair = both_algorithms(group, basis, channels, size, stride)
         x = torch.randn(batch, channels, side, side)
-        pair = {
-            name: parts.conv(fields, fields, size, stride=stride, basis="filtra", algorithm=name)
-            for name in ("auto", "dense")
-        }
         with torch.set_grad_enabled(training):
             if filtra_escnn.which_algorithm(pair["auto"].train(training), x).algorithm == "dense":
                 continue
-        times = medians({n: step(c.train(training), x, training) for n, c in pair.items()}, 5)
-        case = f"{group} {channels} {size}×{size} stride {stride} on {batch}×{side}×{side}"
+        times = medians({n: step(c.train(training), x, training) for n, c in pair.items()}, 9)
+        case = f"{basis} {group} {channels} {size}×{size} stride {stride} on {batch}×{side}×{side}"
         found.append(
             (times["auto"] / times["dense"], case, "training" if training else "inference")
         )

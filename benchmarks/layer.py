@@ -47,8 +47,12 @@ def errors() -> None:
         for basis in BASES:
             layer = parts.conv(fields, fields, 5, basis=basis, dtype=torch.float64)
             print(f"  {group} {basis}: {filtra_escnn.equivariance_error(layer).on_grid:.1e}")
-    print("Error of a fresh C8 layer at 45°, at k = 3, 5 and 7")
-    parts = EquivariantParts("C8")
+    for group in "C8", "C16":
+        off_grid_errors(EquivariantParts(group))
+
+
+def off_grid_errors(parts: EquivariantParts) -> None:
+    print(f"Error of a fresh C{parts.rotations} layer at {360 / parts.rotations}°, k = 3, 5, 7")
     scalars, regular = parts.image(16), parts.features(128)
     vectors = sum([parts.vector()] * 15, parts.vector())
     pairs = {
@@ -57,8 +61,10 @@ def errors() -> None:
         "vector → vector": (vectors, vectors),
     }
     choices = [{"basis": basis} for basis in BASES]
-    choices += [{"basis": "filtra", "interpolation": i} for i in ("bicubic", "bilinear", "nearest")]
-    for (name, ends), options in itertools.product(pairs.items(), choices):
+    others = [{"basis": "filtra", "interpolation": i} for i in ("bicubic", "bilinear", "nearest")]
+    cases = [*itertools.product(pairs, choices), *(("scalar → regular", o) for o in others)]
+    for name, options in cases:
+        ends = pairs[name]
         reports = [
             filtra_escnn.equivariance_error(parts.conv(*ends, k, **options), size=k, samples=256)
             for k in (3, 5, 7)
@@ -119,7 +125,7 @@ def expansion() -> None:
     print("Filter expansion over the backbone, forward and backward")
     for group in GROUPS:
         calls = {basis: partial(expand, backbone_layers(group, basis)) for basis in BASES}
-        times = {basis: t["median"] for basis, t in interleaved(calls, CPU, 11).items()}
+        times = {basis: t["median"] for basis, t in interleaved(calls, CPU, 41).items()}
         for basis, seconds in times.items():
             print(f"  {group} {basis}: {1e3 * seconds:.0f} ms, {times['harmonic'] / seconds:.1f}×")
 
@@ -140,7 +146,7 @@ def inference() -> None:
                 name: partial(layers[depth].eval(), layers[depth].in_type(x))
                 for name, layers in contenders.items()
             }
-            times = interleaved(calls, CPU, 7)
+            times = interleaved(calls, CPU, 7 if depth else 41)
             for name, row in ratios.items():
                 row.append(f"{times[name]['median'] / times['escnn']['median']:.2f}")
         for name, row in ratios.items():

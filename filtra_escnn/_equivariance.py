@@ -178,6 +178,8 @@ class _Runner:
             module = copy_model(module).eval()
             self.like = next((p for p in module.parameters() if p.is_floating_point()), self.like)
         self.call = Caller(module, in_type)
+        host = host_of(module)
+        self.is_one_layer = host is not None and isinstance(module, host.convolutions)
         self.out_type = getattr(module, "out_type", None)
 
     @torch.no_grad()
@@ -204,7 +206,7 @@ class _Centre:
         self.waves, self.points = waves, pixels
         self.row, self.column = output.shape[2] // 2, output.shape[3] // 2
         self.window: np.ndarray | float = 1.0
-        if output.shape[2:] == (1, 1):
+        if output.shape[2:] == (1, 1) and not run.is_one_layer:
             # The model may pool over the image, whose corners change when the waves turn.
             radius = np.linalg.norm(pixels, axis=2) / (min(pixels.shape[:2]) / 2)
             self.window = np.cos(np.pi / 2 * np.minimum(radius, 1)) ** 2

@@ -84,7 +84,7 @@ def grid_error(layer, size=9):
         matrix = layer.space.basespace_action(g)
         if np.allclose(matrix, np.round(matrix), atol=1e-9):
             turned = run(layer, act(layer.in_type, g, x))
-            worst = max(worst, relative_gap(turned, act(layer.out_type, g, y)))
+            worst = np.maximum(worst, relative_gap(turned, act(layer.out_type, g, y)))
     return worst
 
 

@@ -46,8 +46,9 @@ def test_an_off_centre_stride_shows(host):
 def test_the_harmonic_basis_scores_its_known_errors(size, known):
     space = ESCNN.space("C8")
     layer = ESCNN.nn.R2Conv(ESCNN.scalars(space, 8), ESCNN.regular(space, 32), size)
-    error = equivariance_error(layer, size=size + 2, samples=256).off_grid
-    assert error == pytest.approx(known, rel=0.1)
+    for side in size, size + 1, size + 2:
+        error = equivariance_error(layer, size=side, samples=256).off_grid
+        assert error == pytest.approx(known, rel=0.1)
 
 
 def test_plain_tensors_need_their_types(host):

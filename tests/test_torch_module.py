@@ -48,7 +48,9 @@ def close(actual, expected):
 CHANGES = {
     "load": lambda layer, other: layer.load_state_dict(other.state_dict()),
     "assign": lambda layer, other: layer.load_state_dict(other.state_dict(), assign=True),
-    "data": lambda layer, other: (layer.weights.data.mul_(0.5), layer.bias.data.add_(1)),
+    "data": lambda layer, other: layer.weights.data.mul_(0.5),
+    "bias": lambda layer, other: layer.bias.data.add_(1),
+    "no bias": lambda layer, other: setattr(layer, "bias", None),
     "numpy": lambda layer, other: layer.weights.detach().numpy().fill(0.01),
     "step": lambda layer, other: torch.optim.SGD(layer.parameters(), lr=0.1).step(),
 }

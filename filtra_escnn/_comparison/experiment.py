@@ -126,7 +126,8 @@ def _complete(runs: list[Run], data: Data, device: torch.device, out: Path) -> d
     if records and _rank() == 0:
         console.print(f"Resuming: {len(records)} of {len(runs)} runs are in {out / 'runs'}")
     finished = {}
-    with Progress(console=console, transient=True, disable=_rank() != 0) as progress:
+    hidden = _rank() != 0 or not console.is_terminal
+    with Progress(console=console, transient=True, disable=hidden) as progress:
         bar = progress.add_task("", total=sum(steps(run, data) for run in mine))
         for number, run in enumerate(mine, start=1):
             label = f"{run.contender}, rate {run.learning_rate:g}, seed {run.seed}"

@@ -132,19 +132,24 @@ def comparison(results: dict[str, Any]) -> Report:
     ]
 
 
+def score(base: dict[str, Any]) -> str:
+    if base["mean"] is None:
+        return "diverged"
+    spread = "" if base["deviation"] is None else f" ± {base['deviation']:.1f}"
+    return f"{base['mean']:.1f}{spread}"
+
+
 def training(results: dict[str, Any]) -> Report:
     settings = results["settings"]
 
     def row(name: str, base: dict[str, Any]) -> list[str]:
-        score = "diverged" if base["mean"] is None else f"{base['mean']:.1f}"
-        score += "" if base["deviation"] is None else f" ± {base['deviation']:.1f}"
         return [
             name,
             f"{base['weights']:,}",
             _number(max(run["build_seconds"] for run in base["runs"])),
             _number(float(np.mean([run["training_seconds"] for run in base["runs"]]))),
             f"{base['learning_rate']:g}",
-            score,
+            score(base),
         ]
 
     header = ["basis", "weights", "build time, s", "training time, s", "learning rate"]

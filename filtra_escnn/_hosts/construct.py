@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._layer.build import MAX_ROTATIONS, add_parameters, fields_of_one_group
-from .._layer.geometry import checked_geometry
+from .._layer.geometry import checked_geometry, margins
 from .._layer.options import HARMONIC, HARMONIC_ARGUMENTS, Options, resolve
 from .._layer.route import Route, fixed_obstacle, refuse_fourier
 from .host import Host
@@ -85,6 +85,7 @@ def _build_filtra(
     types = {"space": in_type.gspace, "in_type": in_type, "out_type": out_type}
     for name, value in (types | geometry | host.layer_attributes).items():
         setattr(layer, name, value)
+    layer._reversed_padding_repeated_twice = margins(layer)  # For subclasses' own `forward`s.
     layer._basisexpansion = add_parameters(
         layer,
         host.planar_group(in_type.gspace),

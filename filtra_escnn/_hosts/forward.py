@@ -9,7 +9,7 @@ import torch
 from .._fourier import fourier_conv2d
 from .._layer.dense import dense_convolution, padded
 from .._layer.geometry import is_transposed, pair
-from .._layer.parameters import expanded_bias, expanded_filter, expanded_rows, is_filtra
+from .._layer.parameters import expanded_filter, expanded_rows, is_filtra
 from .._layer.route import why_dense
 from .host import Host, host_of
 
@@ -31,7 +31,7 @@ def forward_method(host: Host, stock: Callable, expand_parameters: Callable) -> 
         custom_filter = _has_custom_filter(layer, expand_parameters)
         if why_dense(layer, input.tensor, custom_filter) is None:
             if is_filtra(layer):
-                rows, bias = layer._filtra_cache.get(expanded_rows, layer), expanded_bias(layer)
+                rows, bias = layer._filtra_cache.get(expanded_rows, layer)
             else:
                 rows, bias = _harmonic_rows(host, layer)
             x, padding = padded(layer, input.tensor)
@@ -41,8 +41,8 @@ def forward_method(host: Host, stock: Callable, expand_parameters: Callable) -> 
         elif custom_filter:
             y = dense_convolution(layer, input.tensor, *layer.expand_parameters())
         else:
-            kernel = layer._filtra_cache.get(expanded_filter, layer)
-            y = dense_convolution(layer, input.tensor, kernel, expanded_bias(layer))
+            kernel, bias = layer._filtra_cache.get(expanded_filter, layer)
+            y = dense_convolution(layer, input.tensor, kernel, bias)
         return geometric_tensor(y, layer.out_type)
 
     return forward

@@ -8,6 +8,8 @@ import torch
 from .._expansion import FiltraBasisExpansion
 from .geometry import is_transposed
 
+Expanded = tuple[torch.Tensor, torch.Tensor | None]  # A filter and a bias.
+
 
 def is_filtra(layer: torch.nn.Module) -> bool:
     return isinstance(layer._modules.get("_basisexpansion"), FiltraBasisExpansion)
@@ -30,7 +32,7 @@ def expanded_bias(layer: Any) -> torch.Tensor | None:
     return None if layer.bias is None else layer.basisexpansion.expand_bias(layer.bias)
 
 
-def expand_parameters(layer: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
+def expand_parameters(layer: Any) -> Expanded:
     return expanded_filter(layer), expanded_bias(layer)
 
 
@@ -48,26 +50,25 @@ def reset_parameters(layer: Any) -> None:
 
 
 class InferenceCache:
-    """The last filter used for inference on the CPU, and the weights that it was made from.
+    """The last filter and bias used for inference on the CPU, and the parameters behind them.
 
-    It compares the weights themselves, since `weights.data.mul_()` leaves no other trace. On a GPU
-    that would wait for the device, and costs more than the expansion.
+    It compares the values themselves, since `weights.data.mul_()` leaves no other trace. On a GPU
+    that would wait for the device, and cost more than the expansion.
     """
 
     def __init__(self) -> None:
-        self._entry: tuple[Callable, torch.Tensor, torch.Tensor] | None = None
+        self._entry: tuple[Callable, list[torch.Tensor], Expanded] | None = None
 
-    def get(self, expand: Callable[[Any], torch.Tensor], layer: Any) -> torch.Tensor:
-        if layer.training or not _is_plain_inference(layer.weights):
-            return expand(layer)
-        weights, entry = layer.weights, self._entry
-        if (
-            entry is None
-            or entry[0] is not expand
-            or entry[1].dtype != weights.dtype
-            or not torch.equal(entry[1], weights)
-        ):
-            entry = self._entry = expand, weights.clone(), expand(layer)
+    def get(self, expand: Callable[[Any], torch.Tensor], layer: Any) -> Expanded:
+        if layer.training or not _is_plain_inference():
+            return expand(layer), expanded_bias(layer)
+        parameters = [p for p in (layer.weights, layer.bias) if p is not None]
+        if not all(type(p) is torch.nn.Parameter and p.is_cpu for p in parameters):
+            return expand(layer), expanded_bias(layer)
+        entry = self._entry
+        if entry is None or entry[0] is not expand or not _same(entry[1], parameters):
+            copies = [parameter.detach().clone() for parameter in parameters]
+            entry = self._entry = expand, copies, (expand(layer), expanded_bias(layer))
         return entry[2]
 
     def clear(self) -> None:
@@ -77,12 +78,14 @@ class InferenceCache:
         return InferenceCache, ()
 
 
-def _is_plain_inference(weights: torch.Tensor) -> bool:
+def _same(old: list[torch.Tensor], new: list[torch.Tensor]) -> bool:
+    return len(old) == len(new) and old[0].dtype == new[0].dtype and all(map(torch.equal, old, new))
+
+
+def _is_plain_inference() -> bool:
     return (
         not torch.compiler.is_compiling()
         and not torch.is_grad_enabled()
-        and type(weights) is torch.nn.Parameter
-        and weights.is_cpu
         and not torch.jit.is_tracing()
         and not torch._C._are_functorch_transforms_active()
         and torch._C._len_torch_dispatch_stack() == 0

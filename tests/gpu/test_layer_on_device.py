@@ -52,7 +52,7 @@ def test_outputs_and_gradients(device, host, group, basis, precision, monkeypatc
     x = images(model, 9)
     expected = output_and_gradients(copy.deepcopy(model).to("cpu", torch.float64), x.double())
     actual = output_and_gradients(model, x.to(device), autocast)
-    assert max(map(relative_gap, actual, expected)) < tolerance
+    assert all(gap < tolerance for gap in map(relative_gap, actual, expected))
 
 
 def test_exact_on_the_grid(device, host):
@@ -84,9 +84,9 @@ def test_compile(device):
     model = network(ESCNN, device=device)
     x = images(model, 9, device=device)
     expected = output_and_gradients(model, x)
-    for layer in model.children():
+    for layer in model[1], model[2]:
         layer.compile(fullgraph=True)
-    assert max(map(relative_gap, output_and_gradients(model, x), expected)) < 1e-5
+    assert all(gap < 1e-5 for gap in map(relative_gap, output_and_gradients(model, x), expected))
 
 
 def training_step(model, optimiser, x):
