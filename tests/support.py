@@ -151,3 +151,14 @@ def layers(draw, sizes=(1, 2, 3, 4, 5, 6), interpolations=INTERPOLATIONS):
     except ValueError as error:
         assert "no equivariant filter" in str(error)
         return cls(in_type, out_type + space.type(space.regular_repr), **options)
+
+
+class Plain(torch.nn.Module):
+    """A layer on plain tensors."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        return run(self.layer, x)

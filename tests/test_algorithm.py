@@ -1,10 +1,12 @@
 """The layer's choice between the dense convolution and the Fourier one."""
 
+import io
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ESCNN, HOSTS, images, relative_gap, run
+from support import ESCNN, HOSTS, Plain, images, relative_gap, run
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import filtra_escnn
@@ -153,3 +155,17 @@ def test_a_subclass_that_changes_its_filter_is_obeyed():
     x = images(layer, 14)
     with torch.no_grad():
         assert relative_gap(2 * run(layer, x), run(whole, x)) < 1e-5
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("algorithm", ["auto", "fourier"])
+def test_an_export_with_a_dynamic_batch_holds_the_kernel_only_on_request(algorithm, strict):
+    fields = ESCNN.regular(ESCNN.space("D4"), 16)
+    layer = ESCNN.nn.R2Conv(fields, fields, 3, basis="filtra", algorithm=algorithm)
+    model, x, file = Plain(layer), torch.randn(8, 128, 14, 14), io.BytesIO()
+    shapes = [{0: torch.export.Dim("batch")}]
+    program = torch.export.export(model, (x,), dynamic_shapes=shapes, strict=strict)
+    assert ("filtra_escnn.fourier_conv2d" in str(program.graph)) == (algorithm == "fourier")
+    torch.export.save(program, file)
+    file.seek(0)
+    assert relative_gap(torch.export.load(file).module()(x[:3]), layer.export()(x[:3])) < 1e-5

@@ -74,7 +74,7 @@ def test_a_wheel_made_from_the_source_archive(source, venv, tmp_path):
 
 
 def test_a_git_url_with_no_compiler(source, venv, tmp_path):
-    url = f"filtra-escnn[escnn-deps] @ git+{source.as_uri()}"
+    url = f"filtra-escnn[escnn-deps] @ git+file://localhost{source}"
     install(venv, url, tmp_path, CC="no-such-compiler", CXX="no-such-compiler")
     assert call(venv, "-c", CHECK, cwd=tmp_path).startswith("dense")
 

@@ -6,20 +6,11 @@ import pickle
 
 import pytest
 import torch
-from support import ESCNN, images, python, relative_gap, run
+from support import ESCNN, Plain, images, python, relative_gap, run
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import filtra_escnn
-
-
-class Plain(torch.nn.Module):
-    def __init__(self, layer):
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, x):
-        return run(self.layer, x)
 
 
 @pytest.fixture(params=["mixed", "transposed", "wide"])

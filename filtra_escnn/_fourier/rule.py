@@ -34,9 +34,9 @@ def why_slower(x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str
     terms = PRODUCTS[plan.order] * plan.in_orbits * plan.kernel_size**2
     kernel = terms * (pixels * (plan.out_orbits + GATHER_COST) + WEIGHT_COST * plan.out_orbits)
     kernel += COPY_COST * (x.numel() + outputs)
-    if _holds(dense <= CALL_COST):
+    if dense <= CALL_COST:
         return "the convolution is too small to repay the call to the kernel"
-    if _holds(dense <= kernel + CALL_COST):
+    if dense <= kernel + CALL_COST:
         return "there are too few channels or pixels to repay the Fourier transforms"
     return None
 
@@ -44,12 +44,3 @@ def why_slower(x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str
 def _why_slower_on_cuda(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
     """Return None here for the cards and shapes at which benchmarks/gpu.py shows a win."""
     return "the Triton kernel has not been measured to win on a GPU"
-
-
-def _holds(condition: bool) -> bool:
-    """An exported program serves every dynamic size, so there the condition must hold for all."""
-    if not torch.compiler.is_exporting():
-        return condition
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
-
-    return statically_known_true(condition)

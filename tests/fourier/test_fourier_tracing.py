@@ -1,10 +1,8 @@
-"""The operators under opcheck, torch.compile and torch.export."""
-
-import io
+"""The operators under opcheck, torch.compile and tracing."""
 
 import pytest
 import torch
-from fourier_reference import Case, assert_matches, needs_kernel
+from fourier_reference import Case, needs_kernel
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from filtra_escnn._fourier import obstacle, why_slower
@@ -61,19 +59,6 @@ def test_compiles_once_for_any_large_batch(layout):
     for batch in (9, 11):
         wide_case(batch, x_format=layout).check(compiled)
     assert backend.frame_count == 1
-
-
-@pytest.mark.parametrize("strict", [False, True])
-def test_exports_with_a_dynamic_batch_and_reloads(strict):
-    case, file = wide_case(), io.BytesIO()
-    shapes = {0: torch.export.Dim("batch")}, None, None
-    program = torch.export.export(
-        Automatic(case), case.operands, dynamic_shapes=shapes, strict=strict
-    )
-    torch.export.save(program, file)
-    file.seek(0)
-    operands = case.x[:3], case.rows, case.bias
-    assert_matches(torch.export.load(file).module()(*operands), case.dense(*operands))
 
 
 def test_torch_func_inside_compile_is_an_obstacle():
