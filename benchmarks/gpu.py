@@ -18,6 +18,7 @@ from filtra_escnn._comparison.models import backbone
 from filtra_escnn._comparison.parts import EquivariantParts
 from filtra_escnn._comparison.records import environment
 from filtra_escnn._comparison.timing import interleaved
+from filtra_escnn._hosts import preferred_host
 from filtra_escnn._hosts.host import convolutions
 
 # channels, kernel size, image size
@@ -26,6 +27,7 @@ LAYERS = {"cuda": [(256, 3, 28), (512, 3, 14)], "cpu": [(32, 3, 6)]}
 PRECISIONS = {"cuda": {"TF32": None, "bfloat16": torch.bfloat16}, "cpu": {"float32": None}}
 BATCH = {"cuda": 128, "cpu": 2}
 WIDTH = {"cuda": 1.0, "cpu": 0.125}
+ALGORITHM = {"cuda": "fourier", "cpu": "auto"}  # A bare checkout has no CPU kernel.
 ROUNDS = {"cuda": 7, "cpu": 1}
 FOURIER_TARGETS = {"C8": 1.3, "D8": 1.8}
 
@@ -86,7 +88,7 @@ def fourier_layers(group: str, device: torch.device, batch: int) -> None:
         fields = parts.features(channels)
         pair = [
             parts.conv(fields, fields, size, basis=basis, algorithm=algorithm).to(device)
-            for basis, algorithm in (("harmonic", "dense"), ("filtra", "fourier"))
+            for basis, algorithm in (("harmonic", "dense"), ("filtra", ALGORITHM[device.type]))
         ]
         x = torch.randn(batch, channels, side, side, device=device)
         precisions = PRECISIONS[device.type].items()
@@ -112,13 +114,15 @@ def main() -> None:
 
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = True
+    preferred_host()  # So that its version is listed.
     description = environment(device)
     print(description["hardware"]["gpu"] or "A rehearsal on the CPU: these figures mean nothing")
     print(description["versions"])
     print(f"Speed over stock escnn: the paper's backbone, batch {batch}, 28×28")
     for group in GROUPS:
         backbones(group, device, batch)
-    print(f"Layers with algorithm='fourier', batch {batch}, each side in its better memory format")
+    algorithm = ALGORITHM[device.type]
+    print(f"Layers with {algorithm=}, batch {batch}, each side in its better memory format")
     for group in GROUPS:
         fourier_layers(group, device, batch)
 
