@@ -2,8 +2,8 @@
 
 import argparse
 import dataclasses
-import itertools
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from filtra_escnn._comparison import figures, tables
@@ -14,12 +14,15 @@ from filtra_escnn._comparison.records import checked_device
 from filtra_escnn._comparison.training import TASKS, Run
 
 warnings.filterwarnings("ignore", message=".*py3nj")
-BASES = [*CONTENDERS, PLAIN]
-RATES = 0.001, 0.003, 0.01
-# Each basis's learning rate is chosen once per task, on this validation data and under C8.
+# Three learning rates each. The plain CNN fails to train at the others' rates.
+RATES = dict.fromkeys(CONTENDERS, (0.003, 0.01, 0.03)) | {PLAIN: (0.0003, 0.001, 0.003)}
+# Each basis's rate is chosen for each task and group, on this validation data.
 TUNED_ON = {"classification": "digits", "orientation": "fashion"}
-# data, group, kernel size
-CELLS = [*itertools.product(("digits", "fashion"), ("C8", "D8"), [5]), ("digits", "C8", 3)]
+# group → its (data, kernel size)
+CELLS = {
+    "C8": [("digits", 5), ("fashion", 5), ("digits", 3)],
+    "D8": [("digits", 5), ("fashion", 5)],
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--task", choices=TASKS, action="append")
@@ -36,19 +39,27 @@ options = parser.parse_args()
 device = checked_device(None)
 paths = {"digits": options.mnist, "fashion": options.fashion}
 data = {name: load(path, options.train_size, options.test_size) for name, path in paths.items()}
+
+
+def trained(run: Run, basis: str, rates: Sequence[float], seeds: int, name: str) -> dict:
+    results = run_experiment(run, [basis], rates, seeds, data[name], device, options.out)
+    return results["bases"][basis]
+
+
 for task in options.task or TASKS:
-    start = Run(task, "C8", "backbone", 5, options.epochs, 32, "channels", "", options.width, 0, 0)
-    tuned = run_experiment(start, BASES, RATES, 1, data[TUNED_ON[task]], device, options.out)
-    rates = {basis: tuned["bases"][basis]["learning_rate"] for basis in BASES}
-    rows = [["learning rate", *(f"{rate:g}" for rate in rates.values())]]
-    for name, group, size in CELLS:
-        run, bases = dataclasses.replace(start, group=group, kernel_size=size), {}
-        for basis, rate in rates.items():
-            arguments = [basis], [rate], options.seeds, data[name], device, options.out
-            bases |= run_experiment(run, *arguments)["bases"]
-        rows.append([f"{name}, {group}, {size}×{size}", *map(tables.score, bases.values())])
-        curves = options.out / f"{task}-{name}-{group}-{size}.png"
-        figures.learning_curves(bases, TASKS[task], curves)
-    report = [tables.Table(f"{task}: test {TASKS[task]}", ["", *BASES], rows)]
+    rows = []
+    for group, cells in CELLS.items():
+        run = Run(
+            task, group, "backbone", 5, options.epochs, 32, "channels", "", options.width, 0, 0
+        )
+        rates = {b: trained(run, b, RATES[b], 1, TUNED_ON[task])["learning_rate"] for b in RATES}
+        rows.append([f"learning rate, {group}", *(f"{rate:g}" for rate in rates.values())])
+        for name, size in cells:
+            sized = dataclasses.replace(run, kernel_size=size)
+            bases = {b: trained(sized, b, [rate], options.seeds, name) for b, rate in rates.items()}
+            rows.append([f"{name}, {group}, {size}×{size}", *map(tables.score, bases.values())])
+            curves = options.out / f"{task}-{name}-{group}-{size}.png"
+            figures.learning_curves(bases, TASKS[task], curves)
+    report = [tables.Table(f"{task}: test {TASKS[task]}", ["", *RATES], rows)]
     tables.write_markdown(options.out / f"{task}.md", report)
     print(tables.as_text(report))
