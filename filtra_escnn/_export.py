@@ -46,7 +46,7 @@ def _plain(module: Any, name: str) -> torch.nn.Module:
         raise TypeError(
             f"{name}, a {type(module).__name__}, has no plain torch form: "
             f"{' '.join(str(error).split())}. Give it an export() method, export its parts, or "
-            "pass the whole model to torch.export.export"
+            "pass the whole model to torch.jit.trace"
         ) from None
 
 

@@ -80,7 +80,7 @@ def test_a_module_with_no_plain_form_is_named(host):
             return super().forward(x) * 2
 
     fields = host.mixed()
-    with pytest.raises(TypeError, match=r"model\.1, a NormNonLinearity.*torch.export"):
+    with pytest.raises(TypeError, match=r"model\.1, a NormNonLinearity.*torch.jit.trace"):
         filtra_escnn.export(
             host.nn.SequentialModule(host.layer(), host.nn.NormNonLinearity(fields))
         )
