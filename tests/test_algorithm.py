@@ -169,3 +169,16 @@ def test_an_export_with_a_dynamic_batch_holds_the_kernel_only_on_request(algorit
     torch.export.save(program, file)
     file.seek(0)
     assert relative_gap(torch.export.load(file).module()(x[:3]), layer.export()(x[:3])) < 1e-5
+
+
+def test_auto_keeps_the_kernel_under_compile():
+    fields = ESCNN.regular(ESCNN.space("D4"), 16)
+    model, graphs = Plain(ESCNN.nn.R2Conv(fields, fields, 3, basis="filtra")), []
+
+    def backend(module, inputs):
+        graphs.append(str(module.graph))
+        return module
+
+    torch.compiler.reset()
+    torch.compile(model, backend=backend, fullgraph=True)(torch.randn(8, 128, 14, 14))
+    assert ["filtra_escnn.fourier_conv2d" in graph for graph in graphs] == [True]

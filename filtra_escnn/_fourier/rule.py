@@ -4,7 +4,6 @@ Costs are counted in multiplications of the dense convolution. The CPU's constan
 the sweep in benchmarks/fourier_rule.py, and lean towards dense.
 """
 
-import torch
 from torch import Tensor
 
 from . import native
@@ -30,7 +29,7 @@ def why_slower(x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str
     dense = outputs * in_channels * plan.kernel_size**2
 
     # Where the output is narrower than the input, the kernel computes columns that it then drops.
-    pixels = batch * out_height * torch.sym_max(out_width, (width + stride[1] - 1) // stride[1])
+    pixels = batch * out_height * max(out_width, (width + stride[1] - 1) // stride[1])
     terms = PRODUCTS[plan.order] * plan.in_orbits * plan.kernel_size**2
     kernel = terms * (pixels * (plan.out_orbits + GATHER_COST) + WEIGHT_COST * plan.out_orbits)
     kernel += COPY_COST * (x.numel() + outputs)

@@ -86,7 +86,8 @@ def why_dense(layer: Any, x: torch.Tensor, custom_filter: bool) -> str | None:
         if reason is not None:
             raise refuse_fourier(reason)
         return None
-    if reason is None and torch.compiler.is_exporting():
+    # In torch 2.11, `is_exporting` is true under `torch.compile` as well. Its flag is not.
+    if reason is None and torch.compiler.is_exporting() and torch.compiler._is_exporting_flag:
         return "an exported program should run without this package"
     left, _, top, _ = margins(layer)
     return reason or why_slower(x, plan, stride, (top, left))
