@@ -14,7 +14,7 @@ from filtra_escnn._comparison.records import checked_device
 from filtra_escnn._comparison.training import TASKS, Run
 
 warnings.filterwarnings("ignore", message=".*py3nj")
-# Three learning rates each. The plain CNN fails to train at the others' rates.
+# Three learning rates each. The plain CNN needs lower ones.
 RATES = dict.fromkeys(CONTENDERS, (0.003, 0.01, 0.03)) | {PLAIN: (0.0003, 0.001, 0.003)}
 # Each basis's rate is chosen for each task and group, on this validation data.
 TUNED_ON = {"classification": "digits", "orientation": "fashion"}
