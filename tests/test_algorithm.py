@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ESCNN, HOSTS, Plain, images, relative_gap, run
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import filtra_escnn
@@ -173,12 +174,8 @@ def test_an_export_with_a_dynamic_batch_holds_the_kernel_only_on_request(algorit
 
 def test_auto_keeps_the_kernel_under_compile():
     fields = ESCNN.regular(ESCNN.space("D4"), 16)
-    model, graphs = Plain(ESCNN.nn.R2Conv(fields, fields, 3, basis="filtra")), []
-
-    def backend(module, inputs):
-        graphs.append(str(module.graph))
-        return module
-
+    model = Plain(ESCNN.nn.R2Conv(fields, fields, 3, basis="filtra"))
+    backend = CompileCounterWithBackend("eager")
     torch.compiler.reset()
     torch.compile(model, backend=backend, fullgraph=True)(torch.randn(8, 128, 14, 14))
-    assert ["filtra_escnn.fourier_conv2d" in graph for graph in graphs] == [True]
+    assert ["filtra_escnn.fourier_conv2d" in str(g.graph) for g in backend.graphs] == [True]
