@@ -13,10 +13,10 @@ from typing import Any
 import torch
 
 import filtra_escnn
-from filtra_escnn._comparison.models import backbone
-from filtra_escnn._comparison.parts import EquivariantParts
-from filtra_escnn._comparison.records import environment
-from filtra_escnn._comparison.timing import interleaved
+from filtra_escnn._lab.models import backbone
+from filtra_escnn._lab.parts import EquivariantParts
+from filtra_escnn._lab.records import environment
+from filtra_escnn._lab.timing import interleaved
 
 warnings.filterwarnings("ignore", message=".*py3nj")
 CPU = torch.device("cpu")

@@ -14,12 +14,12 @@ from convolution import FORMATS, training_step
 from layer import GROUPS, expand
 
 import filtra_escnn
-from filtra_escnn._comparison.models import backbone
-from filtra_escnn._comparison.parts import EquivariantParts
-from filtra_escnn._comparison.records import environment
-from filtra_escnn._comparison.timing import interleaved
 from filtra_escnn._hosts import preferred_host
 from filtra_escnn._hosts.host import convolutions
+from filtra_escnn._lab.models import backbone
+from filtra_escnn._lab.parts import EquivariantParts
+from filtra_escnn._lab.records import environment
+from filtra_escnn._lab.timing import interleaved
 
 # channels, kernel size, image size
 LAYERS = {"cuda": [(256, 3, 28), (512, 3, 14)], "cpu": [(32, 3, 6)]}

@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 import filtra_escnn
-from filtra_escnn._comparison.models import backbone, wide_resnet
-from filtra_escnn._comparison.parts import EquivariantParts
-from filtra_escnn._comparison.records import environment
-from filtra_escnn._comparison.timing import interleaved, peak_bytes
 from filtra_escnn._hosts.host import convolutions
+from filtra_escnn._lab.models import backbone, wide_resnet
+from filtra_escnn._lab.parts import EquivariantParts
+from filtra_escnn._lab.records import environment
+from filtra_escnn._lab.timing import interleaved, peak_bytes
 from filtra_escnn._math.transforms import filter_transforms
 
 warnings.filterwarnings("ignore", message=".*py3nj")

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from filtra_escnn._comparison import figures, tables
-from filtra_escnn._comparison.contenders import CONTENDERS, PLAIN
-from filtra_escnn._comparison.data import load
-from filtra_escnn._comparison.experiment import run_experiment
-from filtra_escnn._comparison.records import checked_device
-from filtra_escnn._comparison.training import TASKS, Run
+from filtra_escnn._lab import figures, tables
+from filtra_escnn._lab.contenders import CONTENDERS, PLAIN
+from filtra_escnn._lab.data import load
+from filtra_escnn._lab.experiment import run_experiment
+from filtra_escnn._lab.records import checked_device
+from filtra_escnn._lab.training import TASKS, Run
 
 warnings.filterwarnings("ignore", message=".*py3nj")
 # Three learning rates each. The plain CNN needs lower ones.

@@ -4,19 +4,20 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from ._convert import convert
-from ._equivariance import EquivarianceReport, assert_equivariant, equivariance_error
-from ._expansion import FiltraBasisExpansion
-from ._export import export
+from ._basis import FiltraBasisExpansion
+from ._conv.options import use_basis
 from ._hosts import INSTALL_ESCNN, register_with_hosts
 from ._hosts.forward import which_algorithm
-from ._layer.options import use_basis
+from ._hosts.migration import register_format_1_names
+from ._tools.convert import convert
+from ._tools.equivariance import EquivarianceReport, assert_equivariant, equivariance_error
+from ._tools.export import export
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ._comparison.compare import compare
     from ._hosts.escnn_layers import R2Conv as R2Conv
     from ._hosts.escnn_layers import R2ConvTransposed as R2ConvTransposed
+    from ._lab.compare import compare
 
 __all__ = [
     "EquivarianceReport",
@@ -31,11 +32,12 @@ __all__ = [
 ]
 
 register_with_hosts()
+register_format_1_names()
 
 
 def __getattr__(name: str) -> Any:
     if name == "compare":  # It needs the libraries for tables and plots.
-        return import_module("._comparison.compare", __name__).compare
+        return import_module("._lab.compare", __name__).compare
     if name not in ("R2Conv", "R2ConvTransposed"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if find_spec("escnn") is None:

@@ -1,4 +1,4 @@
-from ._comparison.cli import main
+from ._lab.cli import main
 
 if __name__ == "__main__":
     main()

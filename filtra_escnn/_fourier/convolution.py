@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._torch import active_transforms, transforms_are_active
 from . import cuda, native, ops
 from .plan import FourierPlan
 from .shapes import MAX_KERNEL_SIZE, STRIDES, Pair
@@ -40,7 +41,7 @@ def obstacle(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
         return f"the kernel covers strides 1 and 2, not ({stride[0]}, {stride[1]})"
     if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
         return "TorchScript and ONNX graphs cannot hold the kernel"
-    return _transform_obstacle() if ops.transforms_are_active() else None
+    return _transform_obstacle() if transforms_are_active() else None
 
 
 def _cpu_obstacle(x: Tensor) -> str | None:
@@ -56,7 +57,7 @@ def _cpu_obstacle(x: Tensor) -> str | None:
 def _transform_obstacle() -> str | None:
     if torch.compiler.is_compiling():
         return "the kernel does not support torch.func or forward mode inside torch.compile"
-    transforms = [level.key().name for level in torch._C._functorch.get_interpreter_stack() or ()]
+    transforms = active_transforms()
     if "Functionalize" in transforms:
         return "the kernel does not support torch.func.functionalize"
     if (

@@ -9,17 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from .._torch import transforms_are_active
 from . import cpu, cuda, shapes
 
 LIBRARY = torch.library.Library("filtra_escnn", "FRAGMENT")
 _GEOMETRY = "str plan, int[] stride, int[] padding"
-
-
-def transforms_are_active() -> bool:
-    """Whether torch.func or forward-mode differentiation is at work."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 class _Whole(tuple[int, ...]):

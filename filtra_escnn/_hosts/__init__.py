@@ -6,6 +6,7 @@ from types import ModuleType
 
 import wrapt
 
+from .._conv.parameters import is_filtra as is_filtra
 from .host import Host
 
 HOST_NAMES = ("escnn", "e2cnn")

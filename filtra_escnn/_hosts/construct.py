@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from .._layer.build import MAX_ROTATIONS, add_parameters, fields_of_one_group
-from .._layer.geometry import checked_geometry, margins
-from .._layer.options import HARMONIC, HARMONIC_ARGUMENTS, Options, resolve
-from .._layer.route import Route, fixed_obstacle, refuse_fourier
+from .._conv.build import MAX_ROTATIONS, add_parameters, fields_of_one_group
+from .._conv.geometry import checked_geometry, margins
+from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, Options, resolve
+from .._conv.route import Route, fixed_obstacle, refuse_fourier
 from .host import Host
 
 NEW_ARGUMENTS = "basis", "interpolation", "algorithm", "device", "dtype"

@@ -6,7 +6,7 @@ import numpy as np
 from e2cnn import group, gspaces, nn
 from e2cnn.nn.modules.r2_conv.basisexpansion import BasisExpansion
 
-from .._expansion import FiltraBasisExpansion
+from .._basis import FiltraBasisExpansion
 from .._math.group import rotation
 from . import pickling
 from .host import Host

@@ -7,7 +7,7 @@ from escnn import group, gspaces, nn
 from escnn.group import _numerical
 from escnn.nn.modules.basismanager import BasisManager
 
-from .._expansion import FiltraBasisExpansion
+from .._basis import FiltraBasisExpansion
 from . import pickling
 from .host import Host
 from .patch import patch

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from escnn import nn
 
-from .._layer.options import ClassDefault
+from .._conv.options import ClassDefault
 
 FILTRA = ClassDefault("filtra")
 

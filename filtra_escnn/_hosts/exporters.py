@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._layer.dense import torch_convolution
+from .._conv.dense import torch_convolution
 
 
 def _fixed_convolution(kernel: torch.Tensor, channels: int, **geometry: Any) -> nn.Module:

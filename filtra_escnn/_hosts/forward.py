@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._checks import pair
+from .._conv.dense import dense_convolution, padded
+from .._conv.geometry import is_transposed
+from .._conv.parameters import expanded_filter, expanded_rows, is_filtra
+from .._conv.route import why_dense
 from .._fourier import fourier_conv2d
-from .._layer.dense import dense_convolution, padded
-from .._layer.geometry import is_transposed, pair
-from .._layer.parameters import expanded_filter, expanded_rows, is_filtra
-from .._layer.route import why_dense
 from .host import Host, host_of
 
 

@@ -1,7 +1,7 @@
 """What the rest of the package needs to know about a host."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -93,3 +93,12 @@ def convolutions(model: torch.nn.Module) -> Iterator[tuple[str, Any, Host]]:
         host = host_of(module)
         if host is not None and isinstance(module, host.convolutions):
             yield name, module, host
+
+
+class Patch(NamedTuple):
+    """One row of the table in patches.py."""
+
+    owners: tuple[str, ...]  # Paths below the host's package. A host that lacks one is spared.
+    attribute: str
+    replacement: Callable[[Host, Callable], object]  # From the host and its own attribute.
+    why: str

@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 
-from .._layer import parameters
-from .._layer.checkpoint import find_marker, refusal
-from .._layer.dense import torch_convolution
-from .._layer.geometry import output_shape
-from .._layer.parameters import is_filtra
+from .._conv import parameters
+from .._conv.checkpoint import find_marker, refusal
+from .._conv.dense import torch_convolution
+from .._conv.geometry import output_shape
+from .._conv.parameters import is_filtra
 from .construct import constructor
 from .forward import forward_method
 from .host import Host, registered
+from .patches import apply_patches
 
 # What stock layers keep as buffers, or lack. Ours work these out on request.
 DERIVED: dict[str, Callable[[Any], Any]] = {
@@ -45,6 +46,7 @@ def patch(host: Host) -> None:
         cls._load_from_state_dict = _checked_load(cls._load_from_state_dict)
         for name in DERIVED:
             setattr(cls, name, _Derived(name))
+    apply_patches(host)
     registered.append(host)
 
 
@@ -120,7 +122,7 @@ def _check_equivariance(
     device: str = "cpu",
 ) -> list[tuple[str, float]]:
     """The host's check, on plane waves. Errors are relative, and may reach atol + rtol."""
-    from .._equivariance import equivariance_error
+    from .._tools.equivariance import equivariance_error
 
     size = 2 * (layer.dilation * layer.kernel_size + 8) + 1
     report = equivariance_error(layer, size=size)

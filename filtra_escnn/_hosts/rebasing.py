@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from .._layer.checkpoint import find_marker
-from .._layer.parameters import is_filtra
+from .._conv.checkpoint import find_marker
+from .._conv.parameters import is_filtra
 
 _STOCK_STATE = "filter", "expanded_bias", "bias_expansion", "_rings", "_sigma", "_maximum_frequency"
 _FILTRA_STATE = "basis", "interpolation", "_filtra_cache"

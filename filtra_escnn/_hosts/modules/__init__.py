@@ -1,0 +1,5 @@
+"""Lean forward passes for the hosts' other modules."""
+
+from ..host import Patch
+
+PATCHES: tuple[Patch, ...] = ()

@@ -1,0 +1,200 @@
+"""The `filtra` command."""
+
+import importlib
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import torch
+import typer
+from typer import Option
+
+from .._checks import require_one_of
+from .._conv.geometry import MAX_KERNEL_SIZE
+from . import figures, tables
+from .compare import compare
+from .contenders import CONTENDERS, PLAIN
+from .data import load
+from .experiment import run_experiment
+from .models import ARCHITECTURES, backbone
+from .parts import EquivariantParts, parse_group
+from .records import checked_device, write_json
+from .training import TASKS, Run
+
+app = typer.Typer(
+    help="Compare FILTRA with the harmonic basis.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.", show_default="a GPU, if any")]
+Group = Annotated[str, Option(help="The built-in network's group: C4, C8, D4, D8 and so on.")]
+Width = Annotated[float, Option(help="A factor on the built-in network's channels.")]
+
+
+@app.command("compare")
+def compare_command(
+    model: Annotated[
+        str | None,
+        Option(
+            help="MODULE:FUNCTION that returns your model.", show_default="the paper's backbone"
+        ),
+    ] = None,
+    input_shape: Annotated[
+        str, Option("--input", help="Batch,channels,height,width.")
+    ] = "4,1,33,33",
+    out: Annotated[Path | None, Option(help="A folder for JSON, Markdown and figures.")] = None,
+    device: Device = None,
+    group: Group = "C8",
+    width: Width = 1.0,
+    rounds: Annotated[int, Option(min=1, help="How often to repeat each timing.")] = 5,
+    invariant: Annotated[
+        bool, Option("--invariant", help="Your model returns invariants, such as logits.")
+    ] = False,
+) -> None:
+    """Build one model in each basis, and measure its size, speed, memory and equivariance."""
+    sides = input_shape.replace("x", ",").strip("()[] ").split(",")
+    if len(sides) != 4 or not all(side.strip().isdecimal() and int(side) for side in sides):
+        raise ValueError(
+            f"--input {input_shape} is not batch,channels,height,width, like 4,1,33,33"
+        )
+    shape = [int(side) for side in sides]
+    if model is None:
+        _require_positive("--width", width)
+        parts = EquivariantParts(group)
+
+        def build() -> torch.nn.Module:
+            return backbone(parts, parts.image(shape[1]), width)[0]
+
+        build.__name__ = f"the paper's backbone, {group}, width {width:g}"
+    print(
+        compare(
+            build if model is None else _import_builder(model),
+            shape,
+            device=device,
+            rounds=rounds,
+            invariant=invariant,
+            out=out,
+        )
+    )
+    if out is not None:
+        print(f"Wrote the results and figures to {out}")
+
+
+def _import_builder(model: str) -> Callable[[], torch.nn.Module]:
+    location, _, function = model.rpartition(":")
+    if not location or not function:
+        raise ValueError(f"--model {model} is not MODULE:FUNCTION, as in mine:build")
+    folder, name = Path.cwd(), location
+    if location.endswith(".py"):
+        folder, name = Path(location).resolve().parent, Path(location).stem
+    sys.path.insert(0, str(folder))
+    try:
+        module = importlib.import_module(name)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(
+            f"--model {model}: importing {name} from {folder} fails ({cause})"
+        ) from None
+    if not callable(getattr(module, function, None)):
+        raise ValueError(f"--model {model}: {module.__file__} has no function {function!r}")
+    return getattr(module, function)
+
+
+@app.command("train")
+def train_command(
+    task: Annotated[str, Option(help=" or ".join(TASKS) + ".")] = "classification",
+    group: Group = "C8",
+    data: Annotated[
+        Path | None,
+        Option(help="IDX files, CIFAR-10's batches or an .npz.", show_default="5,000 MNIST digits"),
+    ] = None,
+    seeds: Annotated[int, Option(min=1, help="How many runs of each basis.")] = 1,
+    basis: Annotated[
+        list[str] | None,
+        Option(help=f"Repeat for each of {', '.join([*CONTENDERS, PLAIN])}.", show_default="all"),
+    ] = None,
+    architecture: Annotated[
+        str | None,
+        Option(help=", ".join(ARCHITECTURES) + ".", show_default="backbone; wide-resnet in colour"),
+    ] = None,
+    width: Width = 0.25,
+    kernel_size: Annotated[
+        int | None, Option(min=1, max=MAX_KERNEL_SIZE, show_default="5; 3 for wide-resnet")
+    ] = None,
+    match: Annotated[str, Option(help="Equal channels, or equal weights.")] = "channels",
+    epochs: Annotated[int, Option(min=1)] = 6,
+    batch_size: Annotated[int, Option(min=1)] = 32,
+    learning_rate: Annotated[
+        list[float] | None,
+        Option(help="Repeat it to choose for each basis on validation data.", show_default="0.005"),
+    ] = None,
+    train_size: Annotated[int | None, Option(min=1, help="Train on this many images.")] = None,
+    test_size: Annotated[int | None, Option(min=1, help="Validate and test on this many.")] = None,
+    device: Device = None,
+    out: Annotated[Path, Option(help="Where runs are kept, and resumed from.")] = Path(
+        "filtra-runs"
+    ),
+) -> None:
+    """Train the paper's tasks with each basis and with a plain CNN."""
+    contenders = list(dict.fromkeys(basis or [*CONTENDERS, PLAIN]))
+    rates = list(dict.fromkeys(learning_rate or [0.005]))
+    require_one_of("--task", task, TASKS)
+    require_one_of("--match", match, ("channels", "weights"))
+    require_one_of("--architecture", architecture or "backbone", ARCHITECTURES)
+    for contender in contenders:
+        require_one_of("--basis", contender, [*CONTENDERS, PLAIN])
+    for rate in rates:
+        _require_positive("--learning-rate", rate)
+    _require_positive("--width", width)
+    if kernel_size is not None and kernel_size % 2 == 0:
+        raise ValueError(
+            f"--kernel-size {kernel_size} would move the strides off centre; use an odd size"
+        )
+    parse_group(group)
+    where = checked_device(device)
+
+    images = load(data, train_size, test_size)
+    architecture = architecture or ("backbone" if images.channels == 1 else "wide-resnet")
+    template = Run(
+        task=task,
+        group=group.upper(),
+        architecture=architecture,
+        kernel_size=kernel_size or ARCHITECTURES[architecture][1],
+        epochs=epochs,
+        batch_size=batch_size,
+        match=match,
+        contender=contenders[0],
+        width=width,
+        learning_rate=rates[0],
+        seed=0,
+    )
+    (out / "runs").mkdir(parents=True, exist_ok=True)
+    results = run_experiment(template, contenders, rates, seeds, images, where, out)
+    if results is None:
+        return
+    report, bases = tables.training(results), results["bases"]
+    print(tables.as_text(report))
+    write_json(out / "results.json", results)
+    tables.write_markdown(out / "results.md", report)
+    figures.learning_curves(bases, TASKS[task], out / "curves.png")
+    if contenders != [PLAIN]:
+        learned = {name: base["runs"][0]["filters"] for name, base in bases.items()}
+        figures.filters(learned, out / "filters.png")
+    print(f"Wrote the results, the learning curves and the learned filters to {out}")
+
+
+def _require_positive(option: str, value: float) -> None:
+    if not 0 < value < math.inf:
+        raise ValueError(f"{option} {value:g} is not a positive number")
+
+
+def main() -> None:
+    warnings.filterwarnings("ignore", message=".*py3nj")  # It is for SO(3) alone.
+    try:
+        app(prog_name="filtra")
+    except (ValueError, TypeError, OSError) as error:
+        sys.exit("filtra: " + " ".join(str(error).split()))

@@ -1,0 +1,20 @@
+"""The things that a comparison sets side by side."""
+
+from contextlib import AbstractContextManager
+
+from .._conv.options import use_basis
+
+PLAIN = "plain"
+
+# name → (basis, interpolation). The last one is the paper's own layer.
+CONTENDERS = {
+    "harmonic": ("harmonic", None),
+    "filtra": ("filtra", None),
+    "filtra-full": ("filtra-full", None),
+    "filtra-bilinear": ("filtra", "bilinear"),
+}
+
+
+def use_contender(name: str, algorithm: str | None = None) -> AbstractContextManager:
+    basis, interpolation = CONTENDERS[name]
+    return use_basis(basis, interpolation=interpolation, algorithm=algorithm)

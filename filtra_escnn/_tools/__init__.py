@@ -1,0 +1,1 @@
+"""What users do with a whole model: convert it, export it and measure it."""

@@ -1,0 +1,50 @@
+"""The only code that reads torch's private names."""
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils import _pytree
+
+pytree = _pytree
+
+
+def is_exporting() -> bool:
+    # In torch 2.11, `is_exporting` is true under `torch.compile` as well. Its flag is not.
+    return torch.compiler.is_exporting() and torch.compiler._is_exporting_flag
+
+
+def transforms_are_active() -> bool:
+    """Whether torch.func or forward-mode differentiation is at work."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def active_transforms() -> list[str]:
+    return [level.key().name for level in torch._C._functorch.get_interpreter_stack() or ()]
+
+
+def is_plain_inference() -> bool:
+    """Whether no gradient, tracer, transform or dispatch mode is watching."""
+    return (
+        not torch.compiler.is_compiling()
+        and not torch.is_grad_enabled()
+        and not torch.jit.is_tracing()
+        and not transforms_are_active()
+        and torch._C._len_torch_dispatch_stack() == 0
+    )
+
+
+def own_modules(module: torch.nn.Module) -> dict[str, torch.nn.Module | None]:
+    """The live table of children. Unlike `named_children`, it lists one that is used twice."""
+    return module._modules
+
+
+def own_parameters(module: torch.nn.Module) -> dict[str, torch.nn.Parameter | None]:
+    return module._parameters
+
+
+def own_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
+    return module._buffers
+
+
+def forward_hooks(module: torch.nn.Module) -> list[object]:
+    """The hooks that run before and after `forward`."""
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]

@@ -1,0 +1,170 @@
+"""Reading data sets as people have them, and posing their images."""
+
+import gzip
+
+import numpy as np
+import pytest
+import torch
+
+from filtra_escnn._lab import data
+from filtra_escnn._lab.files import read
+
+RANDOM = np.random.default_rng(0)
+IMAGES = RANDOM.integers(256, size=(40, 6, 6), dtype=np.uint8)
+LABELS = np.repeat(np.arange(1, 5, dtype=np.uint8), 10)
+
+
+def idx_bytes(array):
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+
+
+def write_idx(folder, prefix="", test="t10k", dot="-", suffix="", pack=bytes):
+    folder.mkdir(parents=True, exist_ok=True)
+    for split, count in ("train", 40), (test, 10):
+        for part, array in ("images", IMAGES), ("labels", LABELS):
+            name = f"{prefix}{split}-{part}{dot}idx{array.ndim}-ubyte{suffix}"
+            (folder / name).write_bytes(pack(idx_bytes(array[:count])))
+
+
+def write_cifar(folder):
+    folder.mkdir(exist_ok=True)
+    records = RANDOM.integers(10, size=(6, 5, 3073), dtype=np.uint8)
+    for name, batch in zip(
+        [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"], records, strict=True
+    ):
+        batch.tofile(folder / f"{name}.bin")
+    return records
+
+
+@pytest.mark.parametrize(
+    "inside,options",
+    [
+        ("", {}),
+        ("", {"suffix": ".gz", "pack": gzip.compress}),
+        ("", {"suffix": ".gz"}),
+        ("", {"dot": "."}),
+        ("FashionMNIST/raw", {}),
+    ],
+)
+def test_idx_files(tmp_path, inside, options):
+    write_idx(tmp_path / inside, **options)
+    (tmp_path / inside / "._train-images-idx3-ubyte").write_bytes(b"from a Mac")
+    train, test = read(tmp_path)
+    assert np.array_equal(train.images[:, 0], IMAGES) and np.array_equal(train.labels, LABELS)
+    assert np.array_equal(test.images[:, 0], IMAGES[:10])
+
+
+def test_torchvision_keeps_both_the_archives_and_their_contents(tmp_path):
+    write_idx(tmp_path)
+    write_idx(tmp_path, suffix=".gz", pack=gzip.compress)
+    assert len(read(tmp_path)[0].labels) == 40
+
+
+def test_emnist_is_transposed_and_its_split_must_be_named(tmp_path):
+    for split in "letters", "digits":
+        write_idx(tmp_path, f"emnist-{split}-", "test")
+    with pytest.raises(ValueError, match="2 data sets.*emnist-digits.*emnist-letters"):
+        read(tmp_path)
+    file = tmp_path / "emnist-letters-train-images-idx3-ubyte"
+    assert np.array_equal(read(file)[0].images[:, 0], IMAGES.swapaxes(1, 2))
+    loaded = data.load(file)
+    assert loaded.classes == 4 and loaded.train.labels.unique().tolist() == [0, 1, 2, 3]
+
+
+def test_cifar(tmp_path):
+    records = write_cifar(tmp_path / "cifar-10-batches-bin")
+    train, test = read(tmp_path)
+    assert train.images.shape == (25, 3, 32, 32)
+    assert train.images[7, 1, 0, 2] == records[1, 2, 1 + 1024 + 2]
+    assert np.array_equal(test.labels, records[5, :, 0])
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"images": IMAGES / 255, "labels": LABELS.astype(float)},
+        {"images": IMAGES[:, None], "labels": LABELS[:, None]},
+        {"images": IMAGES[..., None], "labels": np.eye(4)[LABELS - 1]},
+        {"X": IMAGES.reshape(40, 36), "y": np.array(["a", "b", "c", "d"])[LABELS - 1]},
+        {"x_train": np.asfortranarray(IMAGES.astype(">i4")), "y_train": LABELS},
+    ],
+)
+def test_npz_in_its_usual_forms(tmp_path, arrays):
+    np.savez(tmp_path / "clean.npz", images=IMAGES, labels=LABELS)
+    np.savez_compressed(tmp_path / "other.npz", **arrays)
+    clean, other = (data.load(tmp_path / name) for name in ("clean.npz", "other.npz"))
+    torch.testing.assert_close(other.train, clean.train)
+    assert [len(split.labels) for split in (clean.train, clean.validation, clean.test)] == [
+        28,
+        4,
+        8,
+    ]
+
+
+def cut(file, count):
+    file.write_bytes(file.read_bytes()[:-count])
+
+
+def npz(folder, **arrays):
+    np.savez(folder / "a.npz", **{"images": IMAGES, "labels": LABELS, **arrays})
+
+
+TRAIN_IMAGES, TRAIN_LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
+DAMAGE = {
+    "no data set": (lambda d: None, lambda d: None),
+    "missing t10k-labels": (write_idx, lambda d: (d / "t10k-labels-idx1-ubyte").unlink()),
+    "ubyte is truncated": (write_idx, lambda d: cut(d / TRAIN_IMAGES, 5)),
+    "gz is truncated": (
+        lambda d: write_idx(d, suffix=".gz", pack=gzip.compress),
+        lambda d: cut(d / f"{TRAIN_IMAGES}.gz", 50),
+    ),
+    "does not start as an IDX": (write_idx, lambda d: (d / TRAIN_IMAGES).write_text("<html>" * 9)),
+    "40 images, but labels": (
+        write_idx,
+        lambda d: (d / TRAIN_LABELS).write_bytes(idx_bytes(LABELS[1:])),
+    ),
+    "missing data_batch_3": (write_cifar, lambda d: (d / "data_batch_3.bin").unlink()),
+    "test_batch.bin is truncated": (write_cifar, lambda d: cut(d / "test_batch.bin", 9)),
+    "data_batch_2.bin is truncated": (write_cifar, lambda d: cut(d / "data_batch_2.bin", 3073)),
+    "Python version": (lambda d: (d / "data_batch_1").touch(), lambda d: None),
+    "a.npz is truncated": (npz, lambda d: cut(d / "a.npz", 99)),
+    "name them 'images'": (lambda d: np.savez(d / "a.npz", IMAGES), lambda d: None),
+    "NaN": (npz, lambda d: npz(d, images=IMAGES * np.nan)),
+    "not whole numbers": (npz, lambda d: npz(d, labels=LABELS / 3)),
+    "plain arrays": (npz, lambda d: npz(d, labels=LABELS.astype(object))),
+    "only one of": (npz, lambda d: npz(d, test_images=IMAGES)),
+    "test images of shape": (npz, lambda d: npz(d, test_images=IMAGES[:, 1:], test_labels=LABELS)),
+    "20 or more": (npz, lambda d: npz(d, images=IMAGES[:5], labels=LABELS[:5])),
+    "blank": (npz, lambda d: npz(d, images=0 * IMAGES)),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_the_cause_is_named(tmp_path, cause):
+    for step in DAMAGE[cause]:
+        step(tmp_path)
+    with pytest.raises(ValueError, match=cause):
+        data.load(tmp_path)
+
+
+def test_the_digits_are_shuffled_and_the_splits_share_no_image():
+    digits = data.load(None)
+    splits = digits.train, digits.validation, digits.test
+    assert [len(split.labels) for split in splits] == [3500, 500, 1000]
+    assert all(len(split.labels[:200].unique()) == 10 for split in splits)
+    assert len({x.numpy().tobytes() for split in splits for x in split.pixels}) == 5000
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_the_target_points_to_the_top_of_the_posed_picture(tmp_path, mirror):
+    pictures = np.zeros((40, 33, 33))
+    pictures[:, 4:7, 15:18] = 1
+    np.savez(tmp_path / "dots.npz", images=pictures, labels=LABELS)
+    dots = data.load(tmp_path)
+    poses = data.random_poses(28, True, mirror, torch.Generator().manual_seed(0))
+    assert (torch.linalg.det(poses[:, :, :2]) < 0).any() == mirror
+    posed = data.posed(dots, dots.train.pixels, poses, disk=True)[:, 0].clamp(min=0)
+    steps = torch.arange(33.0) - 16
+    centres = torch.stack([posed.sum(1) @ steps, posed.sum(2) @ -steps], dim=1)
+    directions = torch.nn.functional.normalize(centres)
+    torch.testing.assert_close(directions, data.up_vectors(poses), atol=0.02, rtol=0)
