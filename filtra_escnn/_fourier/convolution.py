@@ -27,6 +27,19 @@ def fourier_conv2d(
 
 
 def obstacle(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
+    return geometry_obstacle(plan.kernel_size, stride) or input_obstacle(x)
+
+
+def geometry_obstacle(kernel_size: int, stride: Pair) -> str | None:
+    """Why `fourier_conv2d` can never run a layer of this geometry, or None if it can."""
+    if kernel_size > MAX_KERNEL_SIZE:
+        return f"the kernel covers sizes up to {MAX_KERNEL_SIZE}, not {kernel_size}"
+    if stride[0] not in STRIDES or stride[1] not in STRIDES:
+        return f"the kernel covers strides 1 and 2, not ({stride[0]}, {stride[1]})"
+    return None
+
+
+def input_obstacle(x: Tensor) -> str | None:
     """Why `fourier_conv2d` cannot run on this input here and now, or None if it can."""
     if x.device.type not in ("cpu", "cuda"):
         return f"the kernel runs on the CPU and on CUDA, and the input is on {x.device.type}"
@@ -35,10 +48,6 @@ def obstacle(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
         return reason
     if x.dim() != 4:
         return f"the kernel takes [batch, channels, height, width], not {x.dim()} dimensions"
-    if plan.kernel_size > MAX_KERNEL_SIZE:
-        return f"the kernel covers sizes up to {MAX_KERNEL_SIZE}, not {plan.kernel_size}"
-    if stride[0] not in STRIDES or stride[1] not in STRIDES:
-        return f"the kernel covers strides 1 and 2, not ({stride[0]}, {stride[1]})"
     if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
         return "TorchScript and ONNX graphs cannot hold the kernel"
     return _transform_obstacle() if transforms_are_active() else None
