@@ -1,0 +1,70 @@
+"""The hosts' field types and geometric tensors, as the whole-model tools see them."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeGuard
+
+import torch
+
+from . import HOST_NAMES
+from .host import Host, host_of
+
+
+class Representation(Protocol):
+    name: str
+    size: int
+
+    def is_trivial(self) -> bool: ...
+
+
+class Group(Protocol):
+    name: str
+    abelian: bool
+
+    def order(self) -> int: ...
+
+
+class Space(Protocol):
+    dimensionality: int
+    fibergroup: Group
+    trivial_repr: Representation
+
+
+class FieldType(Protocol):
+    gspace: Space
+    fibergroup: Group
+    representations: Sequence[Representation]
+    size: int
+
+    def restrict(self, subgroup: object) -> "FieldType": ...
+
+
+class GeometricTensor(Protocol):
+    tensor: torch.Tensor
+    type: FieldType
+
+
+def is_field_type(thing: object) -> TypeGuard[FieldType]:
+    host = host_of(thing)
+    return host is not None and isinstance(thing, host.nn.FieldType)
+
+
+def is_geometric(thing: object) -> TypeGuard[GeometricTensor]:
+    host = host_of(thing)
+    return host is not None and isinstance(thing, host.nn.GeometricTensor)
+
+
+def is_group_theory(thing: object) -> bool:
+    """Whether this is a group, a representation, a gspace or a field type, which never change."""
+    package, _, path = type(thing).__module__.partition(".")
+    return package in HOST_NAMES and path.startswith(("group.", "gspaces.", "nn.field_type"))
+
+
+def owner(field_type: FieldType) -> Host:
+    host = host_of(field_type)
+    if host is None:
+        raise TypeError(f"{field_type!r} is not a field type; use escnn's or e2cnn's FieldType")
+    return host
+
+
+def geometric(tensor: torch.Tensor, field_type: FieldType) -> GeometricTensor:
+    return owner(field_type).nn.GeometricTensor(tensor, field_type)
