@@ -5,7 +5,8 @@ DEVICE ?= cuda
 COMPARE_cuda := --input 64,1,33,33
 COMPARE_cpu := --input 1,1,17,17 --width 0.125 --rounds 1
 BIN := $(VENV)/bin
-SOURCES := Makefile pyproject.toml setup.py $(wildcard filtra_escnn/_fourier/csrc/*)
+SOURCES := Makefile pyproject.toml setup.py stand_ins/escnn.txt $(wildcard filtra_escnn/_fourier/csrc/*) \
+	$(wildcard stand_ins/*/*.toml stand_ins/*/*.py stand_ins/lie-learn/lie_learn/representations/SO3/*.py)
 
 .PHONY: demo test lint benchmark gpu gpu-deps
 
@@ -25,7 +26,7 @@ benchmark: $(VENV)/demo-ready
 	$(BIN)/python benchmarks/convolution.py
 
 # Runs in $(PYTHON)'s own environment, with its own torch and with no network.
-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/tests/gpu/stand_ins:$(CURDIR)/.gpu-deps
+gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/stand_ins/lie-learn:$(CURDIR)/stand_ins/py3nj:$(CURDIR)/.gpu-deps
 gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(0 if '$(DEVICE)' == 'cpu' or torch.cuda.is_available() else 'make gpu: torch finds no GPU; DEVICE=cpu rehearses without one')"
 	$(PYTHON) -m pytest tests/gpu -rs -k "$(DEVICE)"
@@ -39,9 +40,9 @@ gpu-deps:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/demo-ready: EXTRAS = escnn-deps,examples
-$(VENV)/test-ready: EXTRAS = escnn-deps,examples,e2cnn,dev
+# What requirements.txt installs, but with the package editable.
+$(VENV)/demo-ready: EXTRAS = examples
+$(VENV)/test-ready: EXTRAS = examples,e2cnn,dev
 $(VENV)/demo-ready $(VENV)/test-ready: $(SOURCES) | $(BIN)/python
-	$(BIN)/pip install "$(TORCH)" -e ".[$(EXTRAS)]"
-	$(BIN)/pip install --no-deps escnn==1.0.11
+	$(BIN)/pip install "$(TORCH)" "numpy>=2" -e ".[$(EXTRAS)]" -r stand_ins/escnn.txt
 	touch $@
