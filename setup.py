@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
 
@@ -14,9 +15,22 @@ INSTRUCTION_SETS = {"portable": ["-DFILTRA_LANES=4"]}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx2"] = ["-DFILTRA_LANES=8", "-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-DFILTRA_LANES=16", "-mavx512f", "-mfma"]
+if sys.platform == "win32":  # The C++ is in GCC's dialect, and exports its functions GCC's way.
+    INSTRUCTION_SETS.clear()
+
+
+class AnyPythonWheel(bdist_wheel):
+    """The kernels use nothing of Python's, so one wheel serves every build, free-threaded too."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
 
 
 class BuildKernels(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        """The name that native.py opens, whichever Python builds it."""
+        return f"{Path(*fullname.split('.'))}.abi3.so"
+
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = None  # The libraries share the name of their one object file.
@@ -52,10 +66,8 @@ setup(
             extra_link_args=["-pthread"],
             language="c++",
             optional=True,
-            py_limited_api=True,
         )
         for name, flags in INSTRUCTION_SETS.items()
     ],
-    cmdclass={"build_ext": BuildKernels},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    cmdclass={"build_ext": BuildKernels, "bdist_wheel": AnyPythonWheel},
 )
