@@ -4,22 +4,18 @@ python benchmarks/gpu.py [--device cuda] [--batch 128]
 """
 
 import argparse
+import dataclasses
 import itertools
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
-from convolution import FORMATS, training_step
-from layer import GROUPS, expand
+from shared import FORMATS, GROUPS, backbone_in, medians, trainer
 
-import filtra_escnn
 from filtra_escnn._hosts import preferred_host
 from filtra_escnn._hosts.host import convolutions
-from filtra_escnn._lab.models import backbone
-from filtra_escnn._lab.parts import EquivariantParts
+from filtra_escnn._lab.parts import Kind, Parts, equivariant_parts
 from filtra_escnn._lab.records import environment
-from filtra_escnn._lab.timing import interleaved
+from filtra_escnn._lab.steps import expand, layer_step
 
 # channels, kernel size, image size
 LAYERS = {"cuda": [(256, 3, 28), (512, 3, 14)], "cpu": [(32, 3, 6)]}
@@ -32,20 +28,22 @@ ROUNDS = {"cuda": 7, "cpu": 1}
 FOURIER_TARGETS = {"C8": 1.3, "D8": 1.8}
 
 
-class QuickParts(EquivariantParts):
+def quick_parts(group: str) -> Parts:
     """Draws weights directly: escnn's initialiser takes longer than the measurements."""
+    parts = equivariant_parts(group)
 
-    def conv(self, source: Any, target: Any, size: int, **options: Any) -> Any:
-        layer = super().conv(source, target, size, initialize=False, **options)
+    def conv(source: Kind, target: Kind, size: int, **options: object) -> torch.nn.Module:
+        layer = parts.conv(source, target, size, initialize=False, **options)
         torch.nn.init.normal_(layer.weights, std=(source.size * size**2) ** -0.5)
         return layer
+
+    return dataclasses.replace(parts, conv=conv)
 
 
 def compare(label: str, target: float, stock: list, ours: list, device: torch.device) -> None:
     """Each side is a list of calls, of which its fastest counts."""
-    times = interleaved(dict(enumerate(stock + ours)), device, ROUNDS[device.type])
-    medians = [timing["median"] for timing in times.values()]
-    theirs, mine = min(medians[: len(stock)]), min(medians[len(stock) :])
+    times = list(medians(dict(enumerate(stock + ours)), ROUNDS[device.type], device).values())
+    theirs, mine = min(times[: len(stock)]), min(times[len(stock) :])
     print(
         f"  {label}: {theirs / mine:.2f}× (H100 target {target:g}×), "
         f"escnn {1e3 * theirs:.2f} ms, ours {1e3 * mine:.2f} ms",
@@ -54,36 +52,19 @@ def compare(label: str, target: float, stock: list, ours: list, device: torch.de
 
 
 def backbones(group: str, device: torch.device, batch: int) -> None:
-    parts, models = QuickParts(group), []
-    for basis in "harmonic", "filtra":
-        with filtra_escnn.use_basis(basis, algorithm="dense"):
-            models.append(backbone(parts, parts.image(1), WIDTH[device.type])[0].to(device))
+    parts, width = quick_parts(group), WIDTH[device.type]
+    models = [backbone_in(parts, b, "dense", width).to(device) for b in ("harmonic", "filtra")]
     stock, ours = (partial(expand, [c for _, c, _ in convolutions(m)]) for m in models)
     compare(f"{group} filter expansion, forward and backward", 2, [stock], [ours], device)
 
     x = torch.randn(batch, 1, 28, 28, device=device)
-    stock, ours = (
-        partial(training_step, m, torch.optim.Adam(m.parameters(), lr=1e-5), x) for m in models
-    )
+    stock, ours = (trainer(parts, model, x) for model in models)
     compare(f"{group} training step, algorithm='dense'", 1, [stock], [ours], device)
 
 
-def step(layer: Any, x: torch.Tensor, autocast: Any, backward: bool) -> Callable[[], None]:
-    """In training mode, so that both sides prepare their weights each time."""
-    x = x.detach().requires_grad_(backward)
-
-    @torch.set_grad_enabled(backward)
-    def call() -> None:
-        with torch.autocast(x.device.type, autocast, enabled=autocast is not None):
-            y = layer(layer.in_type(x)).tensor
-        if backward:
-            torch.autograd.grad(y, [x, *layer.parameters()], y.detach())
-
-    return call
-
-
 def fourier_layers(group: str, device: torch.device, batch: int) -> None:
-    parts = QuickParts(group)
+    """In training mode, so that both sides prepare their weights each time."""
+    parts = quick_parts(group)
     for channels, size, side in LAYERS[device.type]:
         fields = parts.features(channels)
         pair = [
@@ -94,7 +75,7 @@ def fourier_layers(group: str, device: torch.device, batch: int) -> None:
         precisions = PRECISIONS[device.type].items()
         for (name, autocast), backward in itertools.product(precisions, (False, True)):
             inputs = [x.to(autocast or x.dtype, memory_format=f) for f in FORMATS.values()]
-            stock, ours = ([step(c, i, autocast, backward) for i in inputs] for c in pair)
+            stock, ours = ([layer_step(c, i, backward, autocast) for i in inputs] for c in pair)
             label = f"{group} {channels} channels, {size}×{size} on {side}×{side}, {name}, "
             label += "forward and backward" if backward else "forward"
             compare(label, FOURIER_TARGETS[group], stock, ours, device)

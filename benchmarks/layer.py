@@ -3,35 +3,30 @@
 import itertools
 import multiprocessing
 import statistics
-import sys
 import time
 import tracemalloc
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
+from shared import CPU, GROUPS, backbone_in, medians, run_sections
 
 import filtra_escnn
 from filtra_escnn._hosts.host import convolutions
-from filtra_escnn._lab.models import backbone, wide_resnet
-from filtra_escnn._lab.parts import EquivariantParts
-from filtra_escnn._lab.records import environment
-from filtra_escnn._lab.timing import interleaved, peak_bytes
+from filtra_escnn._lab.models import wide_resnet
+from filtra_escnn._lab.parts import Parts, equivariant_parts
+from filtra_escnn._lab.steps import expand
+from filtra_escnn._lab.timing import peak_bytes
 from filtra_escnn._math.transforms import filter_transforms
 
-warnings.filterwarnings("ignore", message=".*py3nj")
-CPU = torch.device("cpu")
 BASES = "harmonic", "filtra", "filtra-full"
-GROUPS = "C8", "D8"
 CHANNELS = 1, 128, 192, 256, 384, 512, 768
 
 
 def backbone_layers(group: str, basis: str, algorithm: str = "dense") -> list[Any]:
-    parts = EquivariantParts(group)
-    with filtra_escnn.use_basis(basis, algorithm=algorithm):
-        return [layer for _, layer, _ in convolutions(backbone(parts, parts.image(1))[0])]
+    model = backbone_in(equivariant_parts(group), basis, algorithm)
+    return [layer for _, layer, _ in convolutions(model)]
 
 
 def in_a_new_process(function: Callable, *arguments: Any) -> Any:
@@ -42,19 +37,19 @@ def in_a_new_process(function: Callable, *arguments: Any) -> Any:
 def errors() -> None:
     print("Error on the grid, float64, regular → regular, 5×5")
     for group in GROUPS:
-        parts = EquivariantParts(group)
+        parts = equivariant_parts(group)
         fields = parts.features(32)
         for basis in BASES:
             layer = parts.conv(fields, fields, 5, basis=basis, dtype=torch.float64)
             print(f"  {group} {basis}: {filtra_escnn.equivariance_error(layer).on_grid:.1e}")
     for group in "C8", "C16":
-        off_grid_errors(EquivariantParts(group))
+        off_grid_errors(equivariant_parts(group))
 
 
-def off_grid_errors(parts: EquivariantParts) -> None:
-    print(f"Error of a fresh C{parts.rotations} layer at {360 / parts.rotations}°, k = 3, 5, 7")
+def off_grid_errors(parts: Parts) -> None:
+    print(f"Error of a fresh C{parts.order} layer at {360 / parts.order}°, k = 3, 5, 7")
     scalars, regular = parts.image(16), parts.features(128)
-    vectors = sum([parts.vector()] * 15, parts.vector())
+    vectors = sum([parts.vector] * 15, parts.vector)
     pairs = {
         "scalar → regular": (scalars, regular),
         "regular → regular": (regular, regular),
@@ -75,7 +70,7 @@ def off_grid_errors(parts: EquivariantParts) -> None:
 
 def first_build(group: str, basis: str) -> float:
     """The time to build the backbone's convolutions, over that of the same Conv2ds."""
-    parts = EquivariantParts(group)
+    parts = equivariant_parts(group)
     kinds = [parts.image(1), *map(parts.features, CHANNELS[1:])]
     start = time.perf_counter()
     plain = [torch.nn.Conv2d(a, b, 5) for a, b in itertools.pairwise(CHANNELS)]
@@ -88,8 +83,8 @@ def first_build(group: str, basis: str) -> float:
 
 def large_build(group: str, size: int, basis: str) -> tuple[float, float]:
     """Seconds, and the peak MB besides the weights, for 16 → 16 regular fields."""
-    parts = EquivariantParts(group)
-    fields = parts.features(16 * parts.step)
+    parts = equivariant_parts(group)
+    fields = parts.fields(16)
     start = time.perf_counter()
     layer = parts.conv(fields, fields, size, basis=basis)
     seconds = time.perf_counter() - start
@@ -115,17 +110,11 @@ def building() -> None:
         )
 
 
-def expand(layers: list[Any]) -> None:
-    for layer in layers:
-        kernel = layer.expand_parameters()[0]
-        torch.autograd.grad(kernel, layer.weights, kernel.detach())
-
-
 def expansion() -> None:
     print("Filter expansion over the backbone, forward and backward")
     for group in GROUPS:
         calls = {basis: partial(expand, backbone_layers(group, basis)) for basis in BASES}
-        times = {basis: t["median"] for basis, t in interleaved(calls, CPU, 41).items()}
+        times = medians(calls, 41)
         for basis, seconds in times.items():
             print(f"  {group} {basis}: {1e3 * seconds:.0f} ms, {times['harmonic'] / seconds:.1f}×")
 
@@ -146,16 +135,16 @@ def inference() -> None:
                 name: partial(layers[depth].eval(), layers[depth].in_type(x))
                 for name, layers in contenders.items()
             }
-            times = interleaved(calls, CPU, 7 if depth else 41)
+            times = medians(calls, 7 if depth else 41)
             for name, row in ratios.items():
-                row.append(f"{times[name]['median'] / times['escnn']['median']:.2f}")
+                row.append(f"{times[name] / times['escnn']:.2f}")
         for name, row in ratios.items():
             print(f"  {group} filtra, {name}: {' '.join(row)}")
 
 
 def conversion() -> None:
     print("Converting a D4 WideResNet-16-8")
-    parts = EquivariantParts("D4")
+    parts = equivariant_parts("D4")
     model = wide_resnet(parts, parts.image(3))[0]
     for basis in "filtra-full", "harmonic":
         start = time.perf_counter()
@@ -165,10 +154,4 @@ def conversion() -> None:
 
 
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (errors, building, expansion, inference, conversion)}
-    if unknown := set(sys.argv[1:]) - sections.keys():
-        sys.exit(f"unknown sections {sorted(unknown)}; use {', '.join(sections)}")
-    torch.manual_seed(0)
-    print(environment(CPU))
-    for name in sys.argv[1:] or sections:
-        sections[name]()
+    run_sections({f.__name__: f for f in (errors, building, expansion, inference, conversion)})

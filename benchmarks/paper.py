@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from filtra_escnn._lab import figures, tables
+from filtra_escnn._lab import reports
 from filtra_escnn._lab.contenders import CONTENDERS, PLAIN
-from filtra_escnn._lab.data import load
-from filtra_escnn._lab.experiment import run_experiment
 from filtra_escnn._lab.records import checked_device
-from filtra_escnn._lab.training import TASKS, Run
+from filtra_escnn._lab.train.data import load
+from filtra_escnn._lab.train.experiment import run_experiment
+from filtra_escnn._lab.train.report import draw_curves, score
+from filtra_escnn._lab.train.results import BasisResults
+from filtra_escnn._lab.train.run import TASKS, Run
 
 warnings.filterwarnings("ignore", message=".*py3nj")
 # Three learning rates each. The plain CNN needs lower ones.
@@ -41,7 +43,7 @@ paths = {"digits": options.mnist, "fashion": options.fashion}
 data = {name: load(path, options.train_size, options.test_size) for name, path in paths.items()}
 
 
-def trained(run: Run, basis: str, rates: Sequence[float], seeds: int, name: str) -> dict:
+def trained(run: Run, basis: str, rates: Sequence[float], seeds: int, name: str) -> BasisResults:
     results = run_experiment(run, [basis], rates, seeds, data[name], device, options.out)
     return results["bases"][basis]
 
@@ -49,17 +51,15 @@ def trained(run: Run, basis: str, rates: Sequence[float], seeds: int, name: str)
 for task in options.task or TASKS:
     rows = []
     for group, cells in CELLS.items():
-        run = Run(
-            task, group, "backbone", 5, options.epochs, 32, "channels", "", options.width, 0, 0
-        )
+        run = Run(task, group, "backbone", 5, options.epochs, 32, "channels", options.width)
         rates = {b: trained(run, b, RATES[b], 1, TUNED_ON[task])["learning_rate"] for b in RATES}
         rows.append([f"learning rate, {group}", *(f"{rate:g}" for rate in rates.values())])
         for name, size in cells:
             sized = dataclasses.replace(run, kernel_size=size)
             bases = {b: trained(sized, b, [rate], options.seeds, name) for b, rate in rates.items()}
-            rows.append([f"{name}, {group}, {size}×{size}", *map(tables.score, bases.values())])
+            rows.append([f"{name}, {group}, {size}×{size}", *map(score, bases.values())])
             curves = options.out / f"{task}-{name}-{group}-{size}.png"
-            figures.learning_curves(bases, TASKS[task], curves)
-    report = [tables.Table(f"{task}: test {TASKS[task]}", ["", *RATES], rows)]
-    tables.write_markdown(options.out / f"{task}.md", report)
-    print(tables.as_text(report))
+            draw_curves(bases, task).savefig(curves, dpi=reports.DPI)
+    report = [reports.Table(f"{task}: test {TASKS[task]}", ["", *RATES], rows)]
+    reports.write_markdown(options.out / f"{task}.md", report)
+    print(reports.as_text(report))

@@ -17,7 +17,7 @@ from ._version import __version__ as __version__
 if TYPE_CHECKING:
     from ._hosts.escnn_layers import R2Conv as R2Conv
     from ._hosts.escnn_layers import R2ConvTransposed as R2ConvTransposed
-    from ._lab.compare import compare
+    from ._lab.compare.comparison import compare
 
 __all__ = [
     "EquivarianceReport",
@@ -37,7 +37,7 @@ register_format_1_names()
 
 def __getattr__(name: str) -> Any:
     if name == "compare":  # It needs the libraries for tables and plots.
-        return import_module("._lab.compare", __name__).compare
+        return import_module("._lab.compare.comparison", __name__).compare
     if name not in ("R2Conv", "R2ConvTransposed"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if find_spec("escnn") is None:

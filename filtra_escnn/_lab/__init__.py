@@ -1,1 +1,1 @@
-"""Comparing the bases: models, data, measurements, reports and the command line."""
+"""The two commands, and the networks, timer and reports that they and benchmarks/ share."""

@@ -14,15 +14,16 @@ from typer import Option
 
 from .._checks import require_one_of
 from .._conv.geometry import MAX_KERNEL_SIZE
-from . import figures, tables
-from .compare import compare
+from . import reports
+from .compare.comparison import compare
 from .contenders import CONTENDERS, PLAIN
-from .data import load
-from .experiment import run_experiment
 from .models import ARCHITECTURES, backbone
-from .parts import EquivariantParts, parse_group
-from .records import checked_device, write_json
-from .training import TASKS, Run
+from .parts import equivariant_parts, parse_group
+from .records import checked_device
+from .train.data import load
+from .train.experiment import run_experiment
+from .train.report import pictures, tables
+from .train.run import TASKS, Run
 
 app = typer.Typer(
     help="Compare FILTRA with the harmonic basis.",
@@ -39,47 +40,31 @@ Width = Annotated[float, Option(help="A factor on the built-in network's channel
 def compare_command(
     model: Annotated[
         str | None,
-        Option(
-            help="MODULE:FUNCTION that returns your model.", show_default="the paper's backbone"
-        ),
+        Option(help="MODULE:FUNCTION that returns your model.", show_default="the backbone"),
     ] = None,
-    input_shape: Annotated[
-        str, Option("--input", help="Batch,channels,height,width.")
-    ] = "4,1,33,33",
+    size: Annotated[str, Option("--input", help="Batch,channels,height,width.")] = "4,1,33,33",
     out: Annotated[Path | None, Option(help="A folder for JSON, Markdown and figures.")] = None,
     device: Device = None,
     group: Group = "C8",
     width: Width = 1.0,
     rounds: Annotated[int, Option(min=1, help="How often to repeat each timing.")] = 5,
-    invariant: Annotated[
-        bool, Option("--invariant", help="Your model returns invariants, such as logits.")
-    ] = False,
+    invariant: Annotated[bool, Option("--invariant", help="It returns invariants.")] = False,
 ) -> None:
     """Build one model in each basis, and measure its size, speed, memory and equivariance."""
-    sides = input_shape.replace("x", ",").strip("()[] ").split(",")
+    sides = size.replace("x", ",").strip("()[] ").split(",")
     if len(sides) != 4 or not all(side.strip().isdecimal() and int(side) for side in sides):
-        raise ValueError(
-            f"--input {input_shape} is not batch,channels,height,width, like 4,1,33,33"
-        )
+        raise ValueError(f"--input {size} is not batch,channels,height,width, like 4,1,33,33")
     shape = [int(side) for side in sides]
     if model is None:
         _require_positive("--width", width)
-        parts = EquivariantParts(group)
+        parts = equivariant_parts(group)
 
         def build() -> torch.nn.Module:
             return backbone(parts, parts.image(shape[1]), width)[0]
 
         build.__name__ = f"the paper's backbone, {group}, width {width:g}"
-    print(
-        compare(
-            build if model is None else _import_builder(model),
-            shape,
-            device=device,
-            rounds=rounds,
-            invariant=invariant,
-            out=out,
-        )
-    )
+    builder = build if model is None else _import_builder(model)
+    print(compare(builder, shape, device=device, rounds=rounds, invariant=invariant, out=out))
     if out is not None:
         print(f"Wrote the results and figures to {out}")
 
@@ -96,9 +81,7 @@ def _import_builder(model: str) -> Callable[[], torch.nn.Module]:
         module = importlib.import_module(name)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
-        raise ValueError(
-            f"--model {model}: importing {name} from {folder} fails ({cause})"
-        ) from None
+        raise ValueError(f"--model: importing {name} from {folder} fails ({cause})") from None
     if not callable(getattr(module, function, None)):
         raise ValueError(f"--model {model}: {module.__file__} has no function {function!r}")
     return getattr(module, function)
@@ -135,13 +118,11 @@ def train_command(
     train_size: Annotated[int | None, Option(min=1, help="Train on this many images.")] = None,
     test_size: Annotated[int | None, Option(min=1, help="Validate and test on this many.")] = None,
     device: Device = None,
-    out: Annotated[Path, Option(help="Where runs are kept, and resumed from.")] = Path(
-        "filtra-runs"
-    ),
+    out: Annotated[Path, Option(help="Where runs are kept, to resume.")] = Path("filtra-runs"),
 ) -> None:
     """Train the paper's tasks with each basis and with a plain CNN."""
     contenders = list(dict.fromkeys(basis or [*CONTENDERS, PLAIN]))
-    rates = list(dict.fromkeys(learning_rate or [0.005]))
+    rates = list(dict.fromkeys(learning_rate or [Run.learning_rate]))
     require_one_of("--task", task, TASKS)
     require_one_of("--match", match, ("channels", "weights"))
     require_one_of("--architecture", architecture or "backbone", ARCHITECTURES)
@@ -151,39 +132,20 @@ def train_command(
         _require_positive("--learning-rate", rate)
     _require_positive("--width", width)
     if kernel_size is not None and kernel_size % 2 == 0:
-        raise ValueError(
-            f"--kernel-size {kernel_size} would move the strides off centre; use an odd size"
-        )
+        raise ValueError(f"--kernel-size {kernel_size} puts the strides off centre; use an odd one")
     parse_group(group)
     where = checked_device(device)
 
     images = load(data, train_size, test_size)
     architecture = architecture or ("backbone" if images.channels == 1 else "wide-resnet")
-    template = Run(
-        task=task,
-        group=group.upper(),
-        architecture=architecture,
-        kernel_size=kernel_size or ARCHITECTURES[architecture][1],
-        epochs=epochs,
-        batch_size=batch_size,
-        match=match,
-        contender=contenders[0],
-        width=width,
-        learning_rate=rates[0],
-        seed=0,
-    )
+    size = kernel_size or ARCHITECTURES[architecture][1]
+    template = Run(task, group.upper(), architecture, size, epochs, batch_size, match, width)
     (out / "runs").mkdir(parents=True, exist_ok=True)
     results = run_experiment(template, contenders, rates, seeds, images, where, out)
     if results is None:
         return
-    report, bases = tables.training(results), results["bases"]
-    print(tables.as_text(report))
-    write_json(out / "results.json", results)
-    tables.write_markdown(out / "results.md", report)
-    figures.learning_curves(bases, TASKS[task], out / "curves.png")
-    if contenders != [PLAIN]:
-        learned = {name: base["runs"][0]["filters"] for name, base in bases.items()}
-        figures.filters(learned, out / "filters.png")
+    print(reports.as_text(tables(results)))
+    reports.save(out, results, tables(results), pictures(results["bases"], task))
     print(f"Wrote the results, the learning curves and the learned filters to {out}")
 
 

@@ -13,8 +13,9 @@ CONTENDERS = {
     "filtra-full": ("filtra-full", None),
     "filtra-bilinear": ("filtra", "bilinear"),
 }
+COLOURS = {name: f"C{index}" for index, name in enumerate(CONTENDERS)} | {PLAIN: "gray"}
 
 
-def use_contender(name: str, algorithm: str | None = None) -> AbstractContextManager:
+def use_contender(name: str, algorithm: str | None = None) -> AbstractContextManager[None]:
     basis, interpolation = CONTENDERS[name]
     return use_basis(basis, interpolation=interpolation, algorithm=algorithm)

@@ -1,13 +1,21 @@
 """Equivariant and plain building blocks with one interface, so each network is written once."""
 
 import re
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
 import torch
 from torch import nn
 
 from .._conv.build import MAX_ROTATIONS
 from .._hosts import preferred_host
+
+if TYPE_CHECKING:
+    from escnn.nn import FieldType, GeometricTensor
+
+Kind: TypeAlias = "int | FieldType"  # For a plain network, a number of channels.
+Features: TypeAlias = "torch.Tensor | GeometricTensor"
 
 
 def parse_group(name: str) -> tuple[int, bool]:
@@ -20,94 +28,64 @@ def parse_group(name: str) -> tuple[int, bool]:
     return int(match[2]), match[1].upper() == "D"
 
 
-class PlainParts:
-    """torch's modules. A type is a number of channels, kept to a multiple of `step`."""
+@dataclass(frozen=True)
+class Parts:
+    order: int  # The group's.
+    step: int  # The channels of one field.
+    image: Callable[[int], Kind]
+    fields: Callable[[int], Kind]
+    vector: Kind
+    conv: Callable[..., nn.Module]  # From the two kinds, the kernel size and options.
+    norm: Callable[[Kind], nn.Module]
+    relu: Callable[[Kind], nn.Module]
+    pool: Callable[[Kind], nn.Module]
+    chain: Callable[..., nn.Module]
+    wrap: Callable[[torch.Tensor, Kind], Features]
 
-    def __init__(self, step: int = 1) -> None:
-        self.step = step
+    def features(self, channels: float) -> Kind:
+        return self.fields(max(1, int(channels / self.step + 0.5)))
 
-    def image(self, channels: int) -> Any:
-        return channels
 
-    def features(self, channels: float) -> Any:
-        return max(1, int(channels / self.step + 0.5)) * self.step
+def plain_parts(order: int, step: int) -> Parts:
+    """torch's modules, with channels kept to a multiple of `step`."""
 
-    def vector(self) -> Any:
-        return 2
-
-    def conv(self, source: Any, target: Any, size: int, **options: Any) -> nn.Module:
-        conv = nn.Conv2d(source, target, size, padding=size // 2, **options)
+    def conv(source: int, target: int, size: int, stride: int = 1, bias: bool = True) -> nn.Conv2d:
+        layer = nn.Conv2d(source, target, size, stride, size // 2, bias=bias)
         # The scale that the equivariant layers start from.
-        nn.init.kaiming_normal_(conv.weight, nonlinearity="linear")
-        if conv.bias is not None:
-            nn.init.zeros_(conv.bias)
-        return conv
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+        return layer
 
-    def norm(self, kind: Any) -> nn.Module:
-        return nn.BatchNorm2d(kind)
-
-    def relu(self, kind: Any) -> nn.Module:
-        return nn.ReLU(inplace=True)
-
-    def pool(self, kind: Any) -> nn.Module:
-        return nn.MaxPool2d(3, 2, 1)
-
-    def chain(self, *modules: nn.Module) -> nn.Module:
-        return nn.Sequential(*modules)
-
-    def field_count(self, kind: Any) -> int:
-        return kind
-
-    def wrap(self, tensor: torch.Tensor, kind: Any) -> Any:
-        return tensor
-
-    def unwrap(self, features: Any) -> torch.Tensor:
-        return features
+    return Parts(
+        order,
+        step,
+        image=lambda channels: channels,
+        fields=lambda count: count * step,
+        vector=2,
+        conv=conv,
+        norm=nn.BatchNorm2d,
+        relu=lambda kind: nn.ReLU(inplace=True),
+        pool=lambda kind: nn.MaxPool2d(3, 2, 1),
+        chain=nn.Sequential,
+        wrap=lambda tensor, kind: tensor,
+    )
 
 
-class EquivariantParts(PlainParts):
+def equivariant_parts(group: str) -> Parts:
     """The host's modules, on regular fields, in whichever basis is in use."""
-
-    def __init__(self, group: str) -> None:
-        self.host = preferred_host()
-        self.rotations, self.mirror = parse_group(group)
-        self.space = self.host.space(self.rotations, self.mirror)
-        super().__init__(self.space.fibergroup.order())
-
-    def __deepcopy__(self, memo: dict) -> "EquivariantParts":
-        return self
-
-    def image(self, channels: int) -> Any:
-        return self.host.nn.FieldType(self.space, [self.space.trivial_repr] * channels)
-
-    def features(self, channels: float) -> Any:
-        count = super().features(channels) // self.step
-        return self.host.nn.FieldType(self.space, [self.space.regular_repr] * count)
-
-    def vector(self) -> Any:
-        irrep = self.space.irrep(1, 1) if self.mirror else self.space.irrep(1)
-        return self.host.nn.FieldType(self.space, [irrep])
-
-    def conv(self, source: Any, target: Any, size: int, **options: Any) -> nn.Module:
-        return self.host.nn.R2Conv(source, target, size, padding=size // 2, **options)
-
-    def norm(self, kind: Any) -> nn.Module:
-        return self.host.nn.InnerBatchNorm(kind)
-
-    def relu(self, kind: Any) -> nn.Module:
-        return self.host.nn.ReLU(kind, inplace=True)
-
-    def pool(self, kind: Any) -> nn.Module:
-        return self.host.nn.PointwiseMaxPool(kind, 3, 2, 1)
-
-    def chain(self, *modules: nn.Module) -> nn.Module:
-        return self.host.nn.SequentialModule(*modules)
-
-    def field_count(self, kind: Any) -> int:
-        return len(kind)
-
-    def wrap(self, tensor: torch.Tensor, kind: Any) -> Any:
-        return self.host.nn.GeometricTensor(tensor, kind)
-
-    def unwrap(self, features: Any) -> torch.Tensor:
-        return features.tensor
+    host, (rotations, mirror) = preferred_host(), parse_group(group)
+    enn, space = host.nn, host.space(rotations, mirror)
+    return Parts(
+        order=space.fibergroup.order(),
+        step=space.fibergroup.order(),
+        image=lambda channels: enn.FieldType(space, [space.trivial_repr] * channels),
+        fields=lambda count: enn.FieldType(space, [space.regular_repr] * count),
+        vector=enn.FieldType(space, [space.irrep(1, 1) if mirror else space.irrep(1)]),
+        conv=lambda a, b, size, **options: enn.R2Conv(a, b, size, padding=size // 2, **options),
+        norm=enn.InnerBatchNorm,
+        relu=lambda kind: enn.ReLU(kind, inplace=True),
+        pool=lambda kind: enn.PointwiseMaxPool(kind, 3, 2, 1),
+        chain=enn.SequentialModule,
+        wrap=enn.GeometricTensor,
+    )

@@ -1,11 +1,10 @@
 """Saved results: their format, and the machine that they came from."""
 
 import json
-import math
 import platform
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import torch
 
@@ -13,6 +12,11 @@ from .._hosts import HOST_NAMES
 from .._version import __version__
 
 FORMAT = 1
+
+
+class Environment(TypedDict):
+    versions: dict[str, str]
+    hardware: dict[str, str | int | None]
 
 
 def checked_device(name: str | torch.device | None) -> torch.device:
@@ -26,7 +30,7 @@ def checked_device(name: str | torch.device | None) -> torch.device:
     return torch.device(name)
 
 
-def environment(device: torch.device) -> dict[str, Any]:
+def environment(device: torch.device) -> Environment:
     loaded = [name for name in ("torch", "numpy", *HOST_NAMES) if name in sys.modules]
     capabilities = torch.cpu.get_capabilities()
     return {
@@ -45,17 +49,10 @@ def environment(device: torch.device) -> dict[str, Any]:
     }
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     """Write strict JSON, with null for NaN and infinity. An interruption leaves no half file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(_finite(value), indent=1) + "\n")
+    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    partial.write_text(json.dumps(finite, indent=1) + "\n")
     partial.replace(path)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(entry) for entry in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -5,7 +5,8 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, TypedDict, TypeVar
+from itertools import accumulate
+from typing import TypedDict, TypeVar
 
 import torch
 
@@ -25,7 +26,7 @@ def summarise(seconds: list[float]) -> Timing:
     return {"median": statistics.median(seconds), "low": min(seconds), "high": max(seconds)}
 
 
-def seconds_per_call(call: Callable[[], Any], device: torch.device, calls: int = 1) -> float:
+def seconds_per_call(call: Callable[[], object], device: torch.device, calls: int = 1) -> float:
     synchronize = torch.get_device_module(device).synchronize
     synchronize(device)
     start = time.perf_counter()
@@ -36,7 +37,7 @@ def seconds_per_call(call: Callable[[], Any], device: torch.device, calls: int =
 
 
 def interleaved(
-    calls: Mapping[Key, Callable[[], Any]], device: torch.device, rounds: int
+    calls: Mapping[Key, Callable[[], object]], device: torch.device, rounds: int
 ) -> dict[Key, Timing]:
     """Warm each call up, then take turns, so that a busy moment slows them all alike."""
     counts = {}
@@ -52,7 +53,7 @@ def interleaved(
     return {key: summarise(values) for key, values in seconds.items()}
 
 
-def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
+def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
     """The most memory that torch holds during the call, beyond what it held before."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
@@ -62,10 +63,7 @@ def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler announces itself.
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
-    results: Any = profile.kineto_results
-    events = [event for event in results.events() if event.name() == "[memory]"]
-    held = peak = 0
-    for event in sorted(events, key=lambda event: event.start_ns()):
-        held += event.nbytes()
-        peak = max(peak, held)
-    return peak
+    results = profile.kineto_results
+    events = [e for e in (results.events() if results else ()) if e.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate((event.nbytes() for event in events), initial=0))

@@ -12,10 +12,11 @@ from PIL import Image
 from support import E2CNN, ESCNN, python
 
 import filtra_escnn
-from filtra_escnn._lab import cli, experiment
+from filtra_escnn._lab import cli
 from filtra_escnn._lab.models import ARCHITECTURES, Network
-from filtra_escnn._lab.parts import EquivariantParts
+from filtra_escnn._lab.parts import equivariant_parts
 from filtra_escnn._lab.timing import peak_bytes
+from filtra_escnn._lab.train import experiment
 
 BASES = ["harmonic", "filtra", "filtra-full", "filtra-bilinear"]
 MINE = """
@@ -235,8 +236,8 @@ def test_torchrun_gives_the_results_of_one_process(filtra, torchrun, tmp_path):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("classes", [3, None])
 def test_the_networks_are_exact_on_the_grid(architecture, classes):
-    parts = EquivariantParts("D4")
+    parts = equivariant_parts("D4")
     with filtra_escnn.use_basis("filtra"):
-        model = Network(parts, architecture, 1, classes, 0.125, 3, 8).double()
-    out_type = "invariant" if classes else parts.vector()
+        model = Network(parts, architecture, 1, classes, 0.125, 3).double()
+    out_type = "invariant" if classes else parts.vector
     filtra_escnn.assert_equivariant(model, out_type=out_type, size=25, samples=2, on_grid=1e-12)

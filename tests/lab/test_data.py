@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from filtra_escnn._lab import data
-from filtra_escnn._lab.files import read
+from filtra_escnn._lab.train import data
+from filtra_escnn._lab.train.files import read
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.integers(256, size=(40, 6, 6), dtype=np.uint8)

@@ -129,11 +129,9 @@ def _read_cifar(folder: Path) -> Splits:
         batches.append(data.reshape(-1, CIFAR_RECORD))
         if batches[-1][:, 0].max() > 9:
             raise ValueError(f"{file} has a label above 9, so it is not a batch of CIFAR-10")
-
-    def one(records: np.ndarray) -> Labelled:
-        return Labelled(records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0])
-
-    return one(np.concatenate(batches[:5])), one(batches[5])
+    parts = np.concatenate(batches[:5]), batches[5]
+    train, test = (Labelled(part[:, 1:].reshape(-1, 3, 32, 32), part[:, 0]) for part in parts)
+    return train, test
 
 
 def _read_npz(file: Path) -> Splits:
@@ -175,9 +173,7 @@ def _labelled(source: str, images: np.ndarray, labels: np.ndarray) -> Labelled:
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
     if labels.shape != (len(images),):
-        raise ValueError(
-            f"{source}: there are {len(images)} images, but labels of shape {labels.shape}"
-        )
+        raise ValueError(f"{source}: {len(images)} images, but labels of shape {labels.shape}")
     if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
         raise ValueError(f"{source}: the labels are not whole numbers; use one class per image")
     return Labelled(images, labels)

@@ -70,9 +70,7 @@ def load(path: Path | None, train_size: int | None = None, test_size: int | None
         rows, columns = (max(pixels.shape[2:]) - side for side in pixels.shape[2:])
         margins = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
         labels = np.searchsorted(classes, source.labels[index])
-        return Images(
-            F.pad(torch.from_numpy(pixels), margins).contiguous(), torch.from_numpy(labels)
-        )
+        return Images(F.pad(torch.from_numpy(pixels), margins).contiguous(), torch.tensor(labels))
 
     splits = (
         take(train, order[held_out:][:train_size]),
@@ -80,9 +78,8 @@ def load(path: Path | None, train_size: int | None = None, test_size: int | None
         take(test, test_order[:test_size]),
     )
     digest = hashlib.sha256()
-    for split in splits:
-        for tensor in split:
-            digest.update(tensor.numpy().data)
+    for tensor in (tensor for split in splits for tensor in split):
+        digest.update(tensor.numpy().data)
     mean, deviation = float(splits[0].pixels.mean()), float(splits[0].pixels.std())
     return Data(*splits, len(classes), mean, deviation, digest.hexdigest()[:16])
 

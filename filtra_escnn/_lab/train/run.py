@@ -4,17 +4,16 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
-from .._hosts.host import convolutions
-from .contenders import PLAIN, use_contender
+from ..contenders import PLAIN, use_contender
+from ..figures import first_filters
+from ..models import Network, count_weights
+from ..parts import equivariant_parts, parse_group, plain_parts
 from .data import Data, Images, posed, random_poses, up_vectors
-from .models import Network
-from .parts import EquivariantParts, PlainParts, parse_group
+from .results import Outcome
 
 # task → what its score is called
 TASKS = {"classification": "accuracy, %", "orientation": "angle error, °"}
@@ -29,34 +28,30 @@ class Run:
     epochs: int
     batch_size: int
     match: str
-    contender: str
     width: float
-    learning_rate: float
-    seed: int
+    contender: str = "harmonic"  # An experiment varies these three.
+    learning_rate: float = 0.005
+    seed: int = 0
 
 
 def build(run: Run, data: Data) -> Network:
     rotations, mirror = parse_group(run.group)
     order = rotations * (1 + mirror)
     classes = data.classes if run.task == "classification" else None
-    settings = run.architecture, data.channels, classes, run.width, run.kernel_size, order
+    settings = run.architecture, data.channels, classes, run.width, run.kernel_size
     if run.contender == PLAIN:
-        return Network(PlainParts(order if run.match == "channels" else 1), *settings)
+        return Network(plain_parts(order, order if run.match == "channels" else 1), *settings)
     with use_contender(run.contender):
-        return Network(EquivariantParts(run.group), *settings)
-
-
-def count_weights(model: torch.nn.Module) -> int:
-    return sum(parameter.numel() for parameter in model.parameters())
+        return Network(equivariant_parts(run.group), *settings)
 
 
 def steps(run: Run, data: Data) -> int:
     return run.epochs * math.ceil(len(data.train.labels) / run.batch_size)
 
 
-def train(run: Run, data: Data, device: torch.device, on_step: Callable[[], Any]) -> dict[str, Any]:
+def train(run: Run, data: Data, device: torch.device, on_step: Callable[[], None]) -> Outcome:
     """Adam with a one-cycle schedule. Every basis sees the same images in the same poses."""
-    EquivariantParts(run.group)  # Untimed: the first run would pay for importing the host.
+    equivariant_parts(run.group)  # Untimed: the first run would pay for importing the host.
     torch.manual_seed(run.seed)
     start = time.perf_counter()
     model = build(run, data).to(device)
@@ -66,7 +61,9 @@ def train(run: Run, data: Data, device: torch.device, on_step: Callable[[], Any]
     random = torch.Generator().manual_seed(run.seed)
     pixels, labels = (tensor.to(device) for tensor in data.train)
 
-    losses, curve, training_seconds = [], [], 0.0
+    losses: list[float | None] = []
+    curve: list[float | None] = []
+    training_seconds = 0.0
     for _ in range(run.epochs):
         start = time.perf_counter()
         model.train()
@@ -122,16 +119,3 @@ def score(model: Network, run: Run, data: Data, images: Images, device: torch.de
         return 100 * (output.argmax(dim=1) == images.labels).double().mean().item()
     turn = torch.view_as_complex(output).angle() - torch.view_as_complex(up_vectors(poses)).angle()
     return math.degrees(((turn + math.pi) % (2 * math.pi) - math.pi).abs().mean().item())
-
-
-@torch.no_grad()
-def first_filters(model: torch.nn.Module, fields: int = 2) -> list:
-    """What the first fields of the first spatial layer apply to one channel: [field][g][k][k]."""
-    layers = [layer for _, layer, _ in convolutions(model)]
-    if not layers:
-        return []
-    layer = next((layer for layer in layers if layer.kernel_size > 1), layers[0])
-    kernel = layer.expand_parameters()[0].double().cpu().numpy()
-    kernel = kernel[0] if hasattr(layer, "output_padding") else kernel[:, 0]
-    ends = np.cumsum([field.size for field in layer.out_type.representations])
-    return [f.round(5).tolist() for f in np.split(kernel, ends)[:fields] if len(f)]

@@ -1,0 +1,1 @@
+"""`filtra compare`: the size, speed and equivariance of one model in each basis."""

@@ -1,0 +1,118 @@
+"""The tables and pictures of a comparison."""
+
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..contenders import COLOURS
+from ..figures import draw_filters
+from ..reports import Report, Table, machine, number
+from ..timing import Timing
+from .results import BasisResults, Errors, LayerResults, Results
+
+
+def tables(results: Results) -> Report:
+    bases = results["bases"]
+    first = next(iter(bases.values()))
+
+    def row(label: str, cell: Callable[[BasisResults], str]) -> list[str]:
+        return [label, *map(cell, bases.values())]
+
+    def by_algorithm(name: str) -> list[list[str]]:
+        return [
+            row("training step, ms", lambda b: _milliseconds(b["training_step_seconds"][name])),
+            row("inference, ms", lambda b: _milliseconds(b["inference_seconds"][name])),
+            row("peak memory, MB", lambda b: number(b["peak_memory_bytes"][name] / 1e6)),
+        ]
+
+    def per_layer(title: str, cell: Callable[[LayerResults], str]) -> Table:
+        rows = [[n, *(cell(b["layers"][n]) for b in bases.values())] for n in first["layers"]]
+        return Table(title, ["layer", *bases], rows)
+
+    of = "error" if first["error"] else "worst layer's error"
+    main = [
+        row("weights", lambda b: f"{b['weights']:,}"),
+        row("first build, ms", lambda b: number(1e3 * b["first_build_seconds"])),
+        row("later builds, ms", lambda b: _milliseconds(b["build_seconds"])),
+        row("filter expansion, ms", lambda b: _milliseconds(b["expansion_seconds"])),
+        *by_algorithm("dense"),
+        row("checkpoint, MB", lambda b: number(b["checkpoint_bytes"]["train"] / 1e6)),
+        row("checkpoint in eval mode, MB", lambda b: number(b["checkpoint_bytes"]["eval"] / 1e6)),
+        row(f"{of} on the grid", lambda b: f"{np.max([e['on_grid'] for e in _errors(b)]):.2g}"),
+        row(f"{of} off the grid", lambda b: f"{np.max([e['off_grid'] for e in _errors(b)]):.2g}"),
+    ]
+    choices = [
+        [name, "×".join(map(str, layer["input_shape"])), layer["algorithm"], layer["reason"]]
+        for name, layer in bases["filtra"]["layers"].items()
+    ]
+    return [
+        Table("The effect of the basis (algorithm='dense')", ["", *bases], main),
+        Table("The effect of the algorithm ('auto')", ["", *bases], by_algorithm("auto")),
+        Table("What 'auto' ran", ["layer", "input", "algorithm", "why"], choices),
+        per_layer(
+            "Filter expansion per layer, forward and backward, ms",
+            lambda layer: _milliseconds(layer["expansion_seconds"]),
+        ),
+        per_layer(
+            "Error per layer, on / off the grid",
+            lambda layer: "{on_grid:.2g} / {off_grid:.2g}".format(**layer["error"]),
+        ),
+        *results["notes"],
+        "Times are medians, ± half their range. " + machine(results["environment"]),
+    ]
+
+
+def _milliseconds(timing: Timing) -> str:
+    spread = (timing["high"] - timing["low"]) / 2 / timing["median"]
+    return f"{number(1e3 * timing['median'])} ±{spread:.0%}"
+
+
+def _errors(base: BasisResults) -> list[Errors]:
+    """The model's or, failing that, each layer's."""
+    return [base["error"]] if base["error"] else [x["error"] for x in base["layers"].values()]
+
+
+def pictures(results: Results) -> dict[str, Figure]:
+    bases = results["bases"]
+    filters = draw_filters({name: base["filters"] for name, base in bases.items()})
+    return {"errors": _draw_errors(bases), "filters": filters, "layers": _draw_layer_times(bases)}
+
+
+def _draw_errors(bases: dict[str, BasisResults]) -> Figure:
+    figure = Figure(figsize=(6.5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, base in bases.items():
+        worst = {0.0: 0.0}
+        for element in (e for part in _errors(base) for e in part["elements"] if not e["mirrored"]):
+            worst[element["angle"]] = max(worst.get(element["angle"], 0), element["error"])
+        angles = sorted(worst)
+        axes.plot(angles, [worst[a] for a in angles], "o-", color=COLOURS[name], label=name)
+    label = "relative error of the " + ("model" if base["error"] else "worst layer")
+    axes.set(xlabel="rotation, °", ylabel=label, xticks=range(0, 361, 45))
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+def _draw_layer_times(bases: dict[str, BasisResults]) -> Figure:
+    names = list(next(iter(bases.values()))["layers"])
+    figure = Figure(figsize=(11, 1.5 + 0.45 * len(names)), layout="constrained")
+    panels = figure.subplots(1, 3, sharey=True)
+    panels[2].sharex(panels[1])
+    height = 0.8 / len(bases)
+    for axes, algorithm in zip(panels, (None, "dense", "auto"), strict=True):
+        for position, (name, base) in enumerate(bases.items()):
+            times = [
+                layer["step_seconds"][algorithm] if algorithm else layer["expansion_seconds"]
+                for layer in base["layers"].values()
+            ]
+            low, mid, high = 1e3 * np.array([(t["low"], t["median"], t["high"]) for t in times]).T
+            rows = np.arange(len(names)) - 0.4 + (position + 0.5) * height
+            style = {"color": COLOURS[name], "label": None if algorithm else name}
+            axes.barh(rows, mid, height, xerr=[mid - low, high - mid], **style)
+        axes.set_title(f"whole layer, {algorithm}" if algorithm else "filter expansion")
+        axes.set_xlabel("forward and backward, ms")
+    panels[0].set_yticks(range(len(names)), names, parse_math=False)
+    panels[0].invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return figure

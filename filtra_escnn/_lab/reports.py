@@ -1,0 +1,77 @@
+"""Reports: tables for the terminal and in Markdown, and the folder that they are saved in."""
+
+import io
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import rich.table
+from matplotlib.figure import Figure
+from rich import box
+from rich.console import Console
+
+from .records import Environment, write_json
+
+DPI = 130
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+Report = list[Table | str]
+
+
+def as_text(report: Report) -> str:
+    file = io.StringIO()
+    width = max(shutil.get_terminal_size().columns, 110)
+    console = Console(file=file, width=width, markup=False, highlight=False, emoji=False)
+    for part in report:
+        if isinstance(part, str):
+            console.print(part)
+            continue
+        table = rich.table.Table(box=box.SIMPLE_HEAD)
+        for position, name in enumerate(part.header):
+            table.add_column(name, justify="right" if position else "left", overflow="fold")
+        for row in part.rows:
+            table.add_row(*row)
+        console.print(part.title, table)
+    return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
+
+
+def write_markdown(path: Path, report: Report) -> None:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
+
+    def line(cells: list[str]) -> str:
+        return "| " + " | ".join(map(escaped, cells)) + " |"
+
+    blocks = []
+    for part in report:
+        if isinstance(part, str):
+            blocks.append(escaped(part))
+        else:
+            rule = "|---|" + "--:|" * (len(part.header) - 1)
+            blocks.append(f"## {escaped(part.title)}")
+            blocks.append("\n".join([line(part.header), rule, *map(line, part.rows)]))
+    path.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
+def machine(environment: Environment) -> str:
+    hardware = environment["hardware"]
+    device = hardware["gpu"] or f"{hardware['cpu']}, {hardware['threads']} threads"
+    return f"{device}; " + ", ".join(f"{k} {v}" for k, v in environment["versions"].items()) + "."
+
+
+def save(out: Path, results: object, report: Report, pictures: dict[str, Figure]) -> None:
+    write_json(out / "results.json", results)
+    write_markdown(out / "results.md", report)
+    for name, figure in pictures.items():
+        figure.savefig(out / f"{name}.png", dpi=DPI)

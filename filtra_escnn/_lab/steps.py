@@ -1,0 +1,51 @@
+"""The pieces of work that are timed."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import torch
+
+from .._hosts.host import host_of
+from .._torch import pytree
+
+if TYPE_CHECKING:
+    from escnn.nn import R2Conv
+
+
+def expand(layers: Iterable["R2Conv"]) -> None:
+    """Each layer's filter, forward and backward."""
+    for layer in layers:
+        kernel = layer.expand_parameters()[0]
+        if kernel.requires_grad:
+            torch.autograd.grad(kernel, layer.weights, kernel.detach())
+
+
+def layer_step(
+    layer: torch.nn.Module, x: torch.Tensor, backward: bool, autocast: torch.dtype | None = None
+) -> Callable[[], None]:
+    """A call of one layer, equivariant or plain."""
+    x, host = x.detach().requires_grad_(backward), host_of(layer)
+    leaves = [x, *(p for p in layer.parameters() if p.requires_grad)]
+
+    @torch.set_grad_enabled(backward)
+    def call() -> None:
+        with torch.autocast(x.device.type, autocast, enabled=autocast is not None):
+            y = layer(host.nn.GeometricTensor(x, layer.in_type)).tensor if host else layer(x)
+        if backward:
+            torch.autograd.grad(y, leaves, y.detach())
+
+    return call
+
+
+def training_step(forward: Callable[[], object], optimiser: torch.optim.Optimizer) -> None:
+    _loss(forward()).backward()
+    optimiser.step()
+    optimiser.zero_grad()
+
+
+def _loss(output: object) -> torch.Tensor:
+    tensors = [leaf.tensor if host_of(leaf) else leaf for leaf in pytree.tree_leaves(output)]
+    terms = [t.square().mean() for t in tensors if isinstance(t, torch.Tensor) and t.requires_grad]
+    if not terms:
+        raise ValueError("the model returns no tensor with a gradient, so it cannot be trained")
+    return torch.stack(terms).sum()

@@ -1,0 +1,1 @@
+"""`filtra train`: how well each basis learns."""

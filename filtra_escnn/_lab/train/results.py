@@ -1,0 +1,37 @@
+"""What a saved run and the results.json of `filtra train` hold. None marks a divergence."""
+
+from typing import TypedDict
+
+from ..figures import Filters
+from ..records import Environment
+
+
+class Outcome(TypedDict):
+    weights: int
+    build_seconds: float
+    training_seconds: float
+    training_loss: list[float | None]  # This and the next are by epoch.
+    validation: list[float | None]
+    test: float | None
+    filters: Filters
+
+
+class SavedRun(Outcome):
+    format: int
+    run: dict[str, str | float]
+    data: str
+
+
+class BasisResults(TypedDict):
+    weights: int
+    learning_rate: float
+    mean: float | None
+    deviation: float | None
+    runs: list[SavedRun]  # By seed.
+
+
+class Results(TypedDict):
+    format: int
+    environment: Environment
+    settings: dict[str, object]
+    bases: dict[str, BasisResults]
