@@ -1,93 +1,67 @@
-"""The three operators on the CPU: checked tensors in, pointers out."""
+"""The back end for the CPU: checked tensors in, pointers out."""
+
+import functools
 
 import torch
 from torch import Tensor
 
-from . import native, shapes
-from .plan import plan_from_key
-from .shapes import Pair
+from . import native, rule
+from .backend import Backend
+from .plan import FourierPlan, Pair
+from .problem import Problem, is_channels_last
 
 
-def forward(
-    x: Tensor, rows: Tensor, bias: Tensor | None, key: str, stride: Pair, padding: Pair
-) -> Tensor:
-    y = shapes.new_output(x, rows, bias, key, stride, padding)
-    bias = None if bias is None else bias.contiguous()
-    _run("filtra_forward", _packed(x), y, rows.contiguous(), bias, key, stride, padding)
-    return y
+class Cpu(Backend):
+    products = rule.PRODUCTS
 
+    def obstacle(self, x: Tensor) -> str | None:
+        if native.INSTRUCTION_SET is None:
+            return native.NOT_BUILT
+        if x.dtype != torch.float32:
+            return f"the kernel computes in torch.float32, and the input is {x.dtype}"
+        return None
 
-def input_gradient(
-    grad: Tensor,
-    rows: Tensor,
-    size: Pair,
-    channels_last: bool,
-    key: str,
-    stride: Pair,
-    padding: Pair,
-) -> Tensor:
-    x = shapes.new_input_gradient(grad, rows, size, channels_last, key, stride, padding)
-    _run("filtra_input_gradient", x, _packed(grad), rows.contiguous(), None, key, stride, padding)
-    return x
+    def why_slower(self, x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
+        if native.INSTRUCTION_SET == "portable":
+            return "the kernel has been measured to win only on x86 processors with AVX2"
+        return rule.why_slower(x, plan, stride, padding)
 
-
-def weight_gradient(x: Tensor, grad: Tensor, key: str, stride: Pair, padding: Pair) -> Tensor:
-    rows = shapes.new_weight_gradient(x, grad, key, stride, padding)
-    _run("filtra_weight_gradient", _packed(x), _packed(grad), rows, None, key, stride, padding)
-    return rows if x.shape[0] else rows.zero_()
+    def run(self, problem: Problem) -> None:
+        kernel, _, x, y, rows, bias, (plan, stride, padding) = problem
+        x, y, rows = _packed(x), _packed(y), rows.contiguous()  # A result is packed already.
+        bias = None if bias is None else bias.contiguous()
+        in_table, out_table = _table_addresses(plan)
+        call = native.Problem(
+            _images(x, in_table, plan.in_orbits),
+            _images(y, out_table, plan.out_orbits),
+            *(_address(rows), None if bias is None else _address(bias)),
+            *(plan.order, x.shape[0], plan.kernel_size, *stride, *padding, torch.get_num_threads()),
+        )
+        if not getattr(native.library(), f"filtra_{kernel}")(call):
+            raise MemoryError(f"no memory for the CPU kernel's scratch, for x of {list(x.shape)}")
 
 
 def _packed(images: Tensor) -> Tensor:
     """The images without gaps, in one of the two formats. Only slices and broadcasts are copied."""
     if images.is_contiguous() or images.is_contiguous(memory_format=torch.channels_last):
         return images
-    layout = torch.channels_last if shapes.is_channels_last(images) else torch.contiguous_format
+    layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
     return images.contiguous(memory_format=layout)
 
 
-def _run(
-    function: str,
-    x: Tensor,
-    y: Tensor,
-    rows: Tensor,
-    bias: Tensor | None,
-    key: str,
-    stride: Pair,
-    padding: Pair,
-) -> None:
-    if x.dtype != torch.float32:
-        raise ValueError(f"the CPU kernel needs torch.float32 tensors, got {x.dtype}")
-    if x.shape[0] == 0:
-        return
-    plan = plan_from_key(key)
-    sides = [
-        native.Images(
-            _address(images),
-            table.ctypes.data,
-            table.shape[1],
-            *images.shape[2:],
-            not images.is_contiguous(),
-        )
-        for images, table in ((x, plan.in_channels), (y, plan.out_channels))
-    ]
-    problem = native.Problem(
-        *sides,
-        _address(rows),
-        None if bias is None else _address(bias),
-        plan.order,
-        x.shape[0],
-        plan.kernel_size,
-        *stride,
-        *padding,
-        torch.get_num_threads(),
-    )
-    if not getattr(native.library(), function)(problem):
-        raise MemoryError(f"no memory for the CPU kernel's scratch, for x of shape {list(x.shape)}")
+@functools.lru_cache(maxsize=1024)  # Its key keeps the tables alive.
+def _table_addresses(plan: FourierPlan) -> tuple[int, int]:
+    return plan.in_channels.ctypes.data, plan.out_channels.ctypes.data
+
+
+def _images(images: Tensor, table: int, orbits: int) -> native.Images:
+    _, _, height, width = images.shape
+    return native.Images(_address(images), table, orbits, height, width, not images.is_contiguous())
 
 
 def _address(tensor: Tensor) -> int:
     # Sharded training frees a parameter's storage and leaves its shape as it was.
-    needed = (tensor.storage_offset() + tensor.numel()) * tensor.element_size()
+    needed = tensor.itemsize * tensor.storage_offset() + tensor.nbytes
     held = tensor.untyped_storage().nbytes()
     if held < needed:
         raise ValueError(

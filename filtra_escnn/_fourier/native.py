@@ -10,32 +10,24 @@ import torch  # noqa: F401  Loaded first, so that the kernels bind to its OpenMP
 LANES = {"avx512": 16, "avx2": 8, "portable": 4}
 
 
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
 class Images(ctypes.Structure):
-    _fields_ = [
-        ("data", ctypes.c_void_p),
-        ("table", ctypes.c_void_p),
-        ("orbits", ctypes.c_int64),
-        ("height", ctypes.c_int64),
-        ("width", ctypes.c_int64),
-        ("channels_last", ctypes.c_int64),
-    ]
+    _fields_ = (
+        *_fields(ctypes.c_void_p, "data table"),
+        *_fields(ctypes.c_int64, "orbits height width channels_last"),
+    )
 
 
 class Problem(ctypes.Structure):
-    _fields_ = [
-        ("input", Images),
-        ("output", Images),
-        ("rows", ctypes.c_void_p),
-        ("bias", ctypes.c_void_p),
-        ("order", ctypes.c_int64),
-        ("batch", ctypes.c_int64),
-        ("kernel_size", ctypes.c_int64),
-        ("stride_y", ctypes.c_int64),
-        ("stride_x", ctypes.c_int64),
-        ("padding_y", ctypes.c_int64),
-        ("padding_x", ctypes.c_int64),
-        ("threads", ctypes.c_int64),
-    ]
+    _fields_ = (
+        *_fields(Images, "input output"),
+        *_fields(ctypes.c_void_p, "rows bias"),
+        *_fields(ctypes.c_int64, "order batch kernel_size stride_y stride_x"),
+        *_fields(ctypes.c_int64, "padding_y padding_x threads"),
+    )
 
 
 @functools.cache
@@ -69,5 +61,5 @@ NOT_BUILT = "the CPU kernel is not built; reinstall filtra-escnn where GCC or Cl
 
 def library() -> ctypes.CDLL:
     if INSTRUCTION_SET is None:
-        raise RuntimeError(NOT_BUILT)
+        raise ValueError(NOT_BUILT)
     return open_library(library_path(INSTRUCTION_SET))

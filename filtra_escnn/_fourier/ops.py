@@ -1,20 +1,40 @@
 """The three torch.library operators, with their derivatives and batching rules.
 
 They are the three partial derivatives of one trilinear form, <grad, conv(x, rows)>, so the
-derivatives of each are the other two. Another device only has to register its three kernels.
+derivatives of each are the other two. Another device only has to supply a Backend.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from .._torch import transforms_are_active
-from . import cpu, cuda, shapes
+from . import problem
+from .backend import Backend
+from .cpu import Cpu
+from .cuda import Cuda
 
 LIBRARY = torch.library.Library("filtra_escnn", "FRAGMENT")
-_GEOMETRY = "str plan, int[] stride, int[] padding"
+CPU, CUDA = Cpu(), Cuda()
+Operator = Callable[..., Tensor]
+
+
+def backend_of(x: Tensor) -> Backend:
+    return CUDA if x.is_cuda else CPU
+
+
+class _Context(Protocol):
+    save_for_backward: Callable[..., None]
+    save_for_forward: Callable[..., None]
+    saved_tensors: tuple[Tensor, Tensor]
+    needs_input_grad: tuple[bool, ...]
+    rest: tuple[object, ...]  # The arguments after the tensors.
+
+
+class _Batch(Protocol):
+    batch_size: int
 
 
 class _Whole(tuple[int, ...]):
@@ -25,100 +45,81 @@ class _Bilinear(torch.autograd.Function):
     """An operator that is linear in each of its first two arguments."""
 
     generate_vmap_rule = True
-    operator: Any
 
     @classmethod
-    def call(cls, *arguments: Any) -> Tensor:
+    def call(cls, *arguments: object) -> Tensor:
         # torch.library's autograd serves neither torch.func nor forward mode, and torch.compile
         # cannot trace a Function that does.
         if not transforms_are_active():
-            return cls.operator(*arguments)
+            return cls.forward(*arguments)
         return cls.apply(*(_Whole(a) if isinstance(a, list | tuple) else a for a in arguments))
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    def setup_context(ctx: _Context, inputs: tuple[object, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[:2])
         ctx.save_for_forward(*inputs[:2])
-        ctx.geometry = inputs[-3:]
+        ctx.rest = tuple(None if isinstance(a, Tensor) else a for a in inputs[2:])
 
     @classmethod
-    def product_rule(
-        cls, ctx: Any, first_tangent: Tensor, second_tangent: Tensor, *rest: Any
-    ) -> Tensor:
+    def jvp(cls, ctx: _Context, *tangents: Tensor) -> Tensor:
+        """The product rule. A third tangent is the bias's."""
         first, second = ctx.saved_tensors
-        return cls.call(first_tangent, second, *rest) + cls.call(first, second_tangent, *rest)
+        total = cls.call(tangents[0], second, *ctx.rest) + cls.call(first, tangents[1], *ctx.rest)
+        return total if tangents[2] is None else total + tangents[2][:, None, None]
 
 
-def _layout(x: Tensor) -> tuple[list[int], bool]:
-    return list(x.shape[2:]), shapes.is_channels_last(x)
+def _input_gradient(grad: Tensor, rows: Tensor, x: Tensor, *geometry: object) -> Tensor:
+    return InputGradient.call(grad, rows, list(x.shape[2:]), problem.is_channels_last(x), *geometry)
 
 
 class Convolution(_Bilinear):
     @staticmethod
-    def forward(*arguments: Any) -> Tensor:
-        return Convolution.operator(*arguments)
+    def forward(*arguments: object) -> Tensor:
+        return torch.ops.filtra_escnn.fourier_conv2d.default(*arguments)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: _Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (x, rows), (grad,), needs = ctx.saved_tensors, grads, ctx.needs_input_grad
         return (
-            InputGradient.call(grad, rows, *_layout(x), *ctx.geometry) if needs[0] else None,
-            WeightGradient.call(x, grad, *ctx.geometry) if needs[1] else None,
+            _input_gradient(grad, rows, x, *ctx.rest[-3:]) if needs[0] else None,
+            WeightGradient.call(x, grad, *ctx.rest[-3:]) if needs[1] else None,
             grad.sum((0, 2, 3)) if needs[2] else None,
             *[None] * 3,
         )
 
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Tensor:
-        tangent = Convolution.product_rule(ctx, tangents[0], tangents[1], None, *ctx.geometry)
-        return tangent if tangents[2] is None else tangent + tangents[2][:, None, None]
-
 
 class InputGradient(_Bilinear):
     @staticmethod
-    def forward(*arguments: Any) -> Tensor:
-        return InputGradient.operator(*arguments)
+    def forward(*arguments: object) -> Tensor:
+        return torch.ops.filtra_escnn.fourier_conv2d_input_gradient.default(*arguments)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        _Bilinear.setup_context(ctx, inputs, output)
-        ctx.layout = inputs[2:4]
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: _Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (grad, rows), (x,), needs = ctx.saved_tensors, grads, ctx.needs_input_grad
         return (
-            Convolution.call(x, rows, None, *ctx.geometry) if needs[0] else None,
-            WeightGradient.call(x, grad, *ctx.geometry) if needs[1] else None,
+            Convolution.call(x, rows, None, *ctx.rest[-3:]) if needs[0] else None,
+            WeightGradient.call(x, grad, *ctx.rest[-3:]) if needs[1] else None,
             *[None] * 5,
         )
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Tensor:
-        return InputGradient.product_rule(ctx, tangents[0], tangents[1], *ctx.layout, *ctx.geometry)
 
 
 class WeightGradient(_Bilinear):
     @staticmethod
-    def forward(*arguments: Any) -> Tensor:
-        return WeightGradient.operator(*arguments)
+    def forward(*arguments: object) -> Tensor:
+        return torch.ops.filtra_escnn.fourier_conv2d_weight_gradient.default(*arguments)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: _Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (x, grad), (rows,), needs = ctx.saved_tensors, grads, ctx.needs_input_grad
         return (
-            InputGradient.call(grad, rows, *_layout(x), *ctx.geometry) if needs[0] else None,
-            Convolution.call(x, rows, None, *ctx.geometry) if needs[1] else None,
+            _input_gradient(grad, rows, x, *ctx.rest) if needs[0] else None,
+            Convolution.call(x, rows, None, *ctx.rest) if needs[1] else None,
             *[None] * 3,
         )
 
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Tensor:
-        return WeightGradient.product_rule(ctx, tangents[0], tangents[1], *ctx.geometry)
 
-
-def _batching_rule(operator: Any, keeps_batch: bool) -> Callable[..., tuple[Tensor, int]]:
-    def rule(info: Any, dims: tuple[Any, ...], *arguments: Any) -> tuple[Tensor, int]:
+def _batching_rule(operator: Operator, keeps_batch: bool) -> Callable[..., tuple[Tensor, int]]:
+    def rule(info: _Batch, dims: tuple[object, ...], *arguments: Tensor) -> tuple[Tensor, int]:
         mapped = {
             i: arguments[i].movedim(dim, 0) for i, dim in enumerate(dims) if isinstance(dim, int)
         }
@@ -138,18 +139,14 @@ def _batching_rule(operator: Any, keeps_batch: bool) -> Callable[..., tuple[Tens
 
 
 def _register(
-    name: str,
-    operands: str,
-    function: type[_Bilinear],
-    on_cpu: Callable[..., Tensor],
-    on_cuda: Callable[..., Tensor],
-    fake: Callable[..., Tensor],
+    name: str, operands: str, function: type[_Bilinear], pose: Callable[..., problem.Problem]
 ) -> None:
-    LIBRARY.define(f"{name}({operands}, {_GEOMETRY}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
-    LIBRARY.impl(name, on_cpu, "CPU")
-    LIBRARY.impl(name, on_cuda, "CUDA")
-    function.operator = operator = getattr(torch.ops.filtra_escnn, name).default
-    torch.library.register_fake(operator, fake, lib=LIBRARY)
+    schema = f"{name}({operands}, str plan, int[] stride, int[] padding) -> Tensor"
+    LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    LIBRARY.impl(name, lambda *arguments: CPU.solve(pose(*arguments)), "CPU")
+    LIBRARY.impl(name, lambda *arguments: CUDA.solve(pose(*arguments)), "CUDA")
+    operator = getattr(torch.ops.filtra_escnn, name).default
+    torch.library.register_fake(operator, lambda *arguments: pose(*arguments).result, lib=LIBRARY)
     torch.library.register_autograd(
         operator, function.backward, setup_context=function.setup_context, lib=LIBRARY
     )
@@ -157,27 +154,16 @@ def _register(
     torch.library.register_vmap(operator, rule, lib=LIBRARY)
 
 
-_register(
-    "fourier_conv2d",
-    "Tensor x, Tensor rows, Tensor? bias",
-    Convolution,
-    cpu.forward,
-    cuda.forward,
-    shapes.new_output,
-)
+_register("fourier_conv2d", "Tensor x, Tensor rows, Tensor? bias", Convolution, problem.forward)
 _register(
     "fourier_conv2d_input_gradient",
     "Tensor grad, Tensor rows, SymInt[] size, bool channels_last",
     InputGradient,
-    cpu.input_gradient,
-    cuda.input_gradient,
-    shapes.new_input_gradient,
+    problem.input_gradient,
 )
 _register(
     "fourier_conv2d_weight_gradient",
     "Tensor x, Tensor grad",
     WeightGradient,
-    cpu.weight_gradient,
-    cuda.weight_gradient,
-    shapes.new_weight_gradient,
+    problem.weight_gradient,
 )

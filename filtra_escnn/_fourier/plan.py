@@ -1,12 +1,11 @@
 """How C4 or D4 permutes a layer's channels, and the shapes that follow from it."""
 
-from __future__ import annotations
-
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+Pair = Sequence[int]
 
 
 class FourierPlan:
@@ -33,19 +32,14 @@ class FourierPlan:
             )
         if not isinstance(kernel_size, int | np.integer) or kernel_size < 1:
             raise ValueError(f"kernel_size must be a positive integer, got {kernel_size!r}")
-        self.kernel_size = int(kernel_size)
+        self.kernel_size = size = int(kernel_size)
+        self.rows_shape = self.out_orbits, self.order * self.in_orbits, size, size
         # The operators take the plan as a string: a constant to every tracer, and on no device.
         tables = (self.in_channels, self.out_channels)
         lists = (",".join(map(str, table.ravel().tolist())) for table in tables)
         self.key = ";".join([str(self.order), str(self.kernel_size), *lists])
 
-    @property
-    def rows_shape(self) -> tuple[int, int, int, int]:
-        return self.out_orbits, self.order * self.in_orbits, self.kernel_size, self.kernel_size
-
-    def output_size(
-        self, size: Sequence[int], stride: Sequence[int], padding: Sequence[int]
-    ) -> tuple[int, int]:
+    def output_size(self, size: Pair, stride: Pair, padding: Pair) -> tuple[int, int]:
         """The output's height and width for an input of this height and width."""
         return (
             (size[0] + 2 * padding[0] - self.kernel_size) // stride[0] + 1,
@@ -53,9 +47,8 @@ class FourierPlan:
         )
 
 
-@functools.lru_cache(maxsize=1024)
 def plan_from_key(key: str) -> FourierPlan:
-    """The plan whose `key` this is, checked again. Callers share it and must not change it."""
+    """The plan whose `key` this is, checked again."""
     try:
         order, kernel_size, *lists = key.split(";")
         inputs, outputs = (np.array(s.split(","), int).reshape(int(order), -1) for s in lists)

@@ -1,14 +1,12 @@
-"""The fixed rule that says where a kernel beats a dense convolution.
+"""The fixed rule that says where the CPU kernel beats a dense convolution.
 
-Costs are counted in multiplications of the dense convolution. The CPU's constants were fitted to
+Costs are counted in multiplications of the dense convolution. The constants were fitted to
 the sweep in benchmarks/fourier_rule.py, and lean towards dense.
 """
 
 from torch import Tensor
 
-from . import native
-from .plan import FourierPlan
-from .shapes import Pair
+from .plan import FourierPlan, Pair
 
 PRODUCTS = {4: 5, 8: 11}  # for each 4×4 or 8×8 block of the dense filter
 GATHER_COST = 6  # for each operand that is made from the input
@@ -18,28 +16,18 @@ CALL_COST = 12_000_000
 
 
 def why_slower(x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
-    """Why a dense convolution is the better choice for this input, or None if it is not."""
-    if x.is_cuda:
-        return _why_slower_on_cuda(x, plan, stride)
-    if native.INSTRUCTION_SET == "portable":
-        return "the kernel has been measured to win only on x86 processors with AVX2"
     batch, in_channels, height, width = x.shape
     out_height, out_width = plan.output_size((height, width), stride, padding)
     outputs = batch * plan.order * plan.out_orbits * out_height * out_width
     dense = outputs * in_channels * plan.kernel_size**2
+    if dense <= CALL_COST:
+        return "the convolution is too small to repay the call to the kernel"
 
     # Where the output is narrower than the input, the kernel computes columns that it then drops.
     pixels = batch * out_height * max(out_width, (width + stride[1] - 1) // stride[1])
     terms = PRODUCTS[plan.order] * plan.in_orbits * plan.kernel_size**2
     kernel = terms * (pixels * (plan.out_orbits + GATHER_COST) + WEIGHT_COST * plan.out_orbits)
     kernel += COPY_COST * (x.numel() + outputs)
-    if dense <= CALL_COST:
-        return "the convolution is too small to repay the call to the kernel"
     if dense <= kernel + CALL_COST:
         return "there are too few channels or pixels to repay the Fourier transforms"
     return None
-
-
-def _why_slower_on_cuda(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
-    """Return None here for the cards and shapes at which benchmarks/gpu.py shows a win."""
-    return "the Triton kernel has not been measured to win on a GPU"

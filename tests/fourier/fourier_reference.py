@@ -1,4 +1,4 @@
-"""The slow and obvious Fourier convolution: write out the dense filter and call conv2d."""
+"""Random convolutions, and their comparison with the reference back end in float64."""
 
 from dataclasses import dataclass
 
@@ -6,32 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from filtra_escnn._fourier import FourierPlan, fourier_conv2d, native
+from filtra_escnn._fourier import FourierPlan, fourier_conv2d, native, problem
+from filtra_escnn._fourier.reference import Reference, dense_filter
 
 TOLERANCE = 1e-5
 needs_kernel = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason=native.NOT_BUILT)
-
-
-def compose(h, g):
-    """R^r F^f R^s F^e = R^(r ± s) F^(f + e), because F R = R^-1 F."""
-    (f, r), (e, s) = divmod(h, 4), divmod(g, 4)
-    return 4 * (f ^ e) + (r - s if f else r + s) % 4
-
-
-def move_taps(h, filters):
-    return torch.rot90(filters.flip(-2) if h >= 4 else filters, h % 4, (-2, -1))
-
-
-def dense_filter(rows, plan):
-    """W[out[h, a], in[h g, m], h.p] = rows[a, in[g, m], p]"""
-    inputs, elements = plan.in_channels, range(plan.order)
-    parts = []
-    for h in elements:
-        source = np.empty(inputs.size, int)
-        for g in elements:
-            source[inputs[compose(h, g)]] = inputs[g]
-        parts.append(move_taps(h, rows[:, source]))
-    return torch.cat(parts)[np.argsort(plan.out_channels.ravel())]
 
 
 def assert_matches(actual, expected):
@@ -91,7 +70,21 @@ class Case:
         y = convolve(*leaves)
         return y.detach(), *torch.autograd.grad(y, leaves, self.grad.to(y.dtype))
 
+    def solved_by(self, backend, dtype=torch.float64):
+        """The results of a back end's three kernels."""
+        x, rows, grad = (t.to(dtype) for t in (self.x, self.rows, self.grad))
+        bias = self.bias.to(dtype) if self.has_bias else None
+        geometry = self.plan.key, self.stride, self.padding
+        channels_last = self.x_format == torch.channels_last
+        problems = (
+            problem.forward(x, rows, bias, *geometry),
+            problem.input_gradient(grad, rows, self.size, channels_last, *geometry),
+            problem.weight_gradient(x, grad, *geometry),
+        )
+        return list(map(backend.solve, problems))
+
     def check(self, convolve=None):
         actual = self.output_and_gradients(self.fourier if convolve is None else convolve)
-        for ours, theirs in zip(actual, self.output_and_gradients(self.dense), strict=True):
+        expected = self.solved_by(Reference()) + [self.grad.double().sum((0, 2, 3))] * self.has_bias
+        for ours, theirs in zip(actual, expected, strict=True):
             assert_matches(ours, theirs)

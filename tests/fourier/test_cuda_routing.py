@@ -13,11 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from triton_without_a_card import CARDS, settings
 
 from filtra_escnn import which_algorithm
-from filtra_escnn._fourier import FourierPlan, cuda, obstacle
+from filtra_escnn._fourier import FourierPlan, cuda, input_obstacle, problem
 
 needs_triton = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
 CASE = Case()
-GEOMETRY = CASE.plan.key, CASE.stride, CASE.padding
 
 
 class Operators(TorchDispatchMode):
@@ -75,15 +74,14 @@ def test_autocast_sets_the_dtype(fake_cuda, monkeypatch, dtype):
 
 @needs_triton
 def test_obstacles_are_named(fake_cuda, monkeypatch):
-    x, plan, stride = torch.empty(2, 8, 5, 6, device=fake_cuda), CASE.plan, CASE.stride
-    assert obstacle(x, plan, stride) is None
-    assert "float64" in obstacle(x.double(), plan, stride)
-    assert "(3, 1)" in obstacle(x, plan, (3, 1))
+    x = torch.empty(2, 8, 5, 6, device=fake_cuda)
+    assert input_obstacle(x) is None
+    assert "float64" in input_obstacle(x.double())
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: type("T4", (), {"major": 7}))
-    assert "capability 8.0" in obstacle(x, plan, stride)
+    assert "capability 8.0" in input_obstacle(x)
     monkeypatch.setattr(torch.version, "hip", "7.0")
-    assert "ROCm" in obstacle(x, plan, stride)
+    assert "ROCm" in input_obstacle(x)
 
 
 def test_without_triton_fourier_says_so(fake_cuda, monkeypatch):
@@ -101,12 +99,12 @@ def test_each_operator_has_a_cuda_kernel(name):
 
 @needs_triton
 def test_the_operators_refuse_what_the_kernels_cannot_index_or_hold():
-    with pytest.raises(ValueError, match="float32, float16 or bfloat16, got torch.float64"):
-        cuda.forward(CASE.x.double(), CASE.rows.double(), None, *GEOMETRY)
+    with pytest.raises(ValueError, match="bfloat16, and the input is torch.float64"):
+        CASE.solved_by(cuda.Cuda(), torch.float64)
     plan = FourierPlan(np.arange(4)[:, None], np.arange(4)[:, None], 1)
     x = torch.empty(2, 4, 2**15, 2**15, device="meta")
     with settings(CARDS[90], "tf32"), pytest.raises(ValueError, match="2 images of 32768×32768"):
-        cuda.weight_gradient(x, x, plan.key, (1, 1), (0, 0))
+        cuda.Cuda().solve(problem.weight_gradient(x, x, plan.key, (1, 1), (0, 0)))
 
 
 @needs_triton

@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
-from filtra_escnn._fourier import obstacle
+from filtra_escnn._fourier import input_obstacle
 
 pytestmark = needs_kernel
 ALL = (0, 1, 2)
@@ -70,7 +70,7 @@ TRANSFORMS = {
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transform_matches_dense(case, name):
     def convolve(x, *parameters):
-        assert obstacle(x, case.plan, case.stride) is None
+        assert input_obstacle(x) is None
         return case.fourier(x, *parameters)
 
     actual = TRANSFORMS[name](convolve, *case.operands)
@@ -119,7 +119,7 @@ def test_unsupported_transforms_are_obstacles(case, transform, reason):
     reasons = []
 
     def look(x):
-        reasons.append(obstacle(x, case.plan, case.stride))
+        reasons.append(input_obstacle(x))
         return x.sum()
 
     transform(look)(case.x)

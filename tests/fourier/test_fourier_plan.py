@@ -1,4 +1,4 @@
-"""The plan and the block structure."""
+"""The plan."""
 
 import copy
 import pickle
@@ -6,9 +6,9 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from fourier_reference import Case, compose, move_taps, needs_kernel
+from fourier_reference import Case, needs_kernel
 
-from filtra_escnn._fourier import FourierPlan, algebra
+from filtra_escnn._fourier import FourierPlan
 from filtra_escnn._fourier.plan import plan_from_key
 
 FOUR = np.arange(4).reshape(4, 1)
@@ -48,22 +48,3 @@ def test_the_default_device_does_not_matter():
 def test_bad_plans_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         FourierPlan(*arguments)
-
-
-@pytest.mark.parametrize("kernel_size", [1, 2, 3, 4])
-def test_tap_permutations_move_filters(kernel_size):
-    taps = torch.arange(kernel_size**2)
-    for h, moved in enumerate(algebra.tap_permutations(8, kernel_size)):
-        assert torch.equal(move_taps(h, taps.view(kernel_size, -1)).flatten()[moved], taps)
-
-
-@pytest.mark.parametrize("order, products", [(4, 6), (8, 12)])
-def test_the_block_table_is_the_group_convolution(order, products):
-    u, w = np.random.default_rng(0).standard_normal((2, order))
-    fourier, table = algebra.fourier_matrix(order), algebra.block_table(order)
-    y = np.zeros(order)
-    for i, j, k, sign in table:
-        y[i] += sign * (fourier @ u)[j] * (fourier @ w)[k]
-    expected = [sum(u[compose(g, h)] * w[h] for h in range(order)) for g in range(order)]
-    np.testing.assert_allclose(algebra.inverse_fourier_matrix(order) @ y, expected)
-    assert len(table) == products

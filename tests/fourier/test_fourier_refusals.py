@@ -9,7 +9,7 @@ import pytest
 import torch
 from fourier_reference import Case, needs_kernel
 
-from filtra_escnn._fourier import fourier_conv2d, native, obstacle
+from filtra_escnn._fourier import fourier_conv2d, geometry_obstacle, input_obstacle, native
 
 CASE = Case()
 GEOMETRY = CASE.plan.key, CASE.stride, CASE.padding
@@ -31,15 +31,15 @@ BAD_ARGUMENTS = {
     "rows must be torch.float32 .* got torch.float16": lambda: {"rows": CASE.rows.half()},
     "rows must be .* on cpu .* got .* on meta": lambda: {"rows": CASE.rows.to("meta")},
     r"bias must have shape \[12\], got \[3\]": lambda: {"bias": CASE.bias[:3]},
-    "needs torch.float32 tensors": lambda: {
+    "computes in torch.float32": lambda: {
         "x": CASE.x.half(),
         "rows": CASE.rows.half(),
         "bias": None,
     },
-    r"stride .* got \(3, 1\)": lambda: {"stride": (3, 1)},
-    r"stride .* got \(1,\)": lambda: {"stride": (1,)},
+    r"strides 1 and 2, not \(3, 1\)": lambda: {"stride": (3, 1)},
+    r"strides 1 and 2, not \(1,\)": lambda: {"stride": (1,)},
     r"padding .* got \(1, -1\)": lambda: {"padding": (1, -1)},
-    "kernel_size must be at most 7, got 8": lambda: {"plan": LARGE_KERNEL},
+    "sizes up to 7, not 8": lambda: {"plan": LARGE_KERNEL},
     "864 bytes of storage, but has 0": lambda: {"rows": without_storage(CASE.rows)},
 }
 
@@ -70,23 +70,24 @@ def test_the_operators_check_the_plan(key):
 
 @needs_kernel
 def test_obstacles_are_named():
-    x, plan, stride = CASE.x, CASE.plan, CASE.stride
-    assert obstacle(x, plan, stride) is None
-    assert "meta" in obstacle(x.to("meta"), plan, stride)
-    assert "float64" in obstacle(x.double(), plan, stride)
-    assert "3 dimensions" in obstacle(x[0], plan, stride)
-    assert "up to 7, not 8" in obstacle(x, LARGE_KERNEL, stride)
-    assert "(1, 3)" in obstacle(x, plan, (1, 3))
+    x = CASE.x
+    assert geometry_obstacle(7, (2, 1)) is None
+    assert input_obstacle(x) is None
+    assert "meta" in input_obstacle(x.to("meta"))
+    assert "float64" in input_obstacle(x.double())
+    assert "3 dimensions" in input_obstacle(x[0])
+    assert "up to 7, not 8" in geometry_obstacle(8, (1, 1))
+    assert "(1, 3)" in geometry_obstacle(7, (1, 3))
     with torch.autocast("cpu"):
-        assert "autocast" in obstacle(x, plan, stride)
+        assert "autocast" in input_obstacle(x)
 
 
 def test_a_missing_kernel_is_an_obstacle(monkeypatch, tmp_path):
     monkeypatch.setattr(native, "library_path", lambda name: tmp_path / name)
     assert native.runnable_instruction_sets() == []
     monkeypatch.setattr(native, "INSTRUCTION_SET", None)
-    assert "not built" in obstacle(CASE.x, CASE.plan, CASE.stride)
-    with pytest.raises(RuntimeError, match="not built"):
+    assert "not built" in input_obstacle(CASE.x)
+    with pytest.raises(ValueError, match="not built"):
         CASE.fourier(*CASE.operands)
 
 

@@ -5,7 +5,7 @@ import torch
 from fourier_reference import Case, needs_kernel
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from filtra_escnn._fourier import obstacle, why_slower
+from filtra_escnn._fourier import input_obstacle, why_slower
 
 pytestmark = needs_kernel
 FORMATS = torch.contiguous_format, torch.channels_last
@@ -20,7 +20,7 @@ class Automatic(torch.nn.Module):
 
     def forward(self, x, rows, bias):
         plan, stride, padding = self.case.plan, self.case.stride, self.case.padding
-        if obstacle(x, plan, stride) or why_slower(x, plan, stride, padding):
+        if input_obstacle(x) or why_slower(x, plan, stride, padding):
             return x + 0
         return self.case.fourier(x, rows, bias)
 

@@ -14,6 +14,7 @@ import triton_without_a_card as harness
 from fourier_reference import TOLERANCE, Case
 
 from filtra_escnn._fourier import cuda
+from filtra_escnn._fourier.reference import Reference
 
 pytestmark = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
 FORMATS = torch.contiguous_format, torch.channels_last
@@ -53,7 +54,7 @@ def interpreted():
 
 
 def check(results, case, precision="float32"):
-    for actual, expected in zip(results, case.output_and_gradients(case.dense)[:3], strict=True):
+    for actual, expected in zip(results, case.solved_by(Reference()), strict=True):
         error = TOLERANCES[precision] * float(expected.abs().max())
         torch.testing.assert_close(actual, expected.double(), rtol=0, atol=error)
 
@@ -112,7 +113,7 @@ def test_parts_of_the_weight_gradient_that_take_several_steps(interpreted, multi
 def test_tf32_is_rounded_and_not_truncated(interpreted):
     """Truncating both operands shrinks a result by 7e-4, and a deep network multiplies that."""
     case = Case(in_orbits=8, out_orbits=8, has_bias=False)
-    expected = case.output_and_gradients(case.dense)
+    expected = case.solved_by(Reference())
     for ours, exact in zip(interpreted(case, "tf32"), expected, strict=True):
         assert abs((ours * exact).sum() / exact.square().sum() - 1) < 1e-4
         assert (ours - exact).norm() > 1e-4 * exact.norm()

@@ -36,15 +36,7 @@ def settings(card, precision):
 
 
 def output_and_gradients(case: Case, precision):
-    x, rows, grad = (t.to(DTYPES[precision]) for t in (case.x, case.rows, case.grad))
-    bias = case.bias.to(x.dtype) if case.has_bias else None
-    geometry = case.plan.key, case.stride, case.padding
-    channels_last = case.x_format == torch.channels_last
-    return (
-        cuda.forward(x, rows, bias, *geometry),
-        cuda.input_gradient(grad, rows, case.size, channels_last, *geometry),
-        cuda.weight_gradient(x, grad, *geometry),
-    )
+    return case.solved_by(cuda.Cuda(), DTYPES[precision])
 
 
 def compile_launches(case, precision, capability):

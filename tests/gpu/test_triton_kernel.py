@@ -10,6 +10,7 @@ import pytest
 import torch
 from support import ESCNN, relative_gap, run
 
+from filtra_escnn._fourier import FourierPlan
 from filtra_escnn._fourier import cuda as kernels
 
 pytestmark = pytest.mark.skipif(not kernels.HAS_TRITON, reason="Triton is not installed")
@@ -77,10 +78,9 @@ def test_outputs_and_gradients(cuda, precision, group, size, layout, stride, mon
 
 @pytest.mark.parametrize("name", ["", "_input_gradient", "_weight_gradient"])
 def test_opcheck(cuda, name):
-    layer, x = build(cuda, batch=2)
-    plan, grad = layer._filtra_route.plan, run(layer, x).detach()
-    rows, bias = torch.randn(plan.rows_shape, device=cuda), torch.randn(grad.shape[1], device=cuda)
-    x, rows, bias, grad = (t.requires_grad_() for t in (x, rows, bias, grad))
+    plan = FourierPlan(*(torch.randperm(4 * orbits).view(4, -1) for orbits in (34, 66)), 3)
+    shapes = (2, 4 * 34, 9, 12), plan.rows_shape, (4 * 66,), (2, 4 * 66, 9, 12)
+    x, rows, bias, grad = (torch.randn(s, device=cuda, requires_grad=True) for s in shapes)
     operands = {
         "": (x, rows, bias),
         "_input_gradient": (grad, rows, x.shape[2:], False),

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..plan import FourierPlan, plan_from_key
-from ..shapes import Pair
+from ..plan import FourierPlan, Pair, plan_from_key
+from ..problem import Problem
 from . import packing, products, tiles
 from .tiles import blocks
 
@@ -36,7 +36,7 @@ class _Side(NamedTuple):
     def channels_last(self) -> bool:
         return self.images.stride(1) == 1
 
-    def as_source(self) -> tuple[Any, ...]:
+    def as_source(self) -> tuple[Tensor | int, ...]:
         return self.images, self.table, self.orbits, *self.images.shape[2:], *self.images.stride()
 
 
@@ -44,15 +44,15 @@ def precision_of(dtype: torch.dtype) -> str:
     """How `tl.dot` multiplies. Three TF32 products are about as exact as one in float32."""
     if dtype != torch.float32:
         return "ieee"
-    # `cudnn.allow_tf32` sets this too, and cannot be read once the newer API has been used.
-    cudnn: Any = torch.backends.cudnn
-    return "tf32" if cudnn.conv.fp32_precision == "tf32" else "tf32x3"
+    # Where torch has `cudnn.conv`, `allow_tf32` sets it too, and cannot be read after its use.
+    conv = getattr(torch.backends.cudnn, "conv", None)
+    allowed = conv.fp32_precision == "tf32" if conv else torch.backends.cudnn.allow_tf32
+    return "tf32" if allowed else "tf32x3"
 
 
-def forward(
-    x: Tensor, y: Tensor, rows: Tensor, bias: Tensor | None, key: str, stride: Pair, padding: Pair
-) -> None:
-    plan, source, target = _sides(key, x, y)
+def forward(problem: Problem) -> None:
+    _, _, x, y, rows, bias, (plan, stride, padding) = problem
+    source, target = _sides(plan, x, y)
     shape = _tiles(plan, target)
     headroom = _headroom(plan, x)
     packed = _pack_images(plan, source, target, shape, stride, padding, (1, 1), headroom)
@@ -60,10 +60,9 @@ def forward(
     _convolve(plan, target, packed, factors, bias, shape, stride, headroom)
 
 
-def input_gradient(
-    x: Tensor, y: Tensor, rows: Tensor, key: str, stride: Pair, padding: Pair
-) -> None:
-    plan, target, source = _sides(key, x, y)
+def input_gradient(problem: Problem) -> None:
+    _, _, x, y, rows, _, (plan, stride, padding) = problem
+    target, source = _sides(plan, x, y)
     shape = _tiles(plan, target)
     margins = [plan.kernel_size - 1 - margin for margin in padding]
     packed = _pack_images(plan, source, target, shape, (1, 1), margins, stride, 1)
@@ -71,10 +70,9 @@ def input_gradient(
     _convolve(plan, target, packed, factors, None, shape, (1, 1), 1)
 
 
-def weight_gradient(
-    x: Tensor, y: Tensor, rows: Tensor, key: str, stride: Pair, padding: Pair
-) -> None:
-    plan, source, target = _sides(key, x, y)
+def weight_gradient(problem: Problem) -> None:
+    _, _, x, y, rows, _, (plan, stride, padding) = problem
+    source, target = _sides(plan, x, y)
     shape = _tiles(plan, target)
     headroom = _headroom(plan, x)
     packed = _pack_images(plan, source, target, shape, stride, padding, (1, 1), headroom)
@@ -100,9 +98,9 @@ def weight_gradient(
     )
 
 
-def _sides(key: str, x: Tensor, y: Tensor) -> tuple[FourierPlan, _Side, _Side]:
-    in_table, out_table = _tables_on(x.device, key)
-    return plan_from_key(key), _Side(x, in_table), _Side(y, out_table)
+def _sides(plan: FourierPlan, x: Tensor, y: Tensor) -> tuple[_Side, _Side]:
+    in_table, out_table = _tables_on(x.device, plan.key)
+    return _Side(x, in_table), _Side(y, out_table)
 
 
 @functools.cache  # Never evicted: a captured CUDA graph holds their addresses.
@@ -237,7 +235,7 @@ def _filter_options(plan: FourierPlan, shape: tiles.Tiles) -> dict[str, int]:
 
 def _product_options(
     plan: FourierPlan, shape: tiles.Tiles, dtype: torch.dtype, headroom: int
-) -> dict[str, Any]:
+) -> dict[str, int | float | str]:
     return {
         "ORDER": plan.order,
         "SIZE": plan.kernel_size,

@@ -1,7 +1,7 @@
 """Tile sizes and pipeline depths: everything that there is to tune. None of it has been timed."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -35,8 +35,9 @@ def blocks(count: int, size: int) -> int:
 
 @functools.cache
 def card_of(device: torch.device) -> Card:
-    properties: Any = torch.cuda.get_device_properties(device)
-    return Card(properties.multi_processor_count, properties.shared_memory_per_block_optin)
+    properties = torch.cuda.get_device_properties(device)
+    shared_bytes = properties.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    return Card(properties.multi_processor_count, shared_bytes)
 
 
 @functools.cache
