@@ -1,5 +1,7 @@
 """The only code that reads torch's private names."""
 
+from collections.abc import Callable
+
 import torch
 from torch.autograd import forward_ad
 from torch.utils import _pytree
@@ -48,3 +50,9 @@ def own_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
 def forward_hooks(module: torch.nn.Module) -> list[object]:
     """The hooks that run before and after `forward`."""
     return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
+def run_while_compiling(function: Callable[[], None]) -> Callable[[], None]:
+    """`torch.compiler.assume_constant_result`, without the seconds that its import takes."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
