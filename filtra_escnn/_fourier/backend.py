@@ -24,6 +24,12 @@ class Backend(ABC):
     def run(self, problem: Problem) -> None:
         """Fill the result with the kernel that the problem names. The batch is not empty."""
 
+    def flops(self, problem: Problem) -> int:
+        """Two for each multiplication. As in torch's count for conv2d, nothing else is counted."""
+        batch, _, height, width = problem.y.shape
+        order = problem.geometry.plan.order
+        return 2 * self.products[order] * (problem.rows.numel() // order) * batch * height * width
+
     def solve(self, problem: Problem) -> Tensor:
         if reason := self.obstacle(problem.x):
             raise ValueError(reason)

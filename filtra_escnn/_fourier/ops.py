@@ -5,9 +5,11 @@ derivatives of each are the other two. Another device only has to supply a Backe
 """
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Protocol
 
 import torch
+import wrapt
 from torch import Tensor
 
 from .._torch import transforms_are_active
@@ -152,6 +154,15 @@ def _register(
     )
     rule = _batching_rule(operator, keeps_batch=function is not WeightGradient)
     torch.library.register_vmap(operator, rule, lib=LIBRARY)
+
+    def flops(*arguments: object, out_val: Tensor) -> int:
+        return backend_of(out_val).flops(pose(*arguments))
+
+    def register_flops(counter: ModuleType) -> None:
+        counter.register_flop_formula(operator.overloadpacket, get_raw=True)(flops)
+
+    # Importing the counter here would import Triton.
+    wrapt.register_post_import_hook(register_flops, "torch.utils.flop_counter")
 
 
 _register("fourier_conv2d", "Tensor x, Tensor rows, Tensor? bias", Convolution, problem.forward)
