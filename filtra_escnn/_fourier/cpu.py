@@ -15,8 +15,7 @@ class Cpu(Backend):
     products = rule.PRODUCTS
 
     def obstacle(self, x: Tensor) -> str | None:
-        if native.INSTRUCTION_SET is None:
-            return native.NOT_BUILT
+        # A missing library is left to `why_slower`, which knows whether it is worth a warning.
         if x.dtype != torch.float32:
             return f"the kernel computes in torch.float32, and the input is {x.dtype}"
         return None
@@ -24,7 +23,12 @@ class Cpu(Backend):
     def why_slower(self, x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
         if native.INSTRUCTION_SET == "portable":
             return "the kernel has been measured to win only on x86 processors with AVX2"
-        return rule.why_slower(x, plan, stride, padding)
+        reason = rule.why_slower(x, plan, stride, padding)
+        if native.INSTRUCTION_SET is not None:
+            return reason
+        if reason is None:
+            native.warn_once_that_it_is_missing()
+        return native.NOT_BUILT
 
     def run(self, problem: Problem) -> None:
         kernel, _, x, y, rows, bias, (plan, stride, padding) = problem

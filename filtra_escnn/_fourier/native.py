@@ -2,9 +2,13 @@
 
 import ctypes
 import functools
+import sys
+import warnings
 from pathlib import Path
 
-import torch  # noqa: F401  Loaded first, so that the kernels bind to its OpenMP runtime.
+import torch  # Loaded first, so that the kernels bind to its OpenMP runtime.
+
+from .._torch import run_while_compiling
 
 # Widest first, with the floats in a vector.
 LANES = {"avx512": 16, "avx2": 8, "portable": 4}
@@ -56,7 +60,22 @@ def runnable_instruction_sets() -> list[str]:
 
 # Settled on import, so that torch.compile sees a constant.
 INSTRUCTION_SET = next(iter(runnable_instruction_sets()), None)
-NOT_BUILT = "the CPU kernel is not built; reinstall filtra-escnn where GCC or Clang is available"
+NOT_BUILT = (
+    "the CPU kernel does not support Windows; it can be built under WSL"
+    if sys.platform == "win32"
+    else f"the CPU kernel in {Path(__file__).parent} is not built for this machine; reinstall "
+    "filtra-escnn where GCC or Clang works, with `pip install -e .` if you run it from a checkout"
+)
+# Only where a new install would give a kernel that the rule takes.
+_should_warn = sys.platform != "win32" and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
+
+
+@run_while_compiling
+def warn_once_that_it_is_missing() -> None:
+    global _should_warn
+    if _should_warn:
+        _should_warn = False
+        warnings.warn(f"wide layers run the slower dense convolution: {NOT_BUILT}", stacklevel=1)
 
 
 def library() -> ctypes.CDLL:

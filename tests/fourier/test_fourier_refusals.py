@@ -1,15 +1,11 @@
 """Nothing unchecked reaches the C++, and what cannot run says why."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 from fourier_reference import Case, needs_kernel
 
-from filtra_escnn._fourier import fourier_conv2d, geometry_obstacle, input_obstacle, native
+from filtra_escnn._fourier import fourier_conv2d, geometry_obstacle, input_obstacle
 
 CASE = Case()
 GEOMETRY = CASE.plan.key, CASE.stride, CASE.padding
@@ -80,26 +76,3 @@ def test_obstacles_are_named():
     assert "(1, 3)" in geometry_obstacle(7, (1, 3))
     with torch.autocast("cpu"):
         assert "autocast" in input_obstacle(x)
-
-
-def test_a_missing_kernel_is_an_obstacle(monkeypatch, tmp_path):
-    monkeypatch.setattr(native, "library_path", lambda name: tmp_path / name)
-    assert native.runnable_instruction_sets() == []
-    monkeypatch.setattr(native, "INSTRUCTION_SET", None)
-    assert "not built" in input_obstacle(CASE.x)
-    with pytest.raises(ValueError, match="not built"):
-        CASE.fourier(*CASE.operands)
-
-
-def test_the_build_succeeds_without_a_compiler(tmp_path):
-    pytest.importorskip("setuptools", minversion="77")
-    missing = str(tmp_path / "no-compiler")
-    build = subprocess.run(
-        [sys.executable, "setup.py", "build_ext", "-b", tmp_path / "lib", "-t", tmp_path / "temp"],
-        cwd=Path(__file__).parents[2],
-        env={**os.environ, "CC": missing, "CXX": missing},
-        capture_output=True,
-        text=True,
-    )
-    assert build.returncode == 0, build.stderr
-    assert 'kernel_portable" failed' in build.stderr

@@ -1,0 +1,98 @@
+"""An install whose C++ did not compile."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+from fourier_reference import Case
+from support import ROOT
+
+from filtra_escnn._fourier import cpu, input_obstacle, native, why_slower
+
+NARROW, WIDE = Case(), Case(order=8, in_orbits=12, out_orbits=16, batch=8, size=(14, 14))
+
+
+@pytest.fixture
+def install_without_kernel(monkeypatch, tmp_path):
+    """Imports native.py anew on some machine, in a folder where no library loads."""
+
+    def install(platform="linux", processor="AVX2"):
+        (tmp_path / "kernel_portable.abi3.so").write_text("for another machine")
+        spec = importlib.util.find_spec(native.__name__)
+        module = importlib.util.module_from_spec(spec)
+        module.__file__ = str(tmp_path / "native.py")
+        with monkeypatch.context() as machine:
+            machine.setattr(sys, "platform", platform)
+            machine.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
+            spec.loader.exec_module(module)
+        monkeypatch.setattr(cpu, "native", module)
+
+    return install
+
+
+def why_dense(case):
+    return input_obstacle(case.x) or why_slower(case.x, case.plan, case.stride, case.padding)
+
+
+def warnings_of(function, *arguments):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(*arguments)
+    return [str(w.message) for w in caught if "kernel" in str(w.message)]
+
+
+def test_it_is_said_once_where_the_kernel_would_have_run(install_without_kernel, tmp_path):
+    install_without_kernel()
+    assert warnings_of(why_dense, NARROW) == []
+    (message,) = warnings_of(why_dense, WIDE)
+    assert f"{tmp_path} is not built" in message and "GCC or Clang" in message
+    assert warnings_of(why_dense, WIDE) == []
+    assert why_dense(WIDE) in message
+
+
+def test_it_is_said_under_compile_without_breaking_the_graph(install_without_kernel):
+    install_without_kernel()
+    torch.compiler.reset()
+
+    @torch.compile(fullgraph=True, backend="eager")
+    def negate_if_dense(x):
+        return -x if input_obstacle(x) or why_slower(x, WIDE.plan, (1, 1), (1, 1)) else x
+
+    assert len(warnings_of(negate_if_dense, WIDE.x)) == 1
+    assert torch.equal(negate_if_dense(WIDE.x), -WIDE.x)
+
+
+@pytest.mark.parametrize(
+    "platform, processor, reason",
+    [("win32", "AVX2", "does not support Windows"), ("darwin", "DEFAULT", "not built")],
+)
+def test_nothing_is_said_where_no_compiler_would_help(
+    install_without_kernel, platform, processor, reason
+):
+    install_without_kernel(platform, processor)
+    assert warnings_of(why_dense, WIDE) == []
+    assert reason in why_dense(WIDE)
+
+
+def test_asking_for_the_kernel_is_refused(install_without_kernel):
+    install_without_kernel()
+    with pytest.raises(ValueError, match="not built"):
+        NARROW.fourier(*NARROW.operands)
+
+
+def test_the_build_succeeds_without_a_compiler(tmp_path):
+    pytest.importorskip("setuptools", minversion="77")
+    missing = str(tmp_path / "no-compiler")
+    build = subprocess.run(
+        [sys.executable, "setup.py", "build_ext", "-b", tmp_path / "lib", "-t", tmp_path / "temp"],
+        cwd=ROOT,
+        env={**os.environ, "CC": missing, "CXX": missing},
+        capture_output=True,
+        text=True,
+    )
+    assert build.returncode == 0, build.stderr
+    assert 'kernel_portable" failed' in build.stderr
