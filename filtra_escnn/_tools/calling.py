@@ -1,33 +1,53 @@
-"""Calling a model that may take a `GeometricTensor` or a plain tensor."""
+"""Calling a model that may take `GeometricTensor`s or plain tensors."""
 
+import itertools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
+from .._hosts.geometric import FieldType, geometric
 from .._hosts.host import host_of
+from .watching import watching
+
+Wrapping = tuple[FieldType | None, ...]  # The type that each input is given; None leaves it plain.
 
 
 class Caller:
     """Models take either kind, whatever their base class, so the first call tries both."""
 
-    def __init__(self, module: Callable, in_type: Any) -> None:
-        self.module, self.in_type = module, in_type
-        host: Any = host_of(in_type)
-        self._geometric_tensor = host.nn.GeometricTensor
-        self._wrappings = [True, False] if host_of(module) else [False, True]
+    def __init__(self, module: Callable[..., object], *in_types: FieldType) -> None:
+        self.module = module
+        order = 1 if host_of(module) else -1
+        kinds = [(in_type, None)[::order] for in_type in in_types]
+        self._wrappings: list[Wrapping] = list(itertools.product(*kinds))
 
-    def __call__(self, tensor: torch.Tensor) -> Any:
-        failures = []
-        for wraps in self._wrappings:
-            if wraps and tensor.shape[1] != self.in_type.size:
-                continue
+    def __call__(self, *tensors: torch.Tensor) -> object:
+        failures: dict[Wrapping, Exception] = {}
+        for wrapping in self._wrappings:
             try:
-                x = self._geometric_tensor(tensor, self.in_type) if wraps else tensor
-                output = self.module(x)
-            except (AssertionError, AttributeError, TypeError) as failure:
-                failures.append(failure)
+                output = self._call(wrapping, tensors)
+            except Exception as failure:
+                failures[wrapping] = failure
             else:
-                self._wrappings = [wraps]
+                self._wrappings = [wrapping]
                 return output
-        raise failures[0]
+        # The right kind of input gets furthest, and its error is the model's own.
+        raise failures[max(failures, key=lambda wrapping: self._progress(wrapping, tensors))]
+
+    def _call(self, wrapping: Wrapping, tensors: tuple[torch.Tensor, ...]) -> object:
+        pairs = zip(tensors, wrapping, strict=True)
+        return self.module(*[x if kind is None else geometric(x, kind) for x, kind in pairs])
+
+    def _progress(self, wrapping: Wrapping, tensors: tuple[torch.Tensor, ...]) -> list[int]:
+        """The number of modules that finish, then the place reached in each open function."""
+        finished: list[torch.nn.Module] = []
+        places = []
+        try:
+            with watching(leaving=lambda module, output: finished.append(module)):
+                self._call(wrapping, tensors)
+        except Exception as failure:
+            frame = failure.__traceback__
+            while frame is not None:
+                places.append(frame.tb_lasti)
+                frame = frame.tb_next
+        return [len(finished), *places]

@@ -4,7 +4,7 @@ import weakref
 
 import pytest
 import torch
-from support import images, run
+from support import ESCNN, images, run
 from torch.nn.utils import parametrize, prune, spectral_norm
 
 from filtra_escnn._tools.copying import copy_model
@@ -138,3 +138,11 @@ def test_tensors_with_a_graph_are_copied(host, basis, change):
     run(layer, x).sum().backward()
     layer.eval()
     assert torch.equal(run(copy_model(layer), x), run(layer, x))
+
+
+def test_a_layer_in_three_dimensions_is_copied():
+    space = ESCNN.gspaces.rot2dOnR3(4)
+    layer = ESCNN.nn.R3Conv(ESCNN.scalars(space), ESCNN.regular(space, 1), 3).eval()
+    x = torch.randn(1, 1, 4, 4, 4)
+    copied = copy_model(layer)
+    assert copied.weights is not layer.weights and torch.equal(run(copied, x), run(layer, x))

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from steps import Steps
 from support import ESCNN, grid_error, run, vector
 
 import filtra_escnn
@@ -51,16 +52,12 @@ def test_the_harmonic_basis_scores_its_known_errors(size, known):
         assert error == pytest.approx(known, rel=0.1)
 
 
-def test_plain_tensors_need_their_types(host):
+def test_plain_tensors_take_the_types_that_are_given(host):
     layer = pointwise(host)
     model = Tensors(layer)
     assert equivariance_error(model, layer.in_type, layer.out_type, size=5).off_grid < 1e-12
     scalars = host.scalars(layer.space, layer.out_type.size)
     assert equivariance_error(model, layer.in_type, scalars, size=5).on_grid > 0.5
-    with pytest.raises(TypeError, match="in_type=None"):
-        equivariance_error(model)
-    with pytest.raises(TypeError, match="out_type=None.*'invariant'"):
-        equivariance_error(model, layer.in_type)
     with pytest.raises(ValueError, match="out_type has 1 channels"):
         equivariance_error(model, layer.in_type, host.scalars(layer.space))
 
@@ -113,3 +110,143 @@ def test_nan_is_not_equivariant():
     layer.weights.data[0] = np.nan
     with pytest.raises(AssertionError, match="nan"):
         filtra_escnn.assert_equivariant(layer)
+
+
+def test_types_come_from_the_layers_that_run_first_and_last(host):
+    space = host.space("D4")
+    vectors, wide = host.nn.FieldType(space, [vector(space)]), host.regular(space, 2)
+    parts = {  # Made in another order than they run.
+        "pool": host.nn.GroupPooling(wide),
+        "conv": host.nn.R2Conv(vectors, wide, 3, basis="filtra"),
+        "head": torch.nn.Linear(2, 5),
+        "mix": torch.nn.Linear(16, 16),
+    }
+
+    def model(then, before=lambda x: x):
+        return Steps(lambda m, x: then(m, run(m.conv, before(x))), **parts)
+
+    for then in (
+        lambda m, y: y,
+        lambda m, y: y.relu().mean(dim=(2, 3)),
+        lambda m, y: m.head(run(m.pool, y).mean(dim=(2, 3))),
+        lambda m, y: {"features": y, "map": run(m.pool, y)},
+    ):
+        report = equivariance_error(model(then), size=7)
+        assert len(report.elements) == 7 and report.on_grid < 1e-5
+    assert equivariance_error(model(lambda m, y: y.roll(1, 1)), size=7).on_grid > 0.5
+
+    with pytest.raises(TypeError, match="out_type=None.*'invariant'"):
+        equivariance_error(model(lambda m, y: m.mix(y.mean(dim=(2, 3)))), size=7)
+    with pytest.raises(TypeError, match=r"out_type\[1\]=None"):
+        equivariance_error(model(lambda m, y: (run(m.pool, y), y.mean(dim=(2, 3)))), size=7)
+    with pytest.raises(TypeError, match="in_type=None"):
+        equivariance_error(model(lambda m, y: y, before=lambda x: x.flip(1)), size=7)
+    with pytest.raises(TypeError, match="in_type=None"):
+        equivariance_error(torch.relu)
+
+
+def test_several_inputs_and_outputs(host):
+    layer = pointwise(host)
+    fields = layer.in_type
+
+    def critic(m, image, action):
+        y = m.layer(host.nn.GeometricTensor(image + action[:, :, None, None], fields))
+        value = y.tensor.square().mean(dim=(1, 2, 3))
+        return y, {"small": y.tensor[:, :, ::2, ::2], "value": value, "note": None}
+
+    model, options = Steps(critic, layer=layer), {"size": [11, None], "samples": 4}
+    out_type = None, {"small": fields, "value": "invariant"}
+    report = equivariance_error(model, [fields, fields], out_type, **options)
+    assert report.on_grid < 1e-12 and report.off_grid < 0.01
+
+    scalars = host.scalars(layer.space, fields.size)
+    assert equivariance_error(model, [fields, scalars], out_type, **options).on_grid > 0.5
+    wrong = None, {"small": scalars, "value": "invariant"}
+    assert equivariance_error(model, [fields, fields], wrong, **options).on_grid > 0.5
+    with pytest.raises(ValueError, match=r"out_type\[2\] matches no output"):
+        equivariance_error(model, [fields, fields], (*out_type, fields), **options)
+    with pytest.raises(ValueError, match="one for each input"):
+        equivariance_error(model, [fields, fields], out_type, size=[11])
+
+
+def test_each_output_answers_to_its_own_group(host):
+    layer = pointwise(host)
+    restrict = host.nn.RestrictionModule(layer.out_type, (1, 2))
+    model = Steps(lambda m, x: (m.restrict(x), m.layer(x)), layer=layer, restrict=restrict)
+    report = equivariance_error(model, size=5)
+    assert len(report.elements) == 15 and max(report.on_grid, report.off_grid) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "space",
+    [ESCNN.space("D4"), ESCNN.space("D1"), ESCNN.rotations(-1), ESCNN.dihedral(-1)],
+    ids=str,
+)
+def test_a_linear_layer_alone_and_inside_a_model(space):
+    group = space.fibergroup
+    field = space.basespace_action
+    fields, flat = space.type(field, field), ESCNN.gspaces.no_base_space(group).type(field, field)
+    conv, linear = ESCNN.nn.R2Conv(fields, fields, 3), ESCNN.nn.Linear(flat, flat)
+    assert equivariance_error(linear).on_grid < 1e-5
+
+    def model(then):
+        def forward(m, x):
+            return m.linear(flat(then(m.conv(x).tensor.mean(dim=(2, 3)))))
+
+        return Steps(forward, conv=conv, linear=linear).eval()
+
+    assert equivariance_error(model(lambda y: y), size=9).on_grid < 1e-5
+    assert "before model.linear" in str(equivariance_error(model(torch.relu), size=9))
+
+
+def test_three_dimensions_are_refused_by_name():
+    space = ESCNN.gspaces.rot2dOnR3(4)
+    layer = ESCNN.nn.R3Conv(ESCNN.scalars(space), ESCNN.regular(space, 1), 3)
+    for model in layer, Tensors(layer):
+        with pytest.raises(TypeError, match=f"in_type of {type(model).__name__}.*not planar"):
+            equivariance_error(model)
+
+
+@pytest.mark.parametrize("base", ["plain", "geometric"])
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize("place", ["first", "last"])
+def test_a_mistake_in_forward_is_raised_as_it_is(host, base, given, place):
+    layer = host.layer()
+
+    def forward(m, x):
+        x = host.nn.GeometricTensor(x, m.layer.in_type) if base == "plain" else x
+        return m.lyaer(x) if place == "first" else m.layer(x).lyaer
+
+    with pytest.raises(AttributeError, match="lyaer"):
+        equivariance_error(Steps(forward, layer=layer), layer.in_type if given else None)
+
+
+def test_a_mistake_late_in_a_loop_is_raised_as_it_is():
+    model = torch.nn.Sequential(ESCNN.layer(), Steps(lambda m, x: len(3)))
+    with pytest.raises(TypeError, match="has no len"):
+        equivariance_error(model)
+
+
+def test_a_train_method_that_returns_nothing(host):
+    class Forgetful(Tensors):
+        def train(self, mode=True):
+            super().train(mode)
+
+    assert equivariance_error(Forgetful(host.layer()), size=5).on_grid < 1e-5
+
+
+def test_tf32_is_off_while_measuring_and_then_as_it_was(request):
+    def settings():
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        if hasattr(cudnn, "conv"):
+            return matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
+        return matmul.allow_tf32, cudnn.allow_tf32
+
+    torch.backends.cuda.matmul.allow_tf32 = True
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+    seen, scalars = set(), ESCNN.scalars(ESCNN.space("C4"))
+    equivariance_error(lambda x: seen.add(settings()) or x, scalars, scalars, size=3)
+    with pytest.raises(ZeroDivisionError):
+        equivariance_error(lambda x: 1 / 0, scalars)
+    assert seen == {(False, False)} and settings() == (True, True)
+    assert torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32

@@ -1,0 +1,133 @@
+"""Finding the first place inside a model where a symmetry of the grid is lost."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..._hosts.geometric import is_geometric, tensor_of
+from ..._math.waves import transform_image
+from ..watching import leaves, watching
+from .actions import Action, gap
+from .inputs import Inputs, Size
+from .subject import Subject, as_images
+
+KEPT_PER_SIDE = 16  # Of an activation's rows and columns, on each side of its centre.
+
+
+class Place(NamedTuple):
+    """One tensor in a forward pass."""
+
+    module: torch.nn.Module | None  # None for what the whole model returns.
+    is_output: bool
+    path: str
+    visit: int  # A module may be called more than once.
+
+
+class Sight(NamedTuple):
+    place: Place
+    maker: torch.nn.Module | None  # The module whose `forward` has just made or passed it.
+    size: Size
+    values: np.ndarray
+    action: Action | None  # None for a plain tensor, whose type nothing says.
+
+
+class Break(NamedTuple):
+    before: Sight | None  # The last tensor that was still right.
+    sight: Sight
+
+
+class _Stop(BaseException):
+    """Ends a forward pass early. It is no `Exception`, so that nothing on the way catches it."""
+
+
+def first_break(
+    subject: Subject,
+    inputs: Inputs,
+    outputs: dict[str, Action],
+    matrix: np.ndarray,
+    tolerance: float,
+    last: Place | None = None,
+) -> Break | None:
+    """Compare the passes of an input and of its image under `matrix`, up to the place `last`."""
+    reference, turned = (
+        _Recording(subject, last).of(inputs, outputs, g) for g in (np.eye(2), matrix)
+    )
+    before, suspect = None, None
+    for place, sight in reference.items():
+        if place not in turned or (
+            place.module is None and not outputs[place.path].includes(matrix)
+        ):
+            continue
+        is_right = _error(sight, turned[place], matrix) <= tolerance
+        if sight.action is not None or place == last:
+            if not is_right:
+                return suspect or Break(before, sight)
+            suspect = None
+        elif not is_right:
+            # It may be in another layout, so it counts only if the next typed tensor is wrong.
+            suspect = suspect or Break(before, sight)
+        before = sight if is_right else before
+    return None
+
+
+def _error(reference: Sight, turned: Sight, matrix: np.ndarray) -> float:
+    if reference.action is None:
+        return gap(turned.values, transform_image(reference.values, matrix))
+    if not reference.action.includes(matrix):
+        return float("inf")
+    return gap(turned.values, reference.action.on_images(matrix, reference.values))
+
+
+class _Recording:
+    def __init__(self, subject: Subject, last: Place | None) -> None:
+        self.subject, self.last = subject, last
+        self.sights: dict[Place, Sight] = {}
+        self.visits: Counter[tuple[torch.nn.Module, bool]] = Counter()
+        self.running: list[torch.nn.Module] = []
+
+    def of(self, inputs: Inputs, outputs: dict[str, Action], g: np.ndarray) -> dict[Place, Sight]:
+        with suppress(_Stop), watching(self._enter, self._leave):
+            for path, output in self.subject(inputs, inputs.on_grid(g)).items():
+                place, (height, width) = Place(None, True, path, 0), output.values.shape[2:]
+                self.sights[place] = Sight(
+                    place, None, (height, width), output.values, outputs[path]
+                )
+        return self.sights
+
+    def _enter(self, module: torch.nn.Module, arguments: object) -> None:
+        self._see(module, False, arguments)
+        self.running.append(module)
+
+    def _leave(self, module: torch.nn.Module, result: object) -> None:
+        self._see(module, True, result)
+        self.running.pop()
+
+    def _see(self, module: torch.nn.Module, is_output: bool, nested: object) -> None:
+        self.visits[module, is_output] += 1
+        for path, leaf in leaves(nested).items():
+            tensor = tensor_of(leaf)
+            if tensor is None or tensor.dim() not in (2, 4) or not tensor.numel():
+                continue
+            action = self.subject.action(leaf.type) if is_geometric(leaf) else None
+            values = as_images(_thinned(tensor))
+            if action is None:  # Whatever the type, a symmetry keeps each pixel's length.
+                values = np.linalg.norm(values, axis=1, keepdims=True)
+            place = Place(module, is_output, path, self.visits[module, is_output])
+            maker = self.running[-1] if self.running else None
+            height, width = tensor.shape[2:] or (1, 1)
+            self.sights[place] = Sight(place, maker, (height, width), values, action)
+            if place == self.last:
+                raise _Stop
+
+
+def _thinned(tensor: torch.Tensor) -> torch.Tensor:
+    """Some rows and columns, placed symmetrically, so that they transform like the whole image."""
+    for axis in range(2, tensor.dim()):
+        end = tensor.shape[axis] - 1
+        half = np.linspace(0, end // 2, KEPT_PER_SIDE).round().astype(int)
+        kept = torch.tensor(np.union1d(half, end - half), device=tensor.device)
+        tensor = tensor.index_select(axis, kept)
+    return tensor

@@ -1,0 +1,77 @@
+"""What a measurement of equivariance returns."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+class ElementError(NamedTuple):
+    angle: float  # In degrees, anticlockwise, after the mirror.
+    mirrored: bool
+    on_grid: bool
+    error: float
+
+    @property
+    def name(self) -> str:
+        return f"{'the mirror and ' if self.mirrored else ''}a rotation by {self.angle:g}°"
+
+
+class Diagnosis(NamedTuple):
+    module: str  # Where equivariance first breaks, as `named_modules` calls it.
+    off_centre: bool  # Whether a stride or a pool is the cause.
+    sizes: tuple[tuple[int, int], ...]  # The nearest inputs that work, as (height, width).
+    message: str
+
+
+@dataclass(frozen=True)
+class EquivarianceReport:
+    """The relative error ‖f(g·x) − g·f(x)‖ / ‖f(x)‖ for each element g but the identity.
+
+    Attributes:
+        elements: an `(angle, mirrored, on_grid, error)` for each element, in degrees.
+        diagnosis: None, unless there is an error on the grid. Then it has the name of the first
+            `module` that breaks equivariance, whether that is `off_centre`, the nearest input
+            `sizes` that work, as (height, width), and a `message` that says all this.
+
+    >>> import filtra_escnn
+    >>> from escnn import gspaces, nn
+    >>> space = gspaces.rot2dOnR2(4)
+    >>> pool = nn.PointwiseAvgPool(space.type(space.regular_repr), 2)
+    >>> report = filtra_escnn.equivariance_error(pool, size=9)
+    >>> [element.angle for element in report.elements]
+    [90.0, 180.0, 270.0]
+    >>> report.diagnosis.off_centre, report.diagnosis.sizes
+    (True, ((8, 8), (10, 10)))
+    """
+
+    elements: tuple[ElementError, ...]
+    diagnosis: Diagnosis | None = None
+
+    @property
+    def on_grid(self) -> float:
+        """The largest error under quarter turns and the grid's mirrors; 0 if there are none."""
+        return float(np.max([e.error for e in self.elements if e.on_grid], initial=0.0))
+
+    @property
+    def off_grid(self) -> float:
+        """The largest error under the other elements; 0 if there are none."""
+        return float(np.max([e.error for e in self.elements if not e.on_grid], initial=0.0))
+
+    def require(self, on_grid: float, off_grid: float) -> None:
+        """Raise `AssertionError` if an error is above its limit."""
+        for element in sorted(self.elements, key=lambda e: (not e.on_grid, -e.error)):
+            limit = on_grid if element.on_grid else off_grid
+            if not element.error <= limit:
+                raise AssertionError(
+                    f"not equivariant: the relative error under {element.name} is "
+                    f"{element.error:.3g}, above {limit:g}{self._explanation}"
+                )
+
+    def __str__(self) -> str:
+        errors = f"{self.on_grid:.2g} on the grid, {self.off_grid:.2g} off it"
+        return f"equivariance error: {errors}{self._explanation}"
+
+    @property
+    def _explanation(self) -> str:
+        return "" if self.diagnosis is None else f"\n{self.diagnosis.message}"
