@@ -52,7 +52,22 @@ def forward_hooks(module: torch.nn.Module) -> list[object]:
     return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
 
 
-def run_while_compiling(function: Callable[[], None]) -> Callable[[], None]:
+def run_while_compiling(function: Callable) -> Callable:
     """`torch.compiler.assume_constant_result`, without the seconds that its import takes."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
+
+
+def is_recording() -> bool:
+    """Whether torch.compile, torch.export or torch.jit.trace is making a graph."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def untracked_view(tensor: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    """A view that autograd takes for a new tensor. Nothing else may use the original."""
+    return torch.ops.aten._unsafe_view(tensor, shape)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether a call of the module runs a hook of its own, forward or backward."""
+    return bool(forward_hooks(module) or module._backward_hooks or module._backward_pre_hooks)

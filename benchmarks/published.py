@@ -1,0 +1,296 @@
+"""Nine networks in the shapes of published ones, written as their authors would, on either host.
+
+This file never imports filtra_escnn, so a process without it can build the same networks:
+
+    model = NETWORKS["wide-resnet"]("escnn", fields=2)
+    outputs = model(*model.inputs(batch=2, size=model.small_size))
+"""
+
+import importlib
+import itertools
+
+import torch
+from torch.nn import ModuleList
+
+
+class Network(torch.nn.Module):
+    group: str
+    channels = 3
+    small_size: int  # For tests.
+    size: int  # This and the next three are for benchmarks.
+    batch: int
+    fields: int
+    usual_host = "escnn"
+
+    def __init__(self, host: str, fields: int):
+        super().__init__()
+        self.host = host
+        spaces = importlib.import_module(f"{host}.gspaces")
+        maker = {"C": "rot2dOnR2", "D": "flipRot2dOnR2"}[self.group[0]]
+        maker = maker if host == "escnn" else maker[0].upper() + maker[1:]
+        self.space = getattr(spaces, maker)(int(self.group[1:]))
+        nn = importlib.import_module(f"{host}.nn")
+        self.geometric, self.concatenate = nn.GeometricTensor, nn.tensor_directsum
+        self.image = nn.FieldType(self.space, [self.space.trivial_repr] * self.channels)
+        self.build(nn, fields)
+
+    def inputs(self, batch: int, size: int, **options) -> tuple:
+        return (torch.randn(batch, self.channels, size, size, **options),)
+
+
+def regular(nn, space, count):
+    return nn.FieldType(space, [space.regular_repr] * count)
+
+
+def unit(nn, source, target, size=3, **options):
+    """A convolution, batch normalisation and ReLU."""
+    return nn.SequentialModule(
+        nn.R2Conv(source, target, size, padding=size // 2, bias=False, **options),
+        nn.InnerBatchNorm(target),
+        nn.ReLU(target, inplace=True),
+    )
+
+
+class Residual(torch.nn.Module):
+    def __init__(self, nn, *body, stride=1):
+        super().__init__()
+        self.body = nn.SequentialModule(*body)
+        source, self.out_type = self.body.in_type, self.body.out_type
+        self.shortcut = nn.IdentityModule(source)
+        if stride > 1 or source != self.out_type:
+            self.shortcut = nn.R2Conv(source, self.out_type, 1, stride=stride, bias=False)
+        self.relu = nn.ReLU(self.out_type, inplace=True)
+
+    def forward(self, x):
+        y = self.body(x)
+        y += self.shortcut(x)
+        return self.relu(y)
+
+
+def basic_block(nn, source, target):
+    last = nn.R2Conv(target, target, 3, padding=1, bias=False)
+    return Residual(nn, unit(nn, source, target), last, nn.InnerBatchNorm(target))
+
+
+class ResidualUNet(Network):
+    group, small_size, size, batch, fields = "D4", 8, 128, 1, 8
+
+    def features(self, nn, count):
+        return regular(nn, self.space, count)
+
+    def block(self, nn, source, target):
+        return basic_block(nn, source, target)
+
+    def upsampling(self, nn, fields):
+        return nn.R2Upsampling(fields, 2)
+
+    def build(self, nn, fields):
+        levels = [self.features(nn, fields * factor) for factor in (1, 2, 4)]
+        steps = list(itertools.pairwise(levels))
+        self.stem = unit(nn, self.image, levels[0])
+        self.pools = ModuleList(nn.PointwiseMaxPool(fine, 2) for fine, _ in steps)
+        self.down = ModuleList(self.block(nn, fine, coarse) for fine, coarse in steps)
+        self.upsamplings = ModuleList(self.upsampling(nn, coarse) for _, coarse in steps[::-1])
+        self.up = ModuleList(self.block(nn, coarse + fine, fine) for fine, coarse in steps[::-1])
+        self.head = nn.R2Conv(levels[0], self.image, 1)
+
+    def forward(self, image):
+        x, skips = self.stem(self.geometric(image, self.image)), []
+        for pool, block in zip(self.pools, self.down, strict=True):
+            skips.append(x)
+            x = block(pool(x))
+        for upsampling, block in zip(self.upsamplings, self.up, strict=True):
+            x = block(self.concatenate([upsampling(x), skips.pop()]))
+        return self.head(x).tensor
+
+
+class TransposedUNet(ResidualUNet):
+    group, size, fields = "C4", 192, 8
+
+    def block(self, nn, source, target):
+        return nn.SequentialModule(unit(nn, source, target), unit(nn, target, target))
+
+    def upsampling(self, nn, fields):
+        return nn.R2ConvTransposed(fields, fields, 4, padding=1, stride=2)
+
+
+class QuotientUNet(ResidualUNet):
+    group, size, fields = "C8", 64, 16
+
+    def features(self, nn, count):
+        return nn.FieldType(self.space, [self.space.quotient_repr(2)] * count)
+
+
+class Encoder(Network):
+    """No normalisation, and an image that shrinks to one pixel."""
+
+    group, small_size, size, batch, fields = "C8", 76, 76, 4, 4
+
+    def build(self, nn, fields):
+        layers, source = [], self.image
+        # Each is a width, a padding, and whether a pool follows.
+        stages = (1, 0, 0), (1, 0, 1), (2, 1, 1), (4, 1, 1), (8, 0, 0), (8, 0, 0), (8, 0, 0)
+        for factor, padding, pooled in *stages, (8, 0, 0):
+            target = regular(nn, self.space, fields * factor)
+            layers += [nn.R2Conv(source, target, 3, padding=padding), nn.ReLU(target, True)]
+            layers += [nn.PointwiseMaxPool(target, 2)] * pooled
+            source = target
+        self.layers = nn.SequentialModule(*layers)
+
+    def forward(self, image):
+        return self.layers(self.geometric(image, self.image)).tensor.flatten(1)
+
+
+class WideResNet(Network):
+    """The group narrows from D8 through D4 to D1."""
+
+    group, small_size, size, batch, fields = "D8", 9, 49, 4, 4
+
+    def build(self, nn, fields):
+        source = regular(nn, self.space, fields)
+        layers = [nn.R2Conv(self.image, source, 5, padding=2, bias=False)]
+        for subgroup, factor, stride in (None, 2, 1), ((0, 4), 4, 2), ((0, 1), 16, 2):
+            if subgroup:
+                layers.append(nn.RestrictionModule(source, subgroup))
+                layers.append(nn.DisentangleModule(layers[-1].out_type))
+                source = layers[-1].out_type
+            target = regular(nn, source.gspace, fields * factor)
+            body = [
+                nn.InnerBatchNorm(source),
+                nn.ReLU(source, inplace=True),
+                unit(nn, source, target),
+                nn.PointwiseDropout(target, 0.1),
+                nn.R2Conv(target, target, 3, padding=1, stride=stride, bias=False),
+            ]
+            layers.append(Residual(nn, *body, stride=stride))
+            source = target
+        self.layers = torch.nn.Sequential(*layers, nn.GroupPooling(source))
+        self.head = torch.nn.Linear(len(source), 10)
+
+    def forward(self, image):
+        return self.head(self.layers(self.geometric(image, self.image)).tensor.mean((2, 3)))
+
+
+class Backbone(Network):
+    """A ResNet of bottlenecks, as under a detector: it returns a geometric tensor at each scale."""
+
+    group, small_size, size, batch, fields, usual_host = "C8", 17, 257, 1, 8, "e2cnn"
+
+    def build(self, nn, fields):
+        source = regular(nn, self.space, fields)
+        pool = nn.PointwiseMaxPool(source, 3, stride=2, padding=1)
+        self.stem = nn.SequentialModule(unit(nn, self.image, source, 7, stride=2), pool)
+        self.stages = ModuleList()
+        for factor, stride in (1, 1), (2, 2), (4, 2):
+            narrow, wide = (regular(nn, self.space, fields * factor * n) for n in (1, 4))
+            body = [unit(nn, source, narrow, 1), unit(nn, narrow, narrow, stride=stride)]
+            body += [nn.R2Conv(narrow, wide, 1, bias=False), nn.InnerBatchNorm(wide)]
+            self.stages.append(Residual(nn, *body, stride=stride))
+            source = wide
+
+    def forward(self, image):
+        x, scales = self.stem(self.geometric(image, self.image)), []
+        for stage in self.stages:
+            x = stage(x)
+            scales.append(x)
+        return tuple(scales)
+
+
+class ActorCritic(Network):
+    """A robot's policy, with a pool after every layer. It takes two inputs and returns a dict."""
+
+    group, channels, small_size, size, batch, fields = "D4", 2, 16, 128, 4, 4
+
+    def build(self, nn, fields):
+        layers, source = [], self.image
+        for factor in 1, 2, 4, 8:
+            target = regular(nn, self.space, fields * factor)
+            layers += [nn.R2Conv(source, target, 3, padding=1), nn.ReLU(target, True)]
+            layers.append(nn.PointwiseMaxPool(target, 2))
+            source = target
+        self.encoder = nn.SequentialModule(*layers, nn.PointwiseAdaptiveAvgPool(source, 1))
+        self.action = nn.FieldType(self.space, [self.space.irrep(1, 1), self.space.trivial_repr])
+        self.actor = nn.R2Conv(source, self.action, 1)
+        self.critic = nn.SequentialModule(
+            nn.R2Conv(source + self.action, source, 1), nn.ReLU(source), nn.GroupPooling(source)
+        )
+
+    def inputs(self, batch, size, **options):
+        return *super().inputs(batch, size, **options), torch.randn(batch, 3, **options)
+
+    def forward(self, image, action):
+        state = self.encoder(self.geometric(image, self.image))
+        move, grip = self.actor(state).split([1])
+        action = self.geometric(action[:, :, None, None], self.action)
+        value = self.critic(self.concatenate([state, action])).tensor.mean((1, 2, 3))
+        return {"move": move.tensor.flatten(1), "grip": grip.tensor.flatten(1), "value": value}
+
+
+class NarrowClassifier(Network):
+    group, channels, small_size, size, batch, fields = "D4", 1, 12, 100, 8, 2
+
+    def build(self, nn, fields):
+        layers, source = [], self.image
+        for factor, size in (1, 5), (2, 3):
+            target = regular(nn, self.space, fields * factor)
+            layers += [unit(nn, source, target, size), nn.PointwiseMaxPool(target, 2)]
+            source = target
+        layers += [unit(nn, source, source), nn.PointwiseAvgPoolAntialiased(source, 0.66, 2)]
+        self.layers = nn.SequentialModule(*layers, nn.GroupPooling(source))
+        self.head = torch.nn.Linear(len(source), 10)
+
+    def forward(self, image):
+        return self.head(self.layers(self.geometric(image, self.image)).tensor.mean((2, 3)))
+
+
+class FlowAutoencoder(Network):
+    """Grouped convolutions between vector fields, with a geometric tensor at both ends."""
+
+    group, small_size, size, batch, fields = "D4", 8, 64, 4, 4
+
+    def build(self, nn, fields):
+        self.in_type = self.out_type = nn.FieldType(self.space, [self.space.irrep(1, 1)] * 2)
+        fine, coarse = (regular(nn, self.space, 2 * fields * factor) for factor in (1, 2))
+        self.encoder = nn.SequentialModule(
+            unit(nn, self.in_type, fine, groups=2),
+            nn.PointwiseAvgPool(fine, 2),
+            unit(nn, fine, coarse, groups=2),
+        )
+        self.decoder = nn.SequentialModule(
+            unit(nn, coarse, fine, groups=2),
+            nn.R2Upsampling(fine, 2),
+            nn.R2Conv(fine, self.out_type, 3, padding=1, groups=2),
+        )
+
+    def inputs(self, batch, size, **options):
+        return (self.geometric(torch.randn(batch, 4, size, size, **options), self.in_type),)
+
+    def forward(self, flow):
+        return flow + self.decoder(self.encoder(flow))
+
+
+NETWORKS: dict[str, type[Network]] = {
+    "residual-unet": ResidualUNet,
+    "encoder": Encoder,
+    "wide-resnet": WideResNet,
+    "backbone": Backbone,
+    "actor-critic": ActorCritic,
+    "transposed-unet": TransposedUNet,
+    "narrow-classifier": NarrowClassifier,
+    "flow-autoencoder": FlowAutoencoder,
+    "quotient-unet": QuotientUNet,
+}
+
+
+def tensors(value) -> list[torch.Tensor]:
+    """The plain tensors in a network's inputs or outputs."""
+    if isinstance(value, tuple | list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [tensor for item in items for tensor in tensors(item)]
+    return [value if isinstance(value, torch.Tensor) else value.tensor]
+
+
+def training_step(model: Network, optimiser: torch.optim.Optimizer, inputs: tuple) -> None:
+    optimiser.zero_grad()
+    sum(y.square().mean() for y in tensors(model(*inputs))).backward()
+    optimiser.step()

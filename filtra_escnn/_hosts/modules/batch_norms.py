@@ -1,0 +1,141 @@
+"""The batch norms for fields of any kind. Their statistics carry no gradient, as in the hosts."""
+
+import torch
+from torch import Tensor
+
+from .channels import Channels, attribute, attribute_name, by_name, by_size, like, sizes_of
+from .protocols import BatchNorm, Field, Key, NamedBatchNorm
+
+
+def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
+    """`NormBatchNorm` and its induced twin, which use the running variance in training too."""
+    channels = by_size(module, "{}_indices")
+    variances = [attribute(module, "{}_running_var", group.key) for group in channels.groups]
+    if module.training:
+        share = _count_batch(module)
+        squares = channels.split(x.detach().square().mean(_pixels(x, 2))[None])
+        for i, group in enumerate(channels.groups):
+            subfields = group.size // sizes_of(group.key)[1]
+            _track(variances[i], squares[i].mean(2) * _unbiasing(x, subfields), share)
+    scales = [_scale(module, group.key, variances[i]) for i, group in enumerate(channels.groups)]
+    return like(x, x * _over_pixels(channels.spread(scales), x))
+
+
+def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
+    channels = by_name(module, dict(module._sizes), "{}_indices")
+    share = _count_batch(module) if module.training else 0.0
+    if module.training or not module.track_running_stats:
+        own_variances, own_means = (
+            channels.split(values[None]) for values in torch.var_mean(x.detach(), _pixels(x, 2))
+        )
+    means, scales, biases = [], [], []
+    for i, (name, fields, size) in enumerate(channels.groups):
+        variance = attribute(module, "{}_running_var", name)
+        mean = bias = variance.new_zeros(fields, size)
+        has_trivial = module._has_trivial[name]
+        if has_trivial:
+            mean = attribute(module, "{}_running_mean", name)
+        if module.training or not module.track_running_stats:
+            running_mean, running_variance = mean, variance
+            variance = own_variances[i][0].mean(1, keepdim=True)
+            if has_trivial:
+                mean = _times(own_means[i][0], attribute(module, "{}_avg", name).T)
+            if module.track_running_stats:
+                _track(running_variance, variance, share)
+                if has_trivial:
+                    _track(running_mean, mean, share)
+        if module.affine and has_trivial:
+            basis = attribute(module, "{}_change_of_basis", name)
+            bias = _times(attribute(module, "{}_bias", name), basis.T)
+        means.append(mean)
+        scales.append(_scale(module, name, variance))
+        biases.append(bias)
+    return _affine(channels, x, means, scales, biases)
+
+
+def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
+    """`GNormBatchNorm`, which normalises each irrep within a field."""
+    channels = by_name(module, dict(module._sizes), "{}_indices")
+    representations = {field.name: field for field in module.in_type.representations}
+    tracking = getattr(module, "track_running_stats", True)  # Only escnn's forks have the option.
+    share = _count_batch(module) if module.training else 0.0
+    parts = []
+    for group, fields in zip(channels.groups, channels.split(x), strict=True):
+        name = str(group.key)
+        fields = _change_basis(module, "{}_change_of_basis_inv", name, fields)
+        to_channels = attribute(module, "vars_propagator_{}", name).T
+        trivial = _trivial_rows(representations[name], to_channels)
+        mean, variance = (attribute(module, f"{{}}_running_{of}", name) for of in ("mean", "var"))
+        if module.training or not tracking:
+            running_mean, running_variance = mean, variance
+            own_variance, own_mean = torch.var_mean(
+                fields.detach(), _pixels(fields, 3), correction=0
+            )
+            mean = _times(own_mean, trivial.T)
+            squares = own_variance + (own_mean - _times(mean, trivial)).square()
+            variance = _times(squares, attribute(module, "vars_aggregator_{}", name)) * _unbiasing(
+                x
+            )
+            if tracking:
+                _track(running_mean, mean, share)
+                _track(running_variance, variance, share)
+        scale = _times(_scale(module, name, variance), to_channels)
+        fields = (fields - _over_pixels(_times(mean, trivial), x)) * _over_pixels(scale, x)
+        if module.affine:
+            fields = fields + _over_pixels(_times(attribute(module, "{}_bias", name), trivial), x)
+        parts.append(_change_basis(module, "{}_change_of_basis", name, fields))
+    return like(x, channels.join(parts))
+
+
+def _trivial_rows(field: Field, to_channels: Tensor) -> Tensor:
+    """Of a matrix with a row for each irrep. The hosts keep this index on the CPU."""
+    trivial = field.group.trivial_representation.irreps[0]
+    rows = [to_channels[i : i + 1] for i, irrep in enumerate(field.irreps) if irrep == trivial]
+    return torch.cat(rows) if rows else to_channels[:0]
+
+
+def _change_basis(module: BatchNorm, pattern: str, name: str, fields: Tensor) -> Tensor:
+    matrix = getattr(module, attribute_name(pattern, name), None)
+    if matrix is None:
+        return fields
+    return torch.einsum("oi,bfi...->bfo...", matrix, fields.to(matrix.dtype))
+
+
+def _affine(
+    channels: Channels, x: Tensor, means: list[Tensor], scales: list[Tensor], biases: list[Tensor]
+) -> Tensor:
+    mean, scale, bias = (_over_pixels(channels.spread(v), x) for v in (means, scales, biases))
+    return like(x, (x - mean) * scale + bias)
+
+
+def _count_batch(module: BatchNorm) -> Tensor | float:
+    """This batch's share of the running statistics."""
+    batches = module.num_batches_tracked.add_(1)
+    return 1 / batches.double() if module.momentum is None else module.momentum
+
+
+def _track(running: Tensor, new: Tensor, share: Tensor | float) -> None:
+    running.add_((new.reshape(running.shape) - running) * share)
+
+
+def _scale(module: BatchNorm, key: Key, variance: Tensor) -> Tensor:
+    precision = (variance + module.eps).rsqrt()
+    return attribute(module, "{}_weight", key) * precision if module.affine else precision
+
+
+def _unbiasing(x: Tensor, subfields: int = 1) -> float:
+    count = x.numel() // x.shape[1] * subfields
+    return count / (count - 1) if count > 1 else 1.0
+
+
+def _times(rows: Tensor, matrix: Tensor) -> Tensor:
+    """A product of small matrices that autocast and TF32 leave at full precision."""
+    return (rows[:, :, None] * matrix).sum(1)
+
+
+def _pixels(x: Tensor, first: int) -> list[int]:
+    return [0, *range(first, x.ndim)]
+
+
+def _over_pixels(values: Tensor, x: Tensor) -> Tensor:
+    return values.reshape(*values.shape, *[1] * (x.ndim - 2))

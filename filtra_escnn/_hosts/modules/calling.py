@@ -1,0 +1,59 @@
+"""Turning a function on plain tensors into a module's `forward`."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+from torch import Tensor
+
+from ..host import Host
+from .protocols import FieldType, Geometric, Module
+
+M = TypeVar("M", bound=Module)
+Replacement = Callable[[Host, Callable], Callable]
+
+
+def tensor_of(input: Geometric, expected: FieldType, name: str = "input") -> Tensor:
+    """The tensor, if it has the expected type. The hosts raise `AssertionError` too."""
+    if isinstance(input, Tensor):
+        raise AssertionError(f"{name} is a Tensor; use GeometricTensor(tensor, module.in_type)")
+    if not input.type == expected:  # noqa: SIM201 (The hosts define only `==`.)
+        raise AssertionError(f"{name} has the type {input.type}; this module takes {expected}")
+    return input.tensor
+
+
+def points_of(input: Geometric) -> tuple[Tensor, ...]:
+    """The last argument of escnn's `GeometricTensor`, if the input is a cloud of points."""
+    coords = getattr(input, "coords", None)
+    return () if coords is None else (coords,)
+
+
+def shared_points(inputs: list[Geometric]) -> tuple[Tensor, ...]:
+    first = inputs[0]
+    if points_of(first) and not all(first.has_same_coords(other) for other in inputs[1:]):
+        raise AssertionError("the inputs have different coords; use tensors on the same points")
+    return points_of(first)
+
+
+def lean(function: Callable[[M, Tensor], Tensor]) -> Replacement:
+    def replacement(host: Host, stock: Callable) -> Callable:
+        geometric_tensor = host.nn.GeometricTensor
+
+        @functools.wraps(stock)
+        def forward(module: M, input: Geometric) -> Geometric:
+            y = function(module, tensor_of(input, module.in_type))
+            return geometric_tensor(y, module.out_type, *points_of(input))
+
+        return forward
+
+    return replacement
+
+
+def unless_rewritten(replacement: Replacement) -> Replacement:
+    """Spare the pools of the fork escnn-atompaint, which keep other attributes."""
+
+    def choose(host: Host, stock: Callable) -> Callable:
+        rewritten = hasattr(host.nn.modules.pooling, "gaussian_blur")
+        return stock if rewritten else replacement(host, stock)
+
+    return choose

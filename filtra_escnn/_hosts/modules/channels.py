@@ -1,0 +1,113 @@
+"""Taking a tensor apart into groups of fields, and putting it together again.
+
+The hosts keep each group's channels in a buffer: the two ends if they are adjacent, and otherwise
+all of them. Slicing by those ends reads them back from the device. Here the widths come from
+Python, and a buffer is only ever used as an index.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .protocols import Grouped, Key
+
+
+class Group(NamedTuple):
+    key: Key
+    fields: int
+    size: int  # Of one field.
+
+    @property
+    def width(self) -> int:
+        return self.fields * self.size
+
+
+class Channels(NamedTuple):
+    """Groups that cover a tensor's channels, in the order of their first ones."""
+
+    module: Grouped
+    groups: list[Group]
+    buffer: str  # The name of a group's buffer, with {} for its key.
+
+    def split(self, x: Tensor) -> list[Tensor]:
+        """[batch, channels, ...] to each group's [batch, fields, size, ...]."""
+        if not self.are_adjacent():
+            x = x.index_select(1, self.order(x.device))
+        parts = x.split([g.width for g in self.groups], 1) if len(self.groups) > 1 else [x]
+        return [parts[i].unflatten(1, (g.fields, g.size)) for i, g in enumerate(self.groups)]
+
+    def join(self, parts: list[Tensor]) -> Tensor:
+        """The inverse of `split`."""
+        flat = [part.flatten(1, 2) for part in parts]
+        y = torch.cat(flat, 1) if len(flat) > 1 else flat[0]
+        return y if self.are_adjacent() else y.index_select(1, self.order(y.device).argsort())
+
+    def spread(self, values: list[Tensor]) -> Tensor:
+        """Each group's [fields], or [fields, size], to one value for each channel."""
+        parts = [
+            values[i].reshape(1, g.fields, -1).expand(1, g.fields, g.size)
+            for i, g in enumerate(self.groups)
+        ]
+        return self.join(parts)[0].contiguous()
+
+    def are_adjacent(self) -> bool:
+        return all(self.module._contiguous[g.key] for g in self.groups)
+
+    def order(self, device: torch.device) -> Tensor:
+        indices = []
+        for group in self.groups:
+            kept = attribute(self.module, self.buffer, group.key)
+            indices.append(index_of(kept, self.module._contiguous[group.key], group.width, device))
+        return torch.cat(indices)
+
+
+def index_of(kept: Tensor, adjacent: bool, width: int, device: torch.device) -> Tensor:
+    """All of a group's channels, from the buffer that a host keeps for it."""
+    return torch.arange(width, device=device) + kept[0] if adjacent else kept
+
+
+def attribute(module: object, pattern: str, key: Key) -> Tensor:
+    return getattr(module, attribute_name(pattern, key))
+
+
+def attribute_name(pattern: str, key: Key) -> str:
+    return pattern.format(key).replace(".", "^")  # torch allows no dot in a name.
+
+
+def by_size(module: Grouped, buffer: str) -> Channels:
+    """The channels of a module whose keys are a field's size, or that and a subfield's."""
+    counts = getattr(module, "_nfields", None)
+    if counts is None:
+        counts = count(field.size for field in module.in_type.representations)
+    groups = [Group(key, counts[key], sizes_of(key)[0]) for key in module._contiguous]
+    return Channels(module, groups, buffer)
+
+
+def by_name(module: Grouped, sizes: dict[str, int], buffer: str) -> Channels:
+    """The channels of a module whose keys are the names of representations."""
+    groups = [Group(key, module._nfields[key], sizes[str(key)]) for key in module._contiguous]
+    return Channels(module, groups, buffer)
+
+
+def sizes_of(key: Key) -> tuple[int, int]:
+    """The size of a field, and of its subfields. Only an induced field has more than one."""
+    return key if isinstance(key, tuple) else (int(key), int(key))
+
+
+def count(sizes: Iterable[int]) -> dict[Key, int]:
+    counts: dict[Key, int] = {}  # torch.compile cannot follow a Counter.
+    for size in sizes:
+        counts[size] = counts.get(size, 0) + 1
+    return counts
+
+
+def like(x: Tensor, y: Tensor) -> Tensor:
+    """y with the dtype and the memory format of x. It is copied only if they differ."""
+    y = y if y.dtype == x.dtype else y.to(x.dtype)
+    if x.is_contiguous():
+        return y.contiguous()
+    if x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last):
+        return y.contiguous(memory_format=torch.channels_last)
+    return torch.empty_like(x).copy_(y)

@@ -1,0 +1,99 @@
+"""`FieldType` under torch.compile, which cannot follow its numpy. Eager calls stay the host's."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from torch.compiler import is_dynamo_compiling
+
+from ..._torch import run_while_compiling
+from ..host import Host
+from .protocols import Field, FieldType, Space
+
+
+def equality(host: Host, stock: Callable) -> Callable:
+    field_type = host.nn.FieldType
+
+    @functools.wraps(stock)
+    def equal(first: FieldType, second: FieldType) -> bool:
+        if not is_dynamo_compiling():
+            return first is second or stock(first, second)
+        if not isinstance(second, field_type) or first.size != second.size:
+            return False
+        # The hash is of the names. It spares the compiler a walk over every field.
+        return first._hash == second._hash or _names(first) == _names(second)
+
+    return equal
+
+
+def _names(fields: FieldType) -> list[str]:
+    return [fields.gspace.fibergroup.name, *[field.name for field in fields.representations]]
+
+
+def constructor(host: Host, stock: Callable) -> Callable:
+    container = tuple if hasattr(host.nn.FieldType, "uniform") else list  # escnn's, or e2cnn's.
+
+    @functools.wraps(stock)
+    def initialise(self: FieldType, gspace: Space, representations: Sequence[Field]) -> None:
+        if not is_dynamo_compiling():
+            return stock(self, gspace, representations)
+        names = [field.name for field in representations]
+        distinct = {field.name: field for field in representations}
+        if {field.group.name for field in distinct.values()} != {gspace.fibergroup.name}:
+            raise AssertionError(f"representations are {names}; use some of {gspace.name}")
+        attributes = {
+            "gspace": gspace,
+            "representations": container(representations),
+            "size": sum([field.size for field in representations]),
+            "_unique_representations": tuple(distinct.values()),
+            "_uniform": len(distinct) == 1,
+            "_hash": hash(gspace.name + ": {" + ", ".join(names) + "}"),
+            "_representation": None,
+            "_field_start": None,
+            "_field_end": None,
+        }
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    return initialise
+
+
+def boundaries(first: int) -> Callable[..., property]:
+    """`fields_start` from 0, and `fields_end` from 1, as lists that can slice in a graph."""
+
+    def replacement(host: Host, stock: property) -> property:
+        def get(fields: FieldType) -> Sequence[int]:
+            if not is_dynamo_compiling():
+                return stock.__get__(fields)
+            edges = [0]
+            for field in fields.representations:
+                edges.append(edges[-1] + field.size)
+            return edges[first : first + len(fields.representations)]
+
+        return property(get, doc=stock.__doc__)
+
+    return replacement
+
+
+def restriction(host: Host, stock: Callable) -> Callable:
+    @functools.wraps(stock)
+    def restrict(fields: FieldType, id: object) -> FieldType:
+        if not is_dynamo_compiling():
+            return stock(fields, id)
+        distinct = {field.name: field for field in fields.representations}
+        restricted = {name: _restricted(field, id) for name, field in distinct.items()}
+        representations = [restricted[field.name] for field in fields.representations]
+        # The compiler cannot call a class from the closure of a type that it has built itself.
+        field_type: Callable = type(fields.index_select([0]))
+        return field_type(_subspace(fields.gspace, id), representations)
+
+    return restrict
+
+
+@run_while_compiling
+def _subspace(space: Space, id: object) -> Space:
+    return space.restrict(id)[0]
+
+
+@run_while_compiling
+def _restricted(field: Field, id: object) -> Field:
+    return field.restrict(id)

@@ -1,0 +1,134 @@
+"""The nonlinearities that look at a whole field, and dropout of whole fields."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from ..host import Host
+from .calling import shared_points, tensor_of
+from .channels import Channels, Group, by_size, like, sizes_of
+from .protocols import (
+    Dropout,
+    FieldType,
+    Gated,
+    GatedByOwnFields,
+    Geometric,
+    Module,
+    Nonlinearity,
+    NormNonlinearity,
+)
+
+GATES = "gate"  # The hosts' key for them.
+
+
+def by_norm(module: NormNonlinearity, x: Tensor) -> Tensor:
+    channels = by_size(module, "indices_{}")
+    if module.log_bias is not None:
+        biases = _deal(module.log_bias.exp().reshape(1, -1), channels.groups)
+    parts = []
+    for i, fields in enumerate(channels.split(x)):
+        subfields = fields.unflatten(2, (-1, sizes_of(channels.groups[i].key)[1]))
+        norms = torch.linalg.vector_norm(subfields, dim=3, keepdim=True)
+        shifted = norms if module.log_bias is None else norms - _leading(biases[i], norms)
+        factors = module._function(shifted) / torch.maximum(norms, module.eps)
+        parts.append((subfields * factors.masked_fill(norms <= module.eps, 0)).flatten(2, 3))
+    return like(x, channels.join(parts))
+
+
+def gated(module: GatedByOwnFields, x: Tensor) -> Tensor:
+    """`GatedNonLinearity1` and its induced twin, whose gates are among the input's fields."""
+    gates = Group(GATES, module.bias.numel(), getattr(module, "quotient_size", 1))
+    groups = [
+        gates if key == GATES else Group(key, module._nfields[key], sizes_of(key)[0])
+        for key in module._contiguous
+    ]
+    parts = Channels(module, groups, "input_indices_{}").split(x)
+    position = list(module._contiguous).index(GATES)
+    opened = _open(module, parts.pop(position))
+    gated = groups[:position] + groups[position + 1 :]
+    parts = _gate(parts, opened, gated)
+    if not module.drop_gates:
+        parts.insert(position, opened)
+    channels = Channels(module, gated if module.drop_gates else groups, "output_indices_{}")
+    return channels.join(parts).to(x.dtype).contiguous()
+
+
+def gated_by_another_input(host: Host, stock: Callable) -> Callable:
+    geometric_tensor = host.nn.GeometricTensor
+
+    @functools.wraps(stock)
+    def forward(module: Gated, gates: Geometric, input: Geometric) -> Geometric:
+        gates_type, input_type = cast(tuple[FieldType, FieldType], module.in_type)
+        values, x = tensor_of(gates, gates_type, "gates"), tensor_of(input, input_type)
+        if values.shape[0] != x.shape[0] or values.shape[2:] != x.shape[2:]:
+            raise AssertionError(
+                f"gates has the shape {values.shape}; use the batch and pixels of input, {x.shape}"
+            )
+        channels = by_size(module, "indices_{}")
+        parts = _gate(channels.split(x), _open(module, values.unsqueeze(2)), channels.groups)
+        y = channels.join(parts).to(x.dtype).contiguous()
+        return geometric_tensor(y, module.out_type, *shared_points([input, gates]))
+
+    return forward
+
+
+def _open(module: Gated, gates: Tensor) -> Tensor:
+    function = getattr(module, "function", torch.sigmoid)  # Only a fork of escnn has the option.
+    return function(gates - _leading(module.bias.reshape(1, -1), gates))
+
+
+def _gate(parts: list[Tensor], gates: Tensor, groups: list[Group]) -> list[Tensor]:
+    """Each subfield times its gate. `gates` is [batch, fields, subfields, ...]."""
+    return [
+        (fields.unflatten(2, (gates.shape[2], -1)) * own.unsqueeze(3)).flatten(2, 3)
+        for fields, own in zip(parts, _deal(gates, groups), strict=True)
+    ]
+
+
+def _deal(values: Tensor, groups: list[Group]) -> list[Tensor]:
+    """Each group's share of axis 1. The hosts deal gates and biases to small fields first."""
+    counts = {group.key: group.fields for group in groups}
+    keys = sorted(counts)
+    shares = values.split([counts[key] for key in keys], 1)
+    return [shares[keys.index(group.key)] for group in groups]
+
+
+def _leading(values: Tensor, x: Tensor) -> Tensor:
+    return values.reshape(*values.shape, *[1] * (x.ndim - values.ndim))
+
+
+def concatenated(module: Nonlinearity, x: Tensor) -> Tensor:
+    return _interleave(module._function(x), module._function(-x))
+
+
+def vector_field(module: Module, x: Tensor) -> Tensor:
+    rotations = module.in_type.representations[0].size
+    lengths, turns = x.unflatten(1, (-1, rotations)).max(2)
+    angles = turns.to(torch.promote_types(x.dtype, torch.float32)) * (math.tau / rotations)
+    lengths = lengths.relu()
+    return _interleave(angles.cos() * lengths, angles.sin() * lengths).to(x.dtype)
+
+
+def _interleave(even: Tensor, odd: Tensor) -> Tensor:
+    return torch.stack([even, odd], 2).flatten(1, 2).contiguous()
+
+
+def field_dropout(module: Dropout, x: Tensor) -> Tensor:
+    if not module.training:
+        return x
+    channels = by_size(module, "indices_{}")
+    factors = []
+    for _, fields, size in channels.groups:
+        # Drawn as the hosts draw them, so that a seed drops the same fields.
+        draws = torch.rand(
+            x.shape[0], fields, 1, *x.shape[2:], dtype=torch.float32, device=x.device
+        )
+        kept = (draws > module.p).to(x.dtype)
+        factor = kept / (1 - module.p) if module.p < 1 else kept
+        factors.append(factor.expand(-1, -1, size, *x.shape[2:]))
+    factor = channels.join(factors)
+    return x.mul_(factor) if module.inplace else like(x, x * factor)

@@ -1,0 +1,130 @@
+"""What the forward passes in this folder read from the hosts' objects."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Protocol
+
+from torch import Tensor
+
+Pair = tuple[int, int]
+Key = int | Pair | str  # Of a group of fields: their size, that and a subfield's, or a name.
+
+
+class Group(Protocol):
+    name: str
+    trivial_representation: "Field"
+
+
+class Field(Protocol):
+    name: str
+    size: int
+    group: Group
+    irreps: list[Hashable]
+
+    def restrict(self, id: object) -> "Field": ...
+
+
+class Space(Protocol):
+    name: str
+    dimensionality: int
+    fibergroup: Group
+
+    def restrict(self, id: object) -> tuple["Space", Callable, Callable]: ...
+
+
+class FieldType(Protocol):
+    gspace: Space
+    representations: Sequence[Field]
+    size: int
+    _hash: int
+
+    def index_select(self, index: list[int]) -> "FieldType": ...
+
+
+class Geometric(Protocol):
+    tensor: Tensor
+    type: FieldType
+
+    def has_same_coords(self, other: "Geometric") -> bool: ...
+
+
+class Module(Protocol):
+    in_type: FieldType
+    out_type: FieldType
+    training: bool
+
+
+class Grouped(Module, Protocol):
+    """A module that treats its fields in groups, under keys such as their size."""
+
+    _contiguous: dict[Key, bool]  # In the order of each group's first channel.
+    _nfields: dict[Key, int]
+
+
+class BatchNorm(Grouped, Protocol):
+    affine: bool
+    eps: float
+    momentum: float | None
+    num_batches_tracked: Tensor
+
+
+class NamedBatchNorm(BatchNorm, Protocol):
+    _sizes: list[tuple[str, int]]
+    _has_trivial: dict[Key, bool]
+    track_running_stats: bool
+
+
+class Window(Protocol):
+    kernel_size: Pair
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    ceil_mode: bool
+
+
+class MaxPool(Module, Window, Protocol):
+    pass
+
+
+class BlurredMaxPool(MaxPool, Protocol):
+    filter: Tensor
+    _pad: Pair
+
+
+class NormMaxPool(Grouped, Window, Protocol):
+    pass
+
+
+class Nonlinearity(Module, Protocol):
+    _function: Callable[[Tensor], Tensor]
+
+
+class NormNonlinearity(Grouped, Nonlinearity, Protocol):
+    log_bias: Tensor | None
+    eps: Tensor
+
+
+class Gated(Grouped, Protocol):
+    bias: Tensor
+
+
+class GatedByOwnFields(Gated, Protocol):
+    drop_gates: bool
+
+
+class Dropout(Grouped, Protocol):
+    p: float
+    inplace: bool
+
+
+class Disentangling(Grouped, Protocol):
+    _sizes: dict[str, int]
+
+
+class Branching(Protocol):
+    out_type: dict[str, FieldType]
+    _contiguous: dict[str, bool]
+
+
+class Merging(Protocol):
+    out_type: FieldType
+    _labels: list[list[str]]

@@ -1,0 +1,81 @@
+"""The modules and operators that only move channels about."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..host import Host
+from .calling import points_of, shared_points
+from .channels import attribute, by_name, index_of, like
+from .protocols import Branching, Disentangling, Geometric, Merging
+
+
+def disentangle(module: Disentangling, x: Tensor) -> Tensor:
+    """Each change of basis is a permutation, so one gather stands for all the products."""
+    channels = by_name(module, module._sizes, "fiber_indices_{}")
+    positions = channels.split(torch.arange(x.shape[1], device=x.device)[None])
+    sources = [
+        positions[i].index_select(2, attribute(module, "change_of_basis_{}", group.key).argmax(1))
+        for i, group in enumerate(channels.groups)
+    ]
+    return like(x, x.index_select(1, channels.join(sources)[0]))
+
+
+def branch(host: Host, stock: Callable) -> Callable:
+    geometric_tensor = host.nn.GeometricTensor
+
+    @functools.wraps(stock)
+    def fields_labelled(module: Branching, input: Geometric, label: str) -> Geometric:
+        x, labels, width = input.tensor, list(module._contiguous), module.out_type[label].size
+        earlier = labels[: labels.index(label)]
+        if all(module._contiguous[other] for other in [*earlier, label]):
+            y = x.narrow(1, sum([module.out_type[other].size for other in earlier]), width)
+        else:
+            ends = getattr(module, f"indices_{label}")
+            y = x[:, index_of(ends, module._contiguous[label], width, x.device)]
+        return geometric_tensor(y, module.out_type[label], *points_of(input))
+
+    return fields_labelled
+
+
+def merge(host: Host, stock: Callable) -> Callable:
+    geometric_tensor = host.nn.GeometricTensor
+
+    @functools.wraps(stock)
+    def forward(module: Merging, input: dict[str, Geometric]) -> Geometric:
+        outputs = [
+            getattr(module, f"submodule_{i}")(*[input[label] for label in labels])
+            for i, labels in enumerate(module._labels)
+        ]
+        y = torch.cat([output.tensor for output in outputs], 1).contiguous()
+        return geometric_tensor(y, module.out_type, *shared_points(outputs))
+
+    return forward
+
+
+def split(host: Host, stock: Callable) -> Callable:
+    @functools.wraps(stock)
+    def split_at(self: Geometric, breaks: list[int] | None) -> list[Geometric]:
+        fields = len(self.type.representations)
+        return stock(self, list(range(1, fields) if breaks is None else breaks))
+
+    return split_at
+
+
+def indexing(host: Host, stock: Callable) -> Callable:
+    """Fields taken with a step. The hosts index by a list, which is copied to the device."""
+    concatenate = host.nn.tensor_directsum
+
+    @functools.wraps(stock)
+    def get(self: Geometric, slices: object) -> Geometric:
+        if isinstance(slices, tuple) and len(slices) > 1 and isinstance(slices[0], slice | int):
+            samples, fields, *pixels = slices
+            stepped = isinstance(fields, slice) and fields.step not in (None, 1)
+            if stepped and not self.tensor.is_cpu and not points_of(self):
+                chosen = range(*fields.indices(len(self.type.representations)))
+                return concatenate([stock(self, (samples, i, *pixels)) for i in chosen])
+        return stock(self, slices)
+
+    return get
