@@ -20,6 +20,7 @@ from .contenders import CONTENDERS, PLAIN
 from .models import ARCHITECTURES, backbone
 from .parts import equivariant_parts, parse_group
 from .records import checked_device
+from .train.arrays import CHANNEL_AXES
 from .train.data import load
 from .train.experiment import run_experiment
 from .train.report import pictures, tables
@@ -95,6 +96,9 @@ def train_command(
         Path | None,
         Option(help="IDX files, CIFAR-10's batches or an .npz.", show_default="5,000 MNIST digits"),
     ] = None,
+    channels: Annotated[
+        str | None, Option(help="first or last, in an .npz.", show_default="told by the shape")
+    ] = None,
     seeds: Annotated[int, Option(min=1, help="How many runs of each basis.")] = 1,
     basis: Annotated[
         list[str] | None,
@@ -124,6 +128,7 @@ def train_command(
     contenders = list(dict.fromkeys(basis or [*CONTENDERS, PLAIN]))
     rates = list(dict.fromkeys(learning_rate or [Run.learning_rate]))
     require_one_of("--task", task, TASKS)
+    require_one_of("--channels", channels or "first", CHANNEL_AXES)
     require_one_of("--match", match, ("channels", "weights"))
     require_one_of("--architecture", architecture or "backbone", ARCHITECTURES)
     for contender in contenders:
@@ -136,7 +141,9 @@ def train_command(
     parse_group(group)
     where = checked_device(device)
 
-    images = load(data, train_size, test_size)
+    images = load(
+        data, train_size, test_size, channels=channels, uses_labels=task == "classification"
+    )
     architecture = architecture or ("backbone" if images.channels == 1 else "wide-resnet")
     size = kernel_size or ARCHITECTURES[architecture][1]
     template = Run(task, group.upper(), architecture, size, epochs, batch_size, match, width)

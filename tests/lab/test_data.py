@@ -1,6 +1,7 @@
 """Reading data sets as people have them, and posing their images."""
 
 import gzip
+import itertools
 
 import numpy as np
 import pytest
@@ -49,9 +50,19 @@ def write_cifar(folder):
 def test_idx_files(tmp_path, inside, options):
     write_idx(tmp_path / inside, **options)
     (tmp_path / inside / "._train-images-idx3-ubyte").write_bytes(b"from a Mac")
-    train, test = read(tmp_path)
+    train, test, _ = read(tmp_path)
     assert np.array_equal(train.images[:, 0], IMAGES) and np.array_equal(train.labels, LABELS)
     assert np.array_equal(test.images[:, 0], IMAGES[:10])
+
+
+@pytest.mark.parametrize("respell", [str.upper, str.title, lambda name: name.replace("-", "_")])
+def test_names_in_any_case(tmp_path, respell):
+    write_idx(tmp_path / "idx", "emnist-digits-", suffix=".gz", pack=gzip.compress)
+    records = write_cifar(tmp_path / "cifar")
+    for file in list(tmp_path.glob("*/*")):
+        file.rename(file.with_name(respell(file.name)))
+    assert np.array_equal(read(tmp_path / "idx").train.images[:, 0], IMAGES.swapaxes(1, 2))
+    assert np.array_equal(read(tmp_path / "cifar").test.labels, records[5, :, 0])
 
 
 def test_torchvision_keeps_both_the_archives_and_their_contents(tmp_path):
@@ -73,7 +84,7 @@ def test_emnist_is_transposed_and_its_split_must_be_named(tmp_path):
 
 def test_cifar(tmp_path):
     records = write_cifar(tmp_path / "cifar-10-batches-bin")
-    train, test = read(tmp_path)
+    train, test, _ = read(tmp_path)
     assert train.images.shape == (25, 3, 32, 32)
     assert train.images[7, 1, 0, 2] == records[1, 2, 1 + 1024 + 2]
     assert np.array_equal(test.labels, records[5, :, 0])
@@ -109,6 +120,73 @@ def npz(folder, **arrays):
     np.savez(folder / "a.npz", **{"images": IMAGES, "labels": LABELS, **arrays})
 
 
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("shape", [(30, 9, 9), (2, 9, 9), (3, 4, 4), (3, 8, 10), (1, 12, 5)])
+def test_the_channels_are_found(tmp_path, shape, last):
+    images = RANDOM.random((40, *shape))
+    npz(tmp_path, images=np.moveaxis(images, 1, 3) if last else images)
+    assert np.array_equal(read(tmp_path).train.images, images)
+
+
+@pytest.mark.parametrize("shape", [(9, 9, 9), (3, 3, 3), (8, 10, 12), (4, 4, 30), (3, 9, 4)])
+def test_channels_that_could_come_first_or_last_must_be_named(tmp_path, shape):
+    images = RANDOM.random((40, *shape))
+    npz(tmp_path, images=images)
+    with pytest.raises(ValueError, match="--channels first or --channels last"):
+        read(tmp_path)
+    assert np.array_equal(read(tmp_path, "first").train.images, images)
+    assert np.array_equal(read(tmp_path, "last").train.images, np.moveaxis(images, 3, 1))
+
+
+@pytest.mark.parametrize("train", ["images labels", "X y", "x_train y_train", "TrainImages labels"])
+@pytest.mark.parametrize("test", ["x_test y_test", "test_images test_labels", "testX labels_test"])
+def test_a_test_set_is_used_however_it_is_named(tmp_path, train, test):
+    arrays = IMAGES, LABELS, IMAGES[::4], LABELS[::4]
+    np.savez(tmp_path / "a.npz", **dict(zip(f"{train} {test}".split(), arrays, strict=True)))
+    loaded = data.load(tmp_path)
+    assert (len(loaded.train.labels), len(loaded.test.labels), loaded.notes) == (35, 10, ())
+
+
+def test_other_arrays_are_passed_over_and_named(tmp_path):
+    npz(tmp_path, about={"by": "me"}, test_notes=np.array([None]), x=np.arange(6))
+    loaded = read(tmp_path)
+    assert np.array_equal(loaded.train.images[:, 0], IMAGES)
+    assert "not used: about, test_notes, x" in loaded.notes[0]
+
+
+SCALES = IMAGES, IMAGES / 255, IMAGES / 127.5 - 1, IMAGES * np.uint16(257), IMAGES - 128.0
+
+
+@pytest.mark.parametrize("train,test", list(itertools.permutations(SCALES, 2)))
+def test_images_on_two_scales_are_refused(tmp_path, train, test):
+    train = train.copy()
+    train[:5] = 0
+    npz(tmp_path, images=train, test_images=test, test_labels=LABELS)
+    with pytest.raises(ValueError, match=f"test pixels from {test.min():g} to .* same scale"):
+        data.load(tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_few_bright_images_are_not_taken_for_another_scale(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    stars = random.pareto(1, (48, 6, 6)) * random.lognormal(0, 1, (48, 1, 1))
+    npz(tmp_path, images=stars[:40], test_images=stars[40:], test_labels=LABELS[::5])
+    assert len(data.load(tmp_path).test.labels) == 8
+
+
+@pytest.mark.parametrize("labels,named", [(LABELS - 1, "0;"), (LABELS.astype(str), "'1', '2'")])
+def test_test_labels_must_occur_in_training_if_labels_are_used(tmp_path, labels, named):
+    npz(tmp_path, test_images=IMAGES, test_labels=labels)
+    with pytest.raises(ValueError, match=f"no training image has: {named}"):
+        data.load(tmp_path)
+    assert len(data.load(tmp_path, uses_labels=False).test.labels) == 40
+
+
+def test_classes_that_a_subset_leaves_out_are_reported(tmp_path):
+    npz(tmp_path, test_images=IMAGES, test_labels=LABELS)
+    assert data.load(tmp_path, train_size=1).notes[0].startswith("30 test images cannot be")
+
+
 TRAIN_IMAGES, TRAIN_LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
 DAMAGE = {
     "no data set": (lambda d: None, lambda d: None),
@@ -132,8 +210,11 @@ DAMAGE = {
     "NaN": (npz, lambda d: npz(d, images=IMAGES * np.nan)),
     "not whole numbers": (npz, lambda d: npz(d, labels=LABELS / 3)),
     "plain arrays": (npz, lambda d: npz(d, labels=LABELS.astype(object))),
-    "only one of": (npz, lambda d: npz(d, test_images=IMAGES)),
+    "name both arrays": (npz, lambda d: npz(d, test_images=IMAGES)),
     "test images of shape": (npz, lambda d: npz(d, test_images=IMAGES[:, 1:], test_labels=LABELS)),
+    "both arrays of its test set": (npz, lambda d: npz(d, test_data=IMAGES, test_targets=LABELS)),
+    "mean the same": (npz, lambda d: npz(d, Images=IMAGES)),
+    "use two classes": (npz, lambda d: npz(d, labels=0 * LABELS)),
     "20 or more": (npz, lambda d: npz(d, images=IMAGES[:5], labels=LABELS[:5])),
     "blank": (npz, lambda d: npz(d, images=0 * IMAGES)),
 }

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from .files import Labelled, read, read_digits
+from .arrays import Labelled, require_classes, require_same_images
+from .files import read, read_digits
 
 SMALLEST_DATA_SET = 20
 MAX_VALIDATION_IMAGES = 5000
@@ -30,6 +31,7 @@ class Data:
     mean: float
     deviation: float
     fingerprint: str
+    notes: tuple[str, ...]  # For the report.
 
     @property
     def channels(self) -> int:
@@ -41,18 +43,29 @@ class Data:
         return 8 * max(1, round((self.train.pixels.shape[2] - 1) / 8)) + 1
 
 
-def load(path: Path | None, train_size: int | None = None, test_size: int | None = None) -> Data:
+def load(
+    path: Path | None,
+    train_size: int | None = None,
+    test_size: int | None = None,
+    *,
+    channels: str | None = None,
+    uses_labels: bool = True,
+) -> Data:
     """Shuffle (files are often sorted by label) and split, the same way for every seed."""
-    train, test = read_digits() if path is None else read(path)
+    source = f"--data {path}"
+    train, test, notes = read_digits() if path is None else read(path, channels)
     if len(train.labels) < SMALLEST_DATA_SET:
         raise ValueError(
-            f"--data {path} has {len(train.labels)} images; use {SMALLEST_DATA_SET} or more"
+            f"{source} has {len(train.labels)} images; use {SMALLEST_DATA_SET} or more"
         )
-    if test is not None and test.images.shape[1:] != train.images.shape[1:]:
-        raise ValueError(
-            f"--data {path} has training images of shape {train.images.shape[1:]} "
-            f"and test images of shape {test.images.shape[1:]}"
-        )
+    low, high = float(train.images.min()), float(train.images.max())
+    if low == high:
+        raise ValueError(f"{source} has blank images: every pixel is {low:g}")
+    if test is not None:
+        require_same_images(source, train.images, test.images)
+    if uses_labels:
+        require_classes(source, train.labels, None if test is None else test.labels)
+
     random = np.random.RandomState(0)  # Its stream is the same in every numpy.
     order = random.permutation(len(train.labels))
     if test is None:
@@ -61,15 +74,12 @@ def load(path: Path | None, train_size: int | None = None, test_size: int | None
         test_order = random.permutation(len(test.labels))
     held_out = min(len(order) // 8, MAX_VALIDATION_IMAGES)
     classes = np.unique(np.concatenate([train.labels, test.labels]))
-    low, high = float(train.images.min()), float(train.images.max())
-    if low == high:
-        raise ValueError(f"--data {path} has blank images: every pixel is {low:g}")
 
-    def take(source: Labelled, index: np.ndarray) -> Images:
-        pixels = (source.images[index].astype(np.float32) - low) / (high - low)
+    def take(part: Labelled, index: np.ndarray) -> Images:
+        pixels = (part.images[index].astype(np.float32) - low) / (high - low)
         rows, columns = (max(pixels.shape[2:]) - side for side in pixels.shape[2:])
         margins = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
-        labels = np.searchsorted(classes, source.labels[index])
+        labels = np.searchsorted(classes, part.labels[index])
         return Images(F.pad(torch.from_numpy(pixels), margins).contiguous(), torch.tensor(labels))
 
     splits = (
@@ -80,8 +90,14 @@ def load(path: Path | None, train_size: int | None = None, test_size: int | None
     digest = hashlib.sha256()
     for tensor in (tensor for split in splits for tensor in split):
         digest.update(tensor.numpy().data)
-    mean, deviation = float(splits[0].pixels.mean()), float(splits[0].pixels.std())
-    return Data(*splits, len(classes), mean, deviation, digest.hexdigest()[:16])
+    mean, deviation = float(splits[0].pixels.mean()), float(splits[0].pixels.std()) or 1.0
+    unseen = int(torch.isin(splits[2].labels, splits[0].labels, invert=True).sum())
+    if uses_labels and unseen:
+        notes += (
+            f"{unseen:,} test images cannot be classified: no image of their class is among the "
+            f"{len(splits[0].labels):,} that were drawn for training.",
+        )
+    return Data(*splits, len(classes), mean, deviation, digest.hexdigest()[:16], notes)
 
 
 def random_poses(count: int, rotate: bool, mirror: bool, random: torch.Generator) -> torch.Tensor:

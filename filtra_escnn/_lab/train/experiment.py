@@ -63,6 +63,7 @@ def run_experiment(
         "format": FORMAT,
         "environment": environment(device),
         "settings": settings,
+        "notes": list(data.notes),
         "bases": {runs[0].contender: _summary([records[run] for run in runs]) for runs in repeats},
     }
 

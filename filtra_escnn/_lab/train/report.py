@@ -33,6 +33,7 @@ def tables(results: Results) -> Report:
     return [
         Table(title, [*header, f"test {TASKS[str(settings['task'])]}"], rows),
         (sizes + "seeds: {seeds}" + spread).format(**settings),
+        *results["notes"],
         machine(results["environment"]),
     ]
 

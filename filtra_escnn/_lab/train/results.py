@@ -34,4 +34,5 @@ class Results(TypedDict):
     format: int
     environment: Environment
     settings: dict[str, object]
+    notes: list[str]
     bases: dict[str, BasisResults]
