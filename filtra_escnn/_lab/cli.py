@@ -1,7 +1,6 @@
 """The `filtra` command."""
 
 import importlib
-import math
 import sys
 import warnings
 from collections.abc import Callable
@@ -25,6 +24,9 @@ from .train.data import load
 from .train.experiment import run_experiment
 from .train.report import pictures, tables
 from .train.run import TASKS, Run
+
+MAX_WIDTH = 64
+MAX_LEARNING_RATE = 1e30  # Adam's step has to fit in float32.
 
 app = typer.Typer(
     help="Compare FILTRA with the harmonic basis.",
@@ -57,7 +59,7 @@ def compare_command(
         raise ValueError(f"--input {size} is not batch,channels,height,width, like 4,1,33,33")
     shape = [int(side) for side in sides]
     if model is None:
-        _require_positive("--width", width)
+        _require_positive("--width", width, MAX_WIDTH)
         parts = equivariant_parts(group)
 
         def build() -> torch.nn.Module:
@@ -67,7 +69,7 @@ def compare_command(
     builder = build if model is None else _import_builder(model)
     print(compare(builder, shape, device=device, rounds=rounds, invariant=invariant, out=out))
     if out is not None:
-        print(f"Wrote the results and figures to {out}")
+        print(reports.contents(out))
 
 
 def _import_builder(model: str) -> Callable[[], torch.nn.Module]:
@@ -134,8 +136,8 @@ def train_command(
     for contender in contenders:
         require_one_of("--basis", contender, [*CONTENDERS, PLAIN])
     for rate in rates:
-        _require_positive("--learning-rate", rate)
-    _require_positive("--width", width)
+        _require_positive("--learning-rate", rate, MAX_LEARNING_RATE)
+    _require_positive("--width", width, MAX_WIDTH)
     if kernel_size is not None and kernel_size % 2 == 0:
         raise ValueError(f"--kernel-size {kernel_size} puts the strides off centre; use an odd one")
     parse_group(group)
@@ -153,17 +155,20 @@ def train_command(
         return
     print(reports.as_text(tables(results)))
     reports.save(out, results, tables(results), pictures(results["bases"], task))
-    print(f"Wrote the results, the learning curves and the learned filters to {out}")
+    print(reports.contents(out))
 
 
-def _require_positive(option: str, value: float) -> None:
-    if not 0 < value < math.inf:
-        raise ValueError(f"{option} {value:g} is not a positive number")
+def _require_positive(option: str, value: float, most: float) -> None:
+    if not 0 < value <= most:
+        raise ValueError(
+            f"{option} {value:g} is out of range; use a positive number up to {most:g}"
+        )
 
 
 def main() -> None:
     warnings.filterwarnings("ignore", message=".*py3nj")  # It is for SO(3) alone.
     try:
         app(prog_name="filtra")
-    except (ValueError, TypeError, OSError) as error:
-        sys.exit("filtra: " + " ".join(str(error).split()))
+    # torch raises RuntimeError when it cannot allocate a tensor.
+    except (ValueError, TypeError, OSError, MemoryError, RuntimeError) as error:
+        sys.exit("filtra: " + " ".join((str(error) or type(error).__name__).split()))

@@ -4,11 +4,11 @@ from contextlib import AbstractContextManager
 
 from .._conv.options import use_basis
 
-PLAIN = "plain"
+HARMONIC, PLAIN = "harmonic", "plain"
 
 # name → (basis, interpolation). The last one is the paper's own layer.
 CONTENDERS = {
-    "harmonic": ("harmonic", None),
+    HARMONIC: ("harmonic", None),
     "filtra": ("filtra", None),
     "filtra-full": ("filtra-full", None),
     "filtra-bilinear": ("filtra", "bilinear"),

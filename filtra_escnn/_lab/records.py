@@ -1,7 +1,8 @@
-"""Saved results: their format, and the machine that they came from."""
+"""Writing results, and describing the machine that they came from."""
 
 import json
 import platform
+import re
 import sys
 from pathlib import Path
 from typing import TypedDict
@@ -11,12 +12,18 @@ import torch
 from .._hosts import HOST_NAMES
 from .._version import __version__
 
-FORMAT = 1
+
+class Hardware(TypedDict):
+    system: str
+    cpu: str
+    instructions: str
+    threads: int
+    gpu: str | None
 
 
 class Environment(TypedDict):
     versions: dict[str, str]
-    hardware: dict[str, str | int | None]
+    hardware: Hardware
 
 
 def checked_device(name: str | torch.device | None) -> torch.device:
@@ -32,7 +39,6 @@ def checked_device(name: str | torch.device | None) -> torch.device:
 
 def environment(device: torch.device) -> Environment:
     loaded = [name for name in ("torch", "numpy", *HOST_NAMES) if name in sys.modules]
-    capabilities = torch.cpu.get_capabilities()
     return {
         "versions": {
             "python": platform.python_version(),
@@ -41,12 +47,18 @@ def environment(device: torch.device) -> Environment:
         },
         "hardware": {
             "system": f"{platform.system()} {platform.machine()}",
-            "cpu": capabilities["cpu_name"],
+            "cpu": _processor(),
             "instructions": torch.backends.cpu.get_cpu_capability(),
             "threads": torch.get_num_threads(),
             "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
         },
     }
+
+
+def _processor() -> str:
+    linux = Path("/proc/cpuinfo")  # There, `platform.processor` gives no name.
+    named = re.search(r"model name\s*: (.*)", linux.read_text()) if linux.exists() else None
+    return named[1] if named else platform.processor() or platform.machine()
 
 
 def write_json(path: Path, value: object) -> None:

@@ -1,6 +1,7 @@
 """Reports: tables for the terminal and in Markdown, and the folder that they are saved in."""
 
 import io
+import itertools
 import re
 import shutil
 from pathlib import Path
@@ -14,6 +15,10 @@ from rich.console import Console
 from .records import Environment, write_json
 
 DPI = 130
+# Every file that either command writes beside runs/.
+REPORT_FILES = ["results.json", "results.md"]
+REPORT_FILES += [f"{name}.png" for name in ("curves", "errors", "filters", "layers")]
+EARLIER = "earlier"
 
 
 class Table(NamedTuple):
@@ -71,7 +76,23 @@ def machine(environment: Environment) -> str:
 
 
 def save(out: Path, results: object, report: Report, pictures: dict[str, Figure]) -> None:
+    """Write a report, after moving the whole of the one before it to earlier/N."""
+    if present := _present(out):
+        folders = (out / EARLIER / str(number) for number in itertools.count(1))
+        folder = next(folder for folder in folders if not folder.exists())
+        folder.mkdir(parents=True)
+        for name in present:
+            (out / name).rename(folder / name)
     write_json(out / "results.json", results)
     write_markdown(out / "results.md", report)
     for name, figure in pictures.items():
         figure.savefig(out / f"{name}.png", dpi=DPI)
+
+
+def contents(out: Path) -> str:
+    earlier = f" Earlier reports are in {out / EARLIER}." if (out / EARLIER).exists() else ""
+    return f"Wrote {', '.join(_present(out))} to {out}.{earlier}"
+
+
+def _present(out: Path) -> list[str]:
+    return [name for name in REPORT_FILES if (out / name).exists()]

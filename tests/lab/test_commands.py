@@ -1,6 +1,7 @@
 """`filtra compare` and `filtra train`."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -19,6 +20,8 @@ from filtra_escnn._lab.timing import peak_bytes
 from filtra_escnn._lab.train import experiment
 
 BASES = ["harmonic", "filtra", "filtra-full", "filtra-bilinear"]
+FORMAT_1 = Path(__file__).parents[1] / "format_1" / "runs"
+FORMAT_2 = Path(__file__).parent / "runs_in_format_2"
 MINE = """
 import torch
 from e2cnn import gspaces, nn
@@ -48,13 +51,15 @@ def broken():
 
 @pytest.fixture
 def filtra(tmp_path, monkeypatch, capsys):
-    """Runs the command in a folder with mine.py and bars.npz: its exit status, and its output."""
+    """Runs the command beside mine.py and two data sets: its exit status, and its output."""
     (tmp_path / "mine.py").write_text(MINE)
     labels = np.arange(200) % 2
     images = np.random.rand(200, 9, 9) / 10
     images[:, :5, 4] += 1  # A needle that points up, and is thick in the second class.
     images[labels == 1, :5, 3:6] = 1
     np.savez(tmp_path / "bars.npz", images=images, labels=labels)
+    ramp = np.arange(40 * 81).reshape(40, 9, 9) % 17
+    np.savez(tmp_path / "ramp.npz", images=ramp, labels=np.arange(40) % 2)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
@@ -149,6 +154,9 @@ def test_peak_memory_counts_what_is_held_at_once():
         ("train --task angle", "'orientation'"),
         ("train --basis fast", "'plain'"),
         ("train --width 0", "--width 0"),
+        ("train --width 1e9", "up to 64"),
+        ("train --learning-rate 1e300", "up to 1e+30"),
+        ("train --channels middle", "'last'"),
         ("train --kernel-size 4", "odd"),
     ],
 )
@@ -199,16 +207,117 @@ def test_an_interrupted_comparison_resumes(filtra, monkeypatch):
     assert len(started) == 7
 
 
-def test_runs_stored_in_format_1_are_resumed(filtra, monkeypatch):
-    stored = Path(__file__).parents[1] / "format_1" / "runs"
-    shutil.copytree(stored, "out/runs")
+RAMP = "train --data ramp.npz --epochs 1 --width 0.0625 --out out"
+
+
+def stored_run(folder):
+    """Puts a stored run of `RAMP --basis filtra` into out/runs, and returns its path there."""
+    (file,) = folder.iterdir()
+    Path("out/runs").mkdir(parents=True, exist_ok=True)
+    return Path(shutil.copy(file, "out/runs"))
+
+
+def test_a_run_in_format_1_opens_and_is_marked(filtra, monkeypatch):
+    file = stored_run(FORMAT_1)
     monkeypatch.setattr(experiment, "train", None)
-    np.savez("ramp.npz", images=np.arange(40 * 81).reshape(40, 9, 9) % 17, labels=np.arange(40) % 2)
-    assert (
-        filtra("train --data ramp.npz --basis filtra --epochs 1 --width 0.0625 --out out")[0] == 0
-    )
-    (file,) = stored.iterdir()
-    assert results()["bases"]["filtra"]["runs"] == [json.loads(file.read_text())]
+    status, printed = filtra(f"{RAMP} --basis filtra")
+    assert status == 0 and "filtra, format 1" in printed and "not recorded" in printed
+    base = results()["bases"]["filtra"]
+    assert base["runs"] == [json.loads(file.read_text()) | {"environment": None}]
+    assert (base["mean"], base["start"], results()["environment"]) == (37.5, "matern", None)
+
+
+def test_a_run_in_format_1_is_never_averaged_with_new_ones(filtra):
+    file = stored_run(FORMAT_1)
+    before = file.read_bytes()
+    for seeds in 2, 1:
+        printed = filtra(f"{RAMP} --basis filtra --seeds {seeds}")[1]
+        runs = results()["bases"]["filtra"]["runs"]
+        assert [run["run"]["start"] for run in runs] == ["projected"] * seeds
+        assert "left out" in printed and "filtra, format 1" not in printed
+    assert file.read_bytes() == before
+
+
+def test_a_run_in_format_2_is_resumed(filtra, monkeypatch):
+    stored = json.loads(stored_run(FORMAT_2).read_text())
+    monkeypatch.setattr(experiment, "train", None)
+    assert filtra(f"{RAMP} --basis filtra")[0] == 0
+    assert results()["bases"]["filtra"]["runs"] == [stored]
+    assert results()["environment"] == stored["environment"]
+
+
+def test_a_run_in_format_1_whose_loss_was_not_finite_has_diverged(filtra):
+    file = stored_run(FORMAT_1)
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"training_loss": [None]}))
+    assert "diverged" in filtra(f"{RAMP} --basis filtra")[1]
+
+
+@pytest.mark.parametrize(
+    "damage,cause",
+    [
+        (lambda run: {"format": 1}, "wrong: weights, build_seconds"),
+        (lambda run: run | {"format": 3}, "upgrade"),
+        (lambda run: [run], "not a run"),
+        (lambda run: run | {"test": "high"}, "wrong: test"),
+        (lambda run: run | {"validation": []}, "wrong: validation"),
+        (lambda run: run | {"filters": [1]}, "wrong: filters"),
+        (lambda run: run | {"environment": {}}, "wrong: environment"),
+        (lambda run: run | {"environment": {"versions": {}, "hardware": {}}}, "wrong: environment"),
+        (lambda run: run | {"run": run["run"] | {"seed": 1}}, "wrong: run"),
+    ],
+)
+def test_a_damaged_run_gets_one_line(filtra, damage, cause):
+    file = stored_run(FORMAT_2)
+    file.write_text(json.dumps(damage(json.loads(file.read_text()))))
+    message, _ = filtra(f"{RAMP} --basis filtra")
+    assert cause in message and file.name in message and "\n" not in message
+
+
+def test_each_time_keeps_the_machine_that_it_was_measured_on(filtra):
+    file = stored_run(FORMAT_2)
+    run = json.loads(file.read_text()) | {"training_seconds": 1234.0}
+    run["environment"]["hardware"]["threads"] = 999
+    file.write_text(json.dumps(run))
+    printed = filtra(f"{RAMP} --basis filtra --seeds 2")[1]
+    assert re.search(r"1,234 \(1\), \S+ \(2\)", printed)
+    assert re.search(r"^\(1\) .* 999 threads", printed, re.MULTILINE)
+    runs = results()["bases"]["filtra"]["runs"]
+    threads = [run["environment"]["hardware"]["threads"] for run in runs]
+    assert threads == [999, torch.get_num_threads()] and results()["environment"] is None
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["", "--architecture small", "--task orientation --architecture small"],
+)
+def test_a_network_that_diverged_has_no_score(filtra, options):
+    line = f"{RAMP} --basis filtra {options} --epochs 2 --batch-size 8 --learning-rate 1e12"
+    status, printed = filtra(line)
+    assert status == 0 and "diverged" in printed and results()["bases"]["filtra"]["mean"] is None
+    filtra(line + " --learning-rate 1e-9")
+    assert results()["bases"]["filtra"]["learning_rate"] == 1e-9
+
+
+def test_one_folder_keeps_every_report_and_shows_only_the_latest(filtra):
+    def report(folder):
+        return {file.name: file.read_bytes() for file in Path(folder).iterdir() if file.is_file()}
+
+    filtra("compare --model mine:build --input 1,1,9,9 --rounds 1 --out out")
+    compared = report("out")
+    filtra(f"{RAMP} --basis filtra")
+    trained = report("out")
+    printed = filtra(f"{RAMP} --basis plain")[1]
+    assert (report("out/earlier/1"), report("out/earlier/2")) == (compared, trained)
+    assert sorted(trained) == ["curves.png", "filters.png", "results.json", "results.md"]
+    assert sorted(report("out")) == ["curves.png", "results.json", "results.md"]
+    assert "filters" not in printed and "out/earlier" in printed
+
+
+def test_the_channels_can_be_named(filtra):
+    np.savez("cube.npz", images=np.random.rand(40, 8, 10, 5), labels=np.arange(40) % 2)
+    line = "train --data cube.npz --basis plain --epochs 1 --width 0.0625 --out out"
+    assert "--channels last" in filtra(line)[0]
+    assert filtra(f"{line} --channels last")[0] == 0
 
 
 def test_equal_weights(filtra):

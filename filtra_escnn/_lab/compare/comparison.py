@@ -17,11 +17,11 @@ from .. import reports
 from ..contenders import CONTENDERS, use_contender
 from ..figures import first_filters
 from ..models import count_weights
-from ..records import FORMAT, checked_device, environment
+from ..records import checked_device, environment
 from ..steps import expand
 from ..timing import interleaved, seconds_per_call, summarise
 from .report import pictures, tables
-from .results import BasisResults, LayerResults, Results
+from .results import FORMAT, BasisResults, LayerResults, Results
 from .subject import Subject
 
 ALGORITHMS = "dense", "auto"

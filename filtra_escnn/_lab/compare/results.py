@@ -6,6 +6,8 @@ from ..figures import Filters
 from ..records import Environment
 from ..timing import Timing
 
+FORMAT = 1
+
 
 class Errors(TypedDict):
     on_grid: float

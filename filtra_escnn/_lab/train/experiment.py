@@ -1,26 +1,23 @@
 """A set of training runs: learning rates chosen on validation data, then several seeds."""
 
-import hashlib
-import json
 import math
-import os
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from datetime import timedelta
 from pathlib import Path
-from typing import cast
 
 import torch
-import torch.distributed as distributed
 from rich.console import Console
 from rich.progress import Progress
 
+from ..contenders import HARMONIC, PLAIN
 from ..models import count_weights
-from ..records import FORMAT, environment, write_json
+from ..records import environment
+from . import processes
 from .data import Data
-from .results import BasisResults, Results, SavedRun
-from .run import Run, build, steps, train
+from .results import FORMAT, BasisResults, Results, SavedRun
+from .run import FORMAT_1_START, START, Run, build, steps, train
+from .saved import SavedRuns
 
 BISECTIONS = 12
 
@@ -35,63 +32,85 @@ def run_experiment(
     out: Path,
 ) -> Results | None:
     """Train every contender. Under torchrun the processes share the runs, and the first reports."""
-    if distributed.is_torchelastic_launched():
-        # A process may wait for the whole of another's run.
-        distributed.init_process_group("gloo", timeout=timedelta(days=30))
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-    try:
-        templates = [_sized(replace(template, contender=c), data) for c in contenders]
-        trials = [replace(t, learning_rate=rate) for t in templates for rate in learning_rates]
-        records = _complete(trials, data, device, out)
-        trials.sort(key=lambda run: _validation_cost(records[run]))
-        chosen = [next(run for run in trials if run.contender == name) for name in contenders]
-        repeats = [[replace(run, seed=seed) for seed in range(seeds)] for run in chosen]
-        records |= _complete([run for runs in repeats for run in runs[1:]], data, device, out)
-        if _rank() != 0:
+    saved, notes = SavedRuns(out, data.fingerprint), list(data.notes)
+    with processes.joined(device) as device:
+        trials = []
+        for name in contenders:
+            start = None if name in (HARMONIC, PLAIN) else START
+            run = _sized(replace(template, contender=name, start=start), data)
+            tried = [replace(run, learning_rate=rate) for rate in learning_rates]
+            trials.append(_of_one_start(tried, seeds, saved, notes))
+        records = _complete(sum(trials, []), saved, data, device)
+        repeats = [_repeats(runs, records, seeds) for runs in trials]
+        records |= _complete([run for runs in repeats for run in runs[1:]], saved, data, device)
+        if not processes.is_first():
             return None
-    finally:
-        if distributed.is_initialized():
-            distributed.destroy_process_group()
 
-    varied = "contender", "learning_rate", "seed"
+    varied = "contender", "start", "learning_rate", "seed"
     settings = {name: value for name, value in asdict(template).items() if name not in varied}
     sizes = {name: len(getattr(data, name).labels) for name in ("train", "validation", "test")}
     settings |= {"learning_rates": list(learning_rates), "seeds": seeds, "data": data.fingerprint}
     settings |= {"images": sizes, "input_size": data.input_size}
+    first, *others = (records[run]["environment"] for runs in repeats for run in runs)
     return {
         "format": FORMAT,
-        "environment": environment(device),
+        "environment": first if all(other == first for other in others) else None,
         "settings": settings,
-        "notes": list(data.notes),
-        "bases": {runs[0].contender: _summary([records[run] for run in runs]) for runs in repeats},
+        "notes": notes,
+        "bases": {runs[0].contender: _summary(runs, records) for runs in repeats},
     }
 
 
-def _summary(runs: list[SavedRun]) -> BasisResults:
-    scores = [run["test"] for run in runs if run["test"] is not None]
+def _of_one_start(trials: list[Run], seeds: int, saved: SavedRuns, notes: list[str]) -> list[Run]:
+    """The trials of one contender: as format 1 saved them, if that leaves nothing to train."""
+    if trials[0].start is None:
+        return trials
+    earlier = [replace(run, start=FORMAT_1_START) for run in trials]
+    records = _finished(earlier, saved)
+    if not records:
+        return trials
+    shown = (
+        len(records) == len(earlier)
+        and len(_finished(_repeats(earlier, records, seeds), saved)) == seeds
+        and not _finished(trials, saved)
+    )
+    notes.append(
+        f"The runs of {trials[0].contender} in format 1 began from other initial filters than new "
+        + ("runs do. Use another --out to train anew." if shown else "runs do, and are left out.")
+    )
+    return earlier if shown else trials
+
+
+def _repeats(trials: list[Run], records: dict[Run, SavedRun], seeds: int) -> list[Run]:
+    """The trial that validates best, with each seed."""
+
+    def cost(run: Run) -> float:
+        score = records[run]["validation"][-1]
+        if score is None:  # It diverged.
+            return math.inf
+        return -score if run.task == "classification" else score
+
+    return [replace(min(trials, key=cost), seed=seed) for seed in range(seeds)]
+
+
+def _summary(runs: list[Run], records: dict[Run, SavedRun]) -> BasisResults:
+    scores = [score for run in runs if (score := records[run]["test"]) is not None]
     finite = len(scores) == len(runs)
     return {
-        "weights": runs[0]["weights"],
-        "learning_rate": float(runs[0]["run"]["learning_rate"]),
+        "weights": records[runs[0]]["weights"],
+        "start": runs[0].start,
+        "learning_rate": runs[0].learning_rate,
         "mean": statistics.mean(scores) if finite else None,
         "deviation": statistics.stdev(scores) if finite and len(scores) > 1 else None,
-        "runs": runs,
+        "runs": [records[run] for run in runs],
     }
-
-
-def _validation_cost(record: SavedRun) -> float:
-    score = record["validation"][-1]
-    if score is None:  # It diverged.
-        return math.inf
-    return -score if record["run"]["task"] == "classification" else score
 
 
 def _sized(run: Run, data: Data) -> Run:
     """At equal weights, the width whose count comes closest to the harmonic network's."""
-    if run.match == "channels" or run.contender == "harmonic":
+    if run.match == "channels" or run.contender == HARMONIC:
         return run
-    target = count_weights(build(replace(run, contender="harmonic"), data))
+    target = count_weights(build(replace(run, contender=HARMONIC), data))
     low, high = run.width / 16, run.width * 4
     gaps = {}
     for _ in range(BISECTIONS):
@@ -103,53 +122,26 @@ def _sized(run: Run, data: Data) -> Run:
     return replace(run, width=min(gaps, key=gaps.__getitem__))
 
 
-def _complete(runs: list[Run], data: Data, device: torch.device, out: Path) -> dict[Run, SavedRun]:
-    """Each run's record: from `out` if it finished before, and otherwise by training."""
-    paths = {run: _path(run, data, out) for run in runs}
-    records = _from_all({run: _stored(path) for run, path in paths.items() if path.exists()})
-    pending = [run for run in runs if run not in records]
-    processes = distributed.get_world_size() if distributed.is_initialized() else 1
-    mine = pending[_rank() :: processes]
+def _finished(runs: list[Run], saved: SavedRuns) -> dict[Run, SavedRun]:
+    return processes.from_all({run: saved.read(run) for run in runs if saved.path(run).exists()})
+
+
+def _complete(
+    runs: list[Run], saved: SavedRuns, data: Data, device: torch.device
+) -> dict[Run, SavedRun]:
+    """Each run's record: the saved one if it finished before, and otherwise by training."""
+    records = _finished(runs, saved)
+    mine = processes.own_share([run for run in runs if run not in records])
     console = Console(stderr=True, markup=False, highlight=False)
-    if records and _rank() == 0:
-        console.print(f"Resuming: {len(records)} of {len(runs)} runs are in {out / 'runs'}")
-    finished = {}
-    hidden = _rank() != 0 or not console.is_terminal
-    with Progress(console=console, transient=True, disable=hidden) as progress:
+    if records and processes.is_first():
+        console.print(f"Resuming: {len(records)} of {len(runs)} runs are in {saved.folder}")
+    shown = processes.is_first() and console.is_terminal
+    with Progress(console=console, transient=True, disable=not shown) as progress:
         bar = progress.add_task("", total=sum(steps(run, data) for run in mine))
         for number, run in enumerate(mine, start=1):
             label = f"{run.contender}, rate {run.learning_rate:g}, seed {run.seed}"
             progress.update(bar, description=label)
-            record = {"format": FORMAT, "run": asdict(run), "data": data.fingerprint}
-            write_json(paths[run], record | train(run, data, device, lambda: progress.advance(bar)))
-            finished[run] = _stored(paths[run])
+            outcome = train(run, data, device, lambda: progress.advance(bar))
+            saved.write(run, outcome, environment(device))
             console.print(f"Finished {number} of {len(mine)}: {label}")
-    return records | _from_all(finished)
-
-
-def _path(run: Run, data: Data, out: Path) -> Path:
-    identity = json.dumps([asdict(run), data.fingerprint], sort_keys=True)
-    digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-    return out / "runs" / f"{run.task}-{run.group}-{run.contender}-seed{run.seed}-{digest}.json"
-
-
-def _stored(path: Path) -> SavedRun:
-    try:
-        record = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged ({error}); delete it to repeat that run") from None
-    if not isinstance(record, dict) or record.get("format") != FORMAT:
-        raise ValueError(f"{path} is not a run in format {FORMAT}; upgrade, or use another --out")
-    return cast(SavedRun, record)
-
-
-def _rank() -> int:
-    return distributed.get_rank() if distributed.is_initialized() else 0
-
-
-def _from_all(records: dict[Run, SavedRun]) -> dict[Run, SavedRun]:
-    if not distributed.is_initialized():
-        return records
-    gathered: list[dict[Run, SavedRun]] = [{}] * distributed.get_world_size()
-    distributed.all_gather_object(gathered, records)
-    return {run: record for part in gathered for run, record in part.items()}
+    return records | _finished(mine, saved)

@@ -1,28 +1,42 @@
 """The table and pictures of an experiment."""
 
+from statistics import mean
+
 import numpy as np
 from matplotlib.figure import Figure
 
 from ..contenders import COLOURS
 from ..figures import draw_filters
 from ..reports import Report, Table, machine, number
-from .results import BasisResults, Results
-from .run import TASKS
+from .results import BasisResults, Results, SavedRun
+from .run import FORMAT_1_START, TASKS
 
 
 def score(base: BasisResults) -> str:
     if base["mean"] is None:
-        return "diverged"
+        failed, count = sum(run["test"] is None for run in base["runs"]), len(base["runs"])
+        return "diverged" if failed == count else f"diverged in {failed} of {count}"
     spread = "" if base["deviation"] is None else f" ± {base['deviation']:.1f}"
     return f"{base['mean']:.1f}{spread}"
 
 
+def label(name: str, base: BasisResults) -> str:
+    return f"{name}, format 1" if base["start"] == FORMAT_1_START else name
+
+
 def tables(results: Results) -> Report:
+    places = list(dict.fromkeys(_place(r) for b in results["bases"].values() for r in b["runs"]))
+    marks = {place: f" ({n})" if len(places) > 1 else "" for n, place in enumerate(places, 1)}
+
     def row(name: str, base: BasisResults) -> list[str]:
-        building = number(max(run["build_seconds"] for run in base["runs"]))
-        training = number(float(np.mean([run["training_seconds"] for run in base["runs"]])))
-        rate = f"{base['learning_rate']:g}"
-        return [name, f"{base['weights']:,}", building, training, rate, score(base)]
+        """Times from different places are never averaged."""
+        building, training = [], []
+        for place, mark in marks.items():
+            if runs := [run for run in base["runs"] if _place(run) == place]:
+                building.append(number(max(run["build_seconds"] for run in runs)) + mark)
+                training.append(number(mean(run["training_seconds"] for run in runs)) + mark)
+        times, rate = map(", ".join, (building, training)), f"{base['learning_rate']:g}"
+        return [label(name, base), f"{base['weights']:,}", *times, rate, score(base)]
 
     settings = results["settings"]
     header = ["basis", "weights", "build time, s", "training time, s", "learning rate"]
@@ -34,12 +48,16 @@ def tables(results: Results) -> Report:
         Table(title, [*header, f"test {TASKS[str(settings['task'])]}"], rows),
         (sizes + "seeds: {seeds}" + spread).format(**settings),
         *results["notes"],
-        machine(results["environment"]),
+        *(f"{mark} {place}".strip() for place, mark in marks.items()),
     ]
 
 
+def _place(run: SavedRun) -> str:
+    return machine(run["environment"]) if run["environment"] else "The machine was not recorded."
+
+
 def pictures(bases: dict[str, BasisResults], task: str) -> dict[str, Figure]:
-    learned = {name: base["runs"][0]["filters"] for name, base in bases.items()}
+    learned = {label(name, base): base["runs"][0]["filters"] for name, base in bases.items()}
     curves = {"curves": draw_curves(bases, task)}
     return curves | {"filters": draw_filters(learned)} if any(learned.values()) else curves
 
@@ -52,10 +70,10 @@ def draw_curves(bases: dict[str, BasisResults], task: str) -> Figure:
         curves = np.array([(r["training_loss"], r["validation"]) for r in base["runs"]], float)
         epochs = np.arange(1, curves.shape[2] + 1)
         for axes, values in zip(panels, curves.swapaxes(0, 1), strict=True):
-            axes.plot(epochs, values.mean(axis=0), "o-", color=COLOURS[name], label=name)
+            axes.plot(epochs, values.mean(0), "o-", color=COLOURS[name], label=label(name, base))
             axes.fill_between(epochs, values.min(0), values.max(0), color=COLOURS[name], alpha=0.15)
-    for axes, label in zip(panels, ("training loss", f"validation {TASKS[task]}"), strict=True):
-        axes.set(xlabel="epoch", ylabel=label)
+    for axes, quantity in zip(panels, ("training loss", f"validation {TASKS[task]}"), strict=True):
+        axes.set(xlabel="epoch", ylabel=quantity)
         axes.xaxis.get_major_locator().set_params(integer=True)
     panels[0].legend(frameon=False)
     return figure

@@ -5,6 +5,8 @@ from typing import TypedDict
 from ..figures import Filters
 from ..records import Environment
 
+FORMAT = 2
+
 
 class Outcome(TypedDict):
     weights: int
@@ -20,10 +22,12 @@ class SavedRun(Outcome):
     format: int
     run: dict[str, str | float]
     data: str
+    environment: Environment | None  # Format 1 did not record it.
 
 
 class BasisResults(TypedDict):
     weights: int
+    start: str | None
     learning_rate: float
     mean: float | None
     deviation: float | None
@@ -32,7 +36,7 @@ class BasisResults(TypedDict):
 
 class Results(TypedDict):
     format: int
-    environment: Environment
+    environment: Environment | None  # That of every run, if they share one.
     settings: dict[str, object]
     notes: list[str]
     bases: dict[str, BasisResults]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from ..contenders import PLAIN, use_contender
+from ..contenders import HARMONIC, PLAIN, use_contender
 from ..figures import first_filters
 from ..models import Network, count_weights
 from ..parts import equivariant_parts, parse_group, plain_parts
@@ -17,6 +17,8 @@ from .results import Outcome
 
 # task → what its score is called
 TASKS = {"classification": "accuracy, %", "orientation": "angle error, °"}
+# How a FILTRA basis draws its initial filters. Runs of two starts are different experiments.
+START, FORMAT_1_START = "projected", "matern"
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Run:
     batch_size: int
     match: str
     width: float
-    contender: str = "harmonic"  # An experiment varies these three.
+    contender: str = HARMONIC  # An experiment sets this and the rest.
+    start: str | None = None
     learning_rate: float = 0.005
     seed: int = 0
 
@@ -115,6 +118,9 @@ def score(model: Network, run: Run, data: Data, images: Images, device: torch.de
     batches = zip(images.pixels.split(run.batch_size), poses.split(run.batch_size), strict=True)
     output = torch.cat([model(posed(data, x.to(device), p.to(device), disk)) for x, p in batches])
     output = output.cpu()
+    # An infinite variance in batch normalisation gives finite outputs, which mean nothing.
+    if not all(t.isfinite().all() for t in (output, *model.parameters(), *model.buffers())):
+        return math.nan
     if run.task == "classification":
         return 100 * (output.argmax(dim=1) == images.labels).double().mean().item()
     turn = torch.view_as_complex(output).angle() - torch.view_as_complex(up_vectors(poses)).angle()
