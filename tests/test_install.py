@@ -1,5 +1,6 @@
-"""The README's install line, from outside the checkout. These tests need a package index."""
+"""The documented install lines, tried outside the checkout. These tests need a package index."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -12,16 +13,20 @@ import pytest
 from support import ROOT
 
 CHECK = """
-import sys, numpy, torch, filtra_escnn
+import sys, torch, {}, {}
 from escnn import gspaces, nn
-import escnn
 assert filtra_escnn.__file__.startswith(sys.prefix) and escnn.__file__.startswith(sys.prefix)
 space = gspaces.rot2dOnR2(8)
 fields = nn.FieldType(space, [space.regular_repr] * 32)
 layer, x = nn.R2Conv(fields, fields, 3, basis="filtra"), torch.randn(8, 256, 14, 14)
 torch.testing.assert_close(layer(fields(x)).tensor, layer.export()(x), atol=1e-4, rtol=0)
 print(*filtra_escnn.which_algorithm(layer, x))
+space = gspaces.rot3dOnR3()
+fields = nn.FieldType(space, [space.irrep(0), space.irrep(1)])
+assert nn.R3Conv(fields, fields, 3)(fields(torch.randn(1, 4, 3, 3, 3))).tensor.any()
 """
+FILES = "pyproject.toml", "setup.py", "MANIFEST.in", "requirements.txt", "README.md", "LICENSE"
+NO_COMPILER = {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
 
 
 def call(*command, cwd, **environment):
@@ -35,9 +40,10 @@ def call(*command, cwd, **environment):
 def source(tmp_path):
     """A repository of the files that the package is built from."""
     folder = tmp_path / "source"
-    ignored = shutil.ignore_patterns("*.so", "__pycache__")
-    shutil.copytree(ROOT / "filtra_escnn", folder / "filtra_escnn", ignore=ignored)
-    for name in "pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE":
+    ignored = shutil.ignore_patterns("*.so", "__pycache__", "build", "*.egg-info")
+    for name in "filtra_escnn", "stand_ins":
+        shutil.copytree(ROOT / name, folder / name, ignore=ignored)
+    for name in FILES:
         shutil.copy(ROOT / name, folder)
     author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
     for command in ["init"], ["add", "."], [*author, "commit", "-m", "Add the source"]:
@@ -58,28 +64,42 @@ def venv(tmp_path):
     return folder / "bin" / "python"
 
 
-def install(python, requirement, cwd, **environment):
-    pip = python, "-m", "pip", "install", "--no-compile"
-    call(*pip, requirement, cwd=cwd, **environment)
-    assert "escnn==" not in call(python, "-m", "pip", "freeze", cwd=cwd).replace("filtra-escnn", "")
-    call(*pip, "--no-deps", "escnn", cwd=cwd)
+def install(python, *arguments, cwd, **environment):
+    """Runs pip, and returns the name and version of everything that is installed afterwards."""
+    call(python, "-m", "pip", "install", "--no-compile", *arguments, cwd=cwd, **environment)
+    listed = call(python, "-m", "pip", "list", "--format=json", cwd=cwd)
+    return {entry["name"].replace("_", "-"): entry["version"] for entry in json.loads(listed)}
 
 
-def test_a_wheel_made_from_the_source_archive(source, venv, tmp_path):
-    call(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source)
-    (wheel,) = tmp_path.glob("*.whl")
-    install(venv, f"{wheel}[escnn-deps]", tmp_path)
-    assert call(venv, "-c", CHECK, cwd=tmp_path).startswith("fourier")
+def algorithm(python, imports=("filtra_escnn", "escnn")):
+    return call(python, "-c", CHECK.format(*imports), cwd=python.parent).split()[0]
+
+
+def test_the_requirements_and_then_a_wheel_and_other_packages(source, venv, tmp_path):
+    installed = install(venv, "-r", "requirements.txt", cwd=source, **NO_COMPILER)
+    assert installed["torch"] == distribution("torch").version
+    assert int(installed["numpy"].split(".")[0]) >= 2
+    assert algorithm(venv) == "dense"
+
+    call(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source)  # By way of the sdist.
+    (wheel,) = tmp_path.glob("*-py3-none-*.whl")
+    call(venv, "-m", "pip", "uninstall", "--yes", "filtra-escnn", cwd=tmp_path)
+    assert install(venv, wheel, "onnx", "scikit-image", cwd=tmp_path).items() > installed.items()
+    call(venv, "-m", "pip", "check", cwd=tmp_path)
+    assert algorithm(venv, imports=("escnn", "filtra_escnn")) == "fourier"
     assert "compare" in call(venv.with_name("filtra"), "--help", cwd=tmp_path)
 
 
-def test_a_git_url_with_no_compiler(source, venv, tmp_path):
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="the real lie-learn needs numpy 1")
+def test_a_git_url_with_the_real_lie_learn(source, venv, tmp_path):
     url = f"filtra-escnn[escnn-deps] @ git+file://localhost{source}"
-    install(venv, url, tmp_path, CC="no-such-compiler", CXX="no-such-compiler")
-    assert call(venv, "-c", CHECK, cwd=tmp_path).startswith("dense")
+    installed = install(venv, url, cwd=tmp_path, **NO_COMPILER)
+    assert "escnn" not in installed and installed["numpy"].startswith("1.")
+    install(venv, "--no-deps", "escnn", cwd=tmp_path)
+    assert algorithm(venv) == "dense"
 
 
 def test_a_plain_install_leaves_the_hosts_and_numpy_alone():
     required = [r for r in distribution("filtra-escnn").requires if "extra ==" not in r]
-    assert not [r for r in required if r.startswith(("escnn", "e2cnn", "lie"))]
+    assert not [r for r in required if r.startswith(("escnn", "e2cnn", "lie", "py3nj"))]
     assert [r for r in required if r.startswith("numpy")] == ["numpy>=1.23"]

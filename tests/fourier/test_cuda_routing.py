@@ -120,11 +120,13 @@ for owner, name, value in [
     (cudnn, "allow_tf32", False),
     (torch.backends.cuda.matmul, "allow_tf32", True),
     (cudnn, "allow_tf32", True),
-    (cudnn.conv, "fp32_precision", "ieee"),
-    (cudnn.conv, "fp32_precision", "tf32"),
 ]:
     setattr(owner, name, value)
     print(precision_of(torch.float32))
+for value in sys.argv[1:]:
+    cudnn.conv.fp32_precision = value
+    print(precision_of(torch.float32))
 """
-    expected = ["False", "tf32", "tf32x3", "tf32x3", "tf32", "tf32x3", "tf32"]
-    assert python("-c", program, PYTHONPATH=os.pathsep.join(sys.path)).split() == expected
+    newer = {"ieee": "tf32x3", "tf32": "tf32"} if hasattr(torch.backends.cudnn, "conv") else {}
+    printed = python("-c", program, *newer, PYTHONPATH=os.pathsep.join(sys.path))
+    assert printed.split() == ["False", "tf32", "tf32x3", "tf32x3", "tf32", *newer.values()]

@@ -53,7 +53,7 @@ def compile_launches(case, precision, capability):
         compiled.append(run(kernel, *arguments, warmup=True, **options))
 
     with (
-        mock.patch.object(driver, "_active", card),
+        mock.patch.object(type(driver), "active", property(lambda _: card), create=True),
         mock.patch.object(JITFunction, "run", compile_only),
         settings(CARDS[capability], precision),
     ):
@@ -104,5 +104,5 @@ def make_the_interpreter_faithful():
     interpreter.interpreter_builder.options = dataclasses.replace(options, sanitize_overflow=False)
     interpreter.GridExecutor._restore_args_dev = lambda *arguments: None
     interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
-    interpreter._patch_lang = lambda function: interpreter._LangPatchScope()
+    interpreter._patch_lang = lambda function: SimpleNamespace(restore=lambda: None)
     tl.tensor.__index__ = lambda self: self.handle.data.item()

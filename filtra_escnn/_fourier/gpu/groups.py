@@ -1,4 +1,4 @@
-"""The tables of algebra.py as Triton code. A function on H is a tuple of 4 or 8 tiles."""
+"""The Fourier transforms of C4 and D4 in Triton. A function on H is a tuple of 4 or 8 tiles."""
 
 import triton
 import triton.language as tl
