@@ -10,7 +10,6 @@ import csv
 import dataclasses
 import random
 import statistics
-import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -18,6 +17,7 @@ import torch
 from torch import Tensor
 
 from filtra_escnn._fourier import FourierPlan, fourier_conv2d, native, why_slower
+from filtra_escnn._lab.timing import SHORTEST_SAMPLE_SECONDS, interleaved
 
 MAX_MULTIPLICATIONS = 1.5e9
 MAX_FILTER_FLOATS = 5e6
@@ -97,15 +97,9 @@ def random_layers(seed: int) -> Iterator[Layer]:
 
 
 def fastest_times(contenders: list[Callable[[], object]], seconds: float) -> list[float]:
-    """Takes the contenders in turn, so that a busy spell of the machine hits them all."""
-    best, rounds, deadline = [float("inf")] * len(contenders), 0, time.perf_counter() + seconds
-    while rounds < 3 or time.perf_counter() < deadline:
-        for i, contender in enumerate(contenders):
-            start = time.perf_counter()
-            contender()
-            best[i] = min(best[i], time.perf_counter() - start)
-        rounds += 1
-    return best
+    rounds = max(3, round(seconds / (len(contenders) * SHORTEST_SAMPLE_SECONDS)))
+    timings = interleaved(dict(enumerate(contenders)), torch.device("cpu"), rounds)
+    return [timing["low"] for timing in timings.values()]
 
 
 def measure(layer: Layer, seconds: float) -> Result:
