@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from .._hosts.geometric import tensor_of
 from .._hosts.host import host_of
-from .._torch import pytree
+from .._tools.watching import leaves
 
 if TYPE_CHECKING:
     from escnn.nn import R2Conv
@@ -25,14 +26,14 @@ def layer_step(
 ) -> Callable[[], None]:
     """A call of one layer, equivariant or plain."""
     x, host = x.detach().requires_grad_(backward), host_of(layer)
-    leaves = [x, *(p for p in layer.parameters() if p.requires_grad)]
+    sources = [x, *(p for p in layer.parameters() if p.requires_grad)]
 
     @torch.set_grad_enabled(backward)
     def call() -> None:
         with torch.autocast(x.device.type, autocast, enabled=autocast is not None):
             y = layer(host.nn.GeometricTensor(x, layer.in_type)).tensor if host else layer(x)
         if backward:
-            torch.autograd.grad(y, leaves, y.detach())
+            torch.autograd.grad(y, sources, y.detach())
 
     return call
 
@@ -44,8 +45,8 @@ def training_step(forward: Callable[[], object], optimiser: torch.optim.Optimize
 
 
 def _loss(output: object) -> torch.Tensor:
-    tensors = [leaf.tensor if host_of(leaf) else leaf for leaf in pytree.tree_leaves(output)]
-    terms = [t.square().mean() for t in tensors if isinstance(t, torch.Tensor) and t.requires_grad]
+    tensors = map(tensor_of, leaves(output).values())
+    terms = [t.square().mean() for t in tensors if t is not None and t.requires_grad]
     if not terms:
         raise ValueError("the model returns no tensor with a gradient, so it cannot be trained")
     return torch.stack(terms).sum()

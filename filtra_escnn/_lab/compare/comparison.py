@@ -1,5 +1,6 @@
 """One model, built in each basis and measured side by side."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,27 +11,28 @@ import torch
 from rich.console import Console
 
 from ..._checks import whole_number
-from ..._hosts import is_filtra
 from ..._hosts.forward import which_algorithm
-from ..._math.transforms import filter_transforms
 from .. import reports
-from ..contenders import CONTENDERS, use_contender
 from ..figures import first_filters
 from ..models import count_weights
 from ..records import checked_device, environment
-from ..steps import expand
-from ..timing import interleaved, seconds_per_call, summarise
+from ..steps import expand, layer_step
+from ..timing import interleaved, summarise
+from .columns import Column, build_columns
+from .first_call import require_memory
 from .report import pictures, tables
 from .results import FORMAT, BasisResults, LayerResults, Results
-from .subject import Subject
 
 ALGORITHMS = "dense", "auto"
-REBUILDS = 2
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The figures of `compare`. Print it for the tables; `results` is what results.json holds."""
+    """The figures of `compare`. Print it for the tables.
+
+    Attributes:
+        results: a dict, as results.json holds it. `results["bases"][name]` has a basis's figures.
+    """
 
     results: Results
 
@@ -38,7 +40,10 @@ class Comparison:
         return reports.as_text(tables(self.results))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write results.json, results.md, errors.png, filters.png and layers.png."""
+        """Write results.json, results.md, errors.png, filters.png and layers.png.
+
+        A report that is in the folder already moves to `earlier/1`, `earlier/2` and so on.
+        """
         reports.save(Path(folder), self.results, tables(self.results), pictures(self.results))
 
 
@@ -60,6 +65,18 @@ def compare(
         rounds: how often each timing is repeated.
         invariant: the model's output should not change with the input's pose, as logits do not.
         out: a folder for `Comparison.save`.
+
+    Returns:
+        The figures. Print them, read `.results`, or call `.save(folder)`.
+
+    >>> import filtra_escnn
+    >>> from escnn import gspaces, nn
+    >>> space = gspaces.rot2dOnR2(4)
+    >>> fields = space.type(space.regular_repr)
+    >>> build = lambda: nn.R2Conv(fields, fields, 3, bias=False)
+    >>> comparison = filtra_escnn.compare(build, (1, 4, 9, 9), rounds=1)
+    >>> comparison.results["bases"]["filtra-full"]["weights"]
+    36
     """
     if isinstance(build, torch.nn.Module) or not callable(build):
         raise TypeError(f"build is a {type(build).__name__}; use a function that returns the model")
@@ -67,19 +84,17 @@ def compare(
         raise ValueError(f"input_shape={input_shape!r} is not (batch, channels, height, width)")
     shape = [whole_number("input_shape", side, 1) for side in input_shape]
     rounds, device = whole_number("rounds", rounds, 1), checked_device(device)
+    require_memory(shape, [4 * math.prod(shape)], device)
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
 
     notes: list[str] = []
     with Console(stderr=True).status("Building") as status, torch.random.fork_rng():
-        subjects = _build_all(build, shape, device, notes)
+        torch.manual_seed(0)
+        columns = build_columns(build, torch.randn(shape, device=device), notes)
         status.update("Measuring")
-        bases = _measure(subjects, device, rounds, invariant)
-    if not all(base["error"] for base in bases.values()):
-        notes.append(
-            "The model's field types cannot be known, so the errors are its layers'. Give it "
-            "in_type and out_type attributes, or pass --invariant if it returns invariants."
-        )
+        bases = _measure(columns, device, rounds, invariant, notes)
+    notes = list(dict.fromkeys(notes))
     settings: dict[str, object] = {"input_shape": shape, "device": str(device), "rounds": rounds}
     settings |= {"model": getattr(build, "__name__", repr(build)), "invariant": invariant}
     results = Results(
@@ -90,97 +105,57 @@ def compare(
     return Comparison(results)
 
 
-def _build_all(
-    build: Callable[[], torch.nn.Module], shape: list[int], device: torch.device, notes: list[str]
-) -> dict[str, Subject]:
-    models: dict[str, torch.nn.Module] = {}
-
-    def build_in(name: str) -> None:
-        torch.manual_seed(0)
-        with use_contender(name, algorithm="auto"):
-            models[name] = build()
-
-    # Untimed: the first model would pay for the imports and the groups of all the others.
-    try:
-        build_in("filtra-bilinear")
-    except Exception as error:
-        raise ValueError(f"building the model fails ({type(error).__name__}: {error})") from error
-    if not isinstance(models["filtra-bilinear"], torch.nn.Module):
-        found = type(models["filtra-bilinear"]).__name__
-        raise TypeError(f"building the model returns a {found}; return a torch.nn.Module")
-    x = torch.randn(shape, device=device)
-    layers = Subject(models["filtra-bilinear"], x, []).layers
-    fixed = [n for n, c in layers.items() if not is_filtra(c) or c.interpolation != "bilinear"]
-    if fixed:
-        notes.append(
-            "These layers name their own basis or have a continuous group, and do not change "
-            f"between the columns: {', '.join(fixed)}."
-        )
-
-    seconds: dict[str, list[float]] = {name: [] for name in CONTENDERS}
-    for turn in range(1 + REBUILDS):
-        for name in list(seconds):
-            if turn == 0:
-                filter_transforms.cache_clear()
-            try:
-                seconds[name].append(seconds_per_call(partial(build_in, name), device))
-            except Exception as error:
-                if name != "harmonic":
-                    raise
-                cause = " ".join(str(error).split())
-                notes.append(f"The host cannot build this model in its harmonic basis: {cause}")
-                del seconds[name]
-    return {name: Subject(models[name], x, seconds[name]) for name in seconds}
-
-
 def _measure(
-    subjects: dict[str, Subject], device: torch.device, rounds: int, invariant: bool
+    columns: dict[str, Column], device: torch.device, rounds: int, invariant: bool, notes: list[str]
 ) -> dict[str, BasisResults]:
+    subjects = {(n, a): column.subjects[a] for n, column in columns.items() for a in ALGORITHMS}
+    dense = {name: column.subjects["dense"] for name, column in columns.items()}
     # These come first, as the training steps change the statistics of batch normalisation.
-    errors = {name: subject.model_error(invariant) for name, subject in subjects.items()}
-    filters = {name: first_filters(subject.model) for name, subject in subjects.items()}
-    names = next(iter(subjects.values())).inputs
-    layers = {name: _measure_layer(subjects, name, device, min(rounds, 3)) for name in names}
+    errors = {name: subject.model_error(invariant, notes) for name, subject in dense.items()}
+    filters = {name: first_filters(subject.model) for name, subject in dense.items()}
+    layers = {
+        layer: _measure_layer(columns, layer, torch.randn_like(like, device=device), min(rounds, 3))
+        for layer, like in next(iter(columns.values())).inputs.items()
+    }
 
     time = partial(interleaved, device=device, rounds=rounds)
-    pairs = [(name, algorithm) for name in subjects for algorithm in ALGORITHMS]
-    expansion = time({n: partial(expand, s.layers.values()) for n, s in subjects.items()})
-    training = time({(n, a): partial(subjects[n].training_step, a) for n, a in pairs})
-    inference = time({(n, a): subjects[n].inference(a) for n, a in pairs})
+    expansion = time({name: partial(expand, s.layers.values()) for name, s in dense.items()})
+    training = time({key: subject.training_step for key, subject in subjects.items()})
+    inference = time({key: subject.inference() for key, subject in subjects.items()})
     return {
         name: {
-            "weights": count_weights(subject.model),
-            "first_build_seconds": subject.build_seconds[0],
-            "build_seconds": summarise(subject.build_seconds[1:]),
-            "checkpoint_bytes": {m: subject.checkpoint_bytes(m) for m in ("train", "eval")},
+            "weights": count_weights(dense[name].model),
+            "first_build_seconds": column.build_seconds[0],
+            "build_seconds": summarise(column.build_seconds[1:]),
+            "checkpoint_bytes": {m: dense[name].checkpoint_bytes(m) for m in ("train", "eval")},
             "filters": filters[name],
             "layers": {layer: layers[layer][name] for layer in layers},
-            "error": errors[name],
+            "error": errors[name] if all(errors.values()) else None,
             "expansion_seconds": expansion[name],
             "training_step_seconds": {a: training[name, a] for a in ALGORITHMS},
             "inference_seconds": {a: inference[name, a] for a in ALGORITHMS},
-            "peak_memory_bytes": {a: subject.peak_memory(a) for a in ALGORITHMS},
+            "peak_memory_bytes": {a: subjects[name, a].peak_memory() for a in ALGORITHMS},
         }
-        for name, subject in subjects.items()
+        for name, column in columns.items()
     }
 
 
 def _measure_layer(
-    subjects: dict[str, Subject], layer: str, device: torch.device, rounds: int
+    columns: dict[str, Column], layer: str, x: torch.Tensor, rounds: int
 ) -> dict[str, LayerResults]:
-    calls = {(n, a): s.layer_step(layer, a) for n, s in subjects.items() for a in ALGORITHMS}
-    calls |= {(n, "expansion"): partial(expand, [s.layers[layer]]) for n, s in subjects.items()}
-    times = interleaved(calls, device, rounds)
-    results: dict[str, LayerResults] = {}
-    for name, subject in subjects.items():
-        subject.use("auto")
-        choice = which_algorithm(subject.layers[layer], subject.inputs[layer])
-        results[name] = {
-            "input_shape": list(subject.inputs[layer].shape),
-            "algorithm": choice.algorithm,
-            "reason": choice.reason,
-            "error": subject.layer_error(layer),
+    built = {(n, a): c.subjects[a].layers[layer] for n, c in columns.items() for a in ALGORITHMS}
+    calls = {key: layer_step(module, x, backward=True) for key, module in built.items()}
+    calls |= {(name, "expansion"): partial(expand, [built[name, "dense"]]) for name in columns}
+    times = interleaved(calls, x.device, rounds)
+    choices = {name: which_algorithm(built[name, "auto"], x) for name in columns}
+    return {
+        name: {
+            "input_shape": list(x.shape),
+            "algorithm": choices[name].algorithm,
+            "reason": choices[name].reason,
+            "error": column.subjects["dense"].layer_error(layer, x.shape),
             "expansion_seconds": times[name, "expansion"],
             "step_seconds": {a: times[name, a] for a in ALGORITHMS},
         }
-    return results
+        for name, column in columns.items()
+    }

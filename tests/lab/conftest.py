@@ -1,0 +1,56 @@
+import sys
+
+import numpy as np
+import pytest
+
+from filtra_escnn._lab import cli
+
+MINE = """
+import torch
+from e2cnn import gspaces, nn
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        space = gspaces.Rot2dOnR2(8)
+        self.image = nn.FieldType(space, [space.trivial_repr])
+        fields = nn.FieldType(space, [space.regular_repr] * 2)
+        self.add_module("a|$b", nn.R2Conv(self.image, fields, 3, padding=1, stride=2, sigma=0.6))
+
+    def forward(self, x):
+        y = getattr(self, "a|$b")(nn.GeometricTensor(x, self.image)).tensor
+        return y.square().mean(dim=(1, 2, 3))[:, None]
+
+def build():
+    return Net()
+
+def plain():
+    return torch.nn.Conv2d(1, 1, 1)
+
+def broken():
+    raise KeyError("depth")
+"""
+
+
+@pytest.fixture
+def filtra(tmp_path, monkeypatch, capsys):
+    """Runs the command beside mine.py and two data sets: its exit status, and its output."""
+    (tmp_path / "mine.py").write_text(MINE)
+    labels = np.arange(200) % 2
+    images = np.random.rand(200, 9, 9) / 10
+    images[:, :5, 4] += 1  # A needle that points up, and is thick in the second class.
+    images[labels == 1, :5, 3:6] = 1
+    np.savez(tmp_path / "bars.npz", images=images, labels=labels)
+    ramp = np.arange(40 * 81).reshape(40, 9, 9) % 17
+    np.savez(tmp_path / "ramp.npz", images=ramp, labels=np.arange(40) % 2)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def filtra(line):
+        monkeypatch.setattr(sys, "argv", ["filtra", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, capsys.readouterr().out
+
+    yield filtra
+    sys.modules.pop("mine", None)
