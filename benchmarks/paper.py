@@ -13,7 +13,7 @@ from filtra_escnn._lab.train.data import load
 from filtra_escnn._lab.train.experiment import run_experiment
 from filtra_escnn._lab.train.report import draw_curves, score
 from filtra_escnn._lab.train.results import BasisResults
-from filtra_escnn._lab.train.run import TASKS, Run
+from filtra_escnn._lab.train.run import FORMAT_1_START, TASKS, Run
 
 warnings.filterwarnings("ignore", message=".*py3nj")
 # Three learning rates each. The plain CNN needs lower ones.
@@ -45,6 +45,8 @@ data = {name: load(path, options.train_size, options.test_size) for name, path i
 
 def trained(run: Run, basis: str, rates: Sequence[float], seeds: int, name: str) -> BasisResults:
     results = run_experiment(run, [basis], rates, seeds, data[name], device, options.out)
+    if results["bases"][basis]["start"] == FORMAT_1_START:
+        parser.error(f"{options.out} has runs with other initial filters; use another --out")
     return results["bases"][basis]
 
 
