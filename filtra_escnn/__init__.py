@@ -2,16 +2,17 @@
 
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ._basis import FiltraBasisExpansion
+from . import _pickled as _pickled
 from ._conv.options import use_basis
 from ._hosts import INSTALL_ESCNN, register_with_hosts
+from ._hosts.expansion import FiltraBasisExpansion
 from ._hosts.forward import which_algorithm
-from ._hosts.migration import register_format_1_names
 from ._tools.convert import convert
 from ._tools.equivariance import EquivarianceReport, assert_equivariant, equivariance_error
 from ._tools.export import export
+from ._tools.filters import base_filters, set_base_filters
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -23,19 +24,20 @@ __all__ = [
     "EquivarianceReport",
     "FiltraBasisExpansion",
     "assert_equivariant",
+    "base_filters",
     "compare",
     "convert",
     "equivariance_error",
     "export",
+    "set_base_filters",
     "use_basis",
     "which_algorithm",
 ]
 
 register_with_hosts()
-register_format_1_names()
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "compare":  # It needs the libraries for tables and plots.
         return import_module("._lab.compare.comparison", __name__).compare
     if name not in ("R2Conv", "R2ConvTransposed"):

@@ -23,15 +23,18 @@ def active_transforms() -> list[str]:
     return [level.key().name for level in torch._C._functorch.get_interpreter_stack() or ()]
 
 
-def is_plain_inference() -> bool:
-    """Whether no gradient, tracer, transform or dispatch mode is watching."""
-    return (
-        not torch.compiler.is_compiling()
-        and not torch.is_grad_enabled()
-        and not torch.jit.is_tracing()
-        and not transforms_are_active()
-        and torch._C._len_torch_dispatch_stack() == 0
+def is_eager() -> bool:
+    """Whether no compiler, tracer, transform or dispatch mode is watching."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._len_torch_dispatch_stack()
+        or transforms_are_active()
     )
+
+
+def is_plain_inference() -> bool:
+    return is_eager() and not torch.is_grad_enabled()
 
 
 def own_modules(module: torch.nn.Module) -> dict[str, torch.nn.Module | None]:

@@ -14,8 +14,11 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
+from filtra_escnn._math.waves import PlaneWaves, pixel_positions
+
 ROOT = Path(__file__).parent.parent
-FILTRA_BASES = ["filtra", "filtra-full"]
+PIXEL_BASES = ["filtra", "filtra-full"]
+FILTRA_BASES = [*PIXEL_BASES, "filtra-smooth"]
 GROUPS = [f"C{n}" for n in (1, 2, 3, 4, 6, 7, 8, 9, 12)] + [f"D{n}" for n in (1, 2, 3, 4, 7, 8)]
 INTERPOLATIONS = ["kriging", "bilinear", "bicubic", "nearest"]
 
@@ -69,6 +72,11 @@ def run(module, tensor):
 
 def images(module, size=7, batch=2, **options):
     return torch.randn(batch, module.in_type.size, size, size, **options)
+
+
+def smooth_images(channels, size, batch=2, sigma=2.0, seed=0):
+    waves = PlaneWaves(batch, channels, sigma, seed)
+    return torch.from_numpy(waves.sample(pixel_positions(size, size))).float()
 
 
 def relative_gap(actual, expected):
@@ -135,15 +143,16 @@ def field_types(draw, space):
 
 
 @st.composite
-def layers(draw, sizes=(1, 2, 3, 4, 5, 6), interpolations=INTERPOLATIONS):
+def layers(draw, sizes=(1, 2, 3, 4, 5, 6), bases=FILTRA_BASES):
     space = draw(spaces())
     in_type, out_type = draw(field_types(space)), draw(field_types(space))
     options = {
         "kernel_size": draw(st.sampled_from(sizes)),
-        "basis": draw(st.sampled_from(FILTRA_BASES)),
-        "interpolation": draw(st.sampled_from(interpolations)),
+        "basis": draw(st.sampled_from(bases)),
         "dtype": torch.float64,
     }
+    if options["basis"] in PIXEL_BASES:
+        options["interpolation"] = draw(st.sampled_from(INTERPOLATIONS))
     cls = draw(st.sampled_from([escnn.nn.R2Conv, escnn.nn.R2ConvTransposed]))
     torch.manual_seed(0)
     try:

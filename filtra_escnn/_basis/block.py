@@ -1,81 +1,140 @@
 """What the blocks of a filter have in common. A block joins all the fields of two kinds."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .._math.fields import Fields
+from .._math.grid import Orbits
 from .._math.kernels import Link
-from .._math.transforms import FilterTransforms
+from .._math.space import FilterSpace
 from .constants import Constants
 
 
-class Element(NamedTuple):
-    link: Link
-    tap: int  # Among the base filter's taps.
-
-
 class Block(ABC):
-    """Its weights are a tensor of `shape`: [output fields, filters, input fields, elements]."""
+    """Its weights are a tensor of `shape`: [output fields, filters, input fields, elements].
 
-    constants: Constants
+    It expands them through a table of the basis where that is small, and otherwise in factors.
+    """
 
     def __init__(
-        self, transforms: FilterTransforms, source: Fields, target: Fields, elements: list[Element]
+        self,
+        space: FilterSpace,
+        source: Fields,
+        target: Fields,
+        filters: int,
+        links: list[Link],
+        radii: np.ndarray,
+        gain: float,
     ) -> None:
-        self.transforms, self.source, self.target = transforms, source, target
-        self.elements = elements  # Of one pair of fields, filter by filter.
-        self.in_size, self.out_size = source.kind.size, target.kind.size
-        self.area = transforms.size**2
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, int, int, int]: ...
-
-    @abstractmethod
-    def expand(self, weights: torch.Tensor) -> torch.Tensor:
-        """The block's part of the filter, [output channels, input channels, k²]."""
+        self.space, self.source, self.target = space, source, target
+        self.links, self.radii = links, radii  # Of one pair of fields, filter by filter.
+        self.in_size, self.out_size, self.area = source.kind.size, target.kind.size, space.area
+        self.shape = len(target.channels), filters, len(source.channels), len(links) // filters
+        # The identity at the centre keeps a gain of 1, so that an orthogonal start is orthogonal.
+        is_identity = np.array([link.in_irrep == link.out_irrep for link in links]) & (radii == 0)
+        self.gains = np.where(is_identity & (self.area > 1), 1.0, gain)
+        self.has_table = self._prefers_table()
+        self.constants = Constants(**(self._table() if self.has_table else self._factors()))
 
     @abstractmethod
-    def smooth_start(self, noise: torch.Tensor) -> torch.Tensor:
+    def _prefers_table(self) -> bool: ...
+
+    @abstractmethod
+    def _elements_at(self, taps: np.ndarray) -> np.ndarray:
+        """The basis for one pair of fields: [elements, taps, out size, in size]."""
+
+    @abstractmethod
+    def _factors(self) -> dict[str, np.ndarray]: ...
+
+    @abstractmethod
+    def _expand_factors(self, weights: Tensor, factors: dict[str, Tensor]) -> Tensor: ...
+
+    @abstractmethod
+    def start(self, noise: Tensor) -> Tensor:
         """Weights from unit noise. The kernel of each pair of fields has mean square norm 1."""
 
-    def gains(self, gain: float) -> np.ndarray:
-        """A gain for each element, but 1 for the identity at the centre, which must stay so."""
-        is_identity = [
-            link.in_irrep == link.out_irrep and self.transforms.radii[tap] == 0
-            for link, tap in self.elements
-        ]
-        return np.where(np.array(is_identity) & (self.area > 1), 1.0, gain)
+    def expand(self, weights: Tensor) -> Tensor:
+        """The block's part of the filter, [output channels, input channels, k²]."""
+        constants = self.constants.like(weights)
+        if not self.has_table:
+            return self._expand_factors(weights, constants)
+        out_fields, filters, in_fields, per_filter = weights.shape
+        by_pair = weights.transpose(1, 2) if filters > 1 else weights
+        values = by_pair.reshape(-1, filters * per_filter) @ constants["table"]
+        if "sources" not in constants:
+            return values.view(out_fields, -1, self.area)
+        starts = constants["field_starts"].narrow(0, 0, in_fields)
+        return self._gather(values, constants["sources"], starts, out_fields)
 
-    def fit(self, kernel: torch.Tensor) -> torch.Tensor:
-        """The weights whose expansion is closest to this float64 kernel, in least squares."""
+    def _gather(self, values: Tensor, sources: Tensor, starts: Tensor, out_fields: int) -> Tensor:
+        # The sum is formed anew each time: kept, it would outweigh the weights of a large kernel.
+        index = (sources + starts).view(1, -1).expand(out_fields, -1)
+        rows = values.view(out_fields, -1).gather(1, index)
+        return rows.view(-1, starts.shape[0] * self.in_size, self.area)
+
+    @cached_property
+    def _repeats(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """K(hq) = ρ_out(h) K(q) ρ_in(h)⁻¹ repeats entries, up to sign, where the ρ(h) only permute.
+
+        Returns the taps that determine the rest; the distinct entries, each as 2 · its place in
+        [those taps, out size, in size] + whether it is negated; and which one each entry of K is.
+        """
+        group = self.space.group
+        outs, ins = (side.kind.at(group, group.on_grid) for side in (self.target, self.source))
+        permutes = _only_permute(outs) & _only_permute(ins)
+        orbits = Orbits(self.space.size, group.matrices[group.on_grid[permutes]])
+        outs, ins = outs[permutes], ins[permutes]
+        rows, columns = (
+            np.abs(matrices).argmax(axis=2)[orbits.moves].T for matrices in (outs, ins)
+        )
+        row_signs, column_signs = (matrices.sum(axis=2)[orbits.moves].T for matrices in (outs, ins))
+        places = (orbits.of_tap * self.out_size + rows[:, None]) * self.in_size + columns
+        codes = 2 * places + (row_signs[:, None] * column_signs < 0)
+        return orbits.firsts, *np.unique(codes.ravel(), return_inverse=True)
+
+    def _table(self) -> dict[str, np.ndarray]:
+        if self.out_size == 1 and len(self.links) <= 16:  # The product has the filter's layout.
+            elements = self._elements_at(np.arange(self.area))
+            return {"table": elements.transpose(0, 2, 3, 1).reshape(len(elements), -1)}
+        taps, distinct, sources = self._repeats
+        table = self._elements_at(taps).reshape(len(self.links), -1).take(distinct // 2, axis=1)
+        table *= 1 - 2 * (distinct % 2)
+        return {
+            "table": table,
+            "sources": sources.reshape(self.out_size, 1, -1),
+            "field_starts": np.arange(self.shape[2])[:, None] * len(distinct),
+        }
+
+    def fit(self, kernel: Tensor, metric: Tensor) -> Tensor:
+        """The weights that minimise ΔKᵀ metric ΔK, where ΔK is their filter less this one."""
         out_fields, filters, in_fields, per_filter = self.shape
-        products = self.adjoint(kernel).transpose(1, 2).reshape(-1, len(self.elements))
-        solution = self.solve(products).reshape(out_fields, in_fields, filters, per_filter)
-        return solution.transpose(1, 2)
+        products = self._adjoint(kernel @ metric).transpose(1, 2).reshape(-1, len(self.links))
+        solution = self._solve(products, metric)
+        return solution.reshape(out_fields, in_fields, filters, per_filter).transpose(1, 2)
 
-    def adjoint(self, kernel: torch.Tensor) -> torch.Tensor:
+    def _adjoint(self, kernel: Tensor) -> Tensor:
         """The inner product of a kernel with each basis element."""
         _, filters, _, per_filter = self.shape
         shape = len(kernel) // self.out_size, filters, kernel.shape[1] // self.in_size, per_filter
         return torch.func.vjp(self.expand, kernel.new_zeros(shape))[1](kernel)[0]
 
-    def solve(self, products: torch.Tensor) -> torch.Tensor:
+    def _solve(self, products: Tensor, metric: Tensor) -> Tensor:
         """Divide rows of inner products by the Gram matrix of one pair's elements."""
-        _, filters, _, per_filter = self.shape
-        units = torch.eye(len(self.elements), dtype=products.dtype, device=products.device)
+        units = torch.eye(len(self.links), dtype=products.dtype).view(
+            -1, self.shape[1], 1, self.shape[3]
+        )
         gram = torch.cat(
-            [
-                self.adjoint(self.expand(some.reshape(-1, filters, 1, per_filter))).flatten(1)
-                for some in units.split(128)
-            ]
+            [self._adjoint(self.expand(some) @ metric).flatten(1) for some in units.split(128)]
         )
         # Directions that float32 weights could not hold are left out.
-        return products @ torch.linalg.pinv(gram, rtol=1e-10, hermitian=True)
+        return products @ torch.linalg.pinv(gram, rtol=1e-12, hermitian=True)
 
 
-def table_like(table: np.ndarray, tensor: torch.Tensor) -> torch.Tensor:
-    return torch.tensor(table, device=tensor.device, dtype=tensor.dtype)
+def _only_permute(matrices: np.ndarray) -> np.ndarray:
+    """Whether each is a permutation with signs."""
+    is_whole = np.abs(matrices - np.round(matrices)).max(axis=(1, 2)) < 1e-12
+    return is_whole & (np.abs(np.round(matrices)).sum(axis=2) == 1).all(axis=1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 
 class Constants:
@@ -13,7 +14,7 @@ class Constants:
 
     def __init__(self, **masters: np.ndarray) -> None:
         self._masters = {name: np.ascontiguousarray(table) for name, table in masters.items()}
-        self._tensors: dict[str, torch.Tensor] = {}
+        self._tensors: dict[str, Tensor] = {}
         self._place: tuple[torch.device, torch.dtype] | None = None
 
     def move(self, device: torch.device, dtype: torch.dtype) -> None:
@@ -26,16 +27,20 @@ class Constants:
             }
             self._place = device, dtype
 
-    def like(self, weights: torch.Tensor) -> dict[str, torch.Tensor]:
+    def like(self, weights: Tensor) -> dict[str, Tensor]:
         if self._place == (weights.device, weights.dtype):
             return self._tensors
         # The weights were swapped behind the module's back, as `functional_call` does. Keep
         # nothing: under a tracer or a transform, new tensors must not outlive the call.
         return {
-            name: (
-                torch.as_tensor(self._masters[name], device=weights.device, dtype=weights.dtype)
-                if tensor.is_floating_point()
-                else torch.as_tensor(self._masters[name], device=weights.device)
+            name: torch.as_tensor(
+                self._masters[name],
+                device=weights.device,
+                dtype=weights.dtype if tensor.is_floating_point() else torch.int64,
             )
             for name, tensor in self._tensors.items()
         }
+
+
+def table_like(table: np.ndarray, tensor: Tensor) -> Tensor:
+    return torch.tensor(table, device=tensor.device, dtype=tensor.dtype)

@@ -1,139 +1,161 @@
-"""A whole layer's basis: its blocks, and their places in the weights and in the filter."""
+"""A whole layer's FILTRA basis: its blocks, and their places in the weights and in the filter."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from itertools import product
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .._math.fields import Fields, sort_fields
-from .._math.group import PlanarGroup
+from .._math.grid import tap_covariance
+from .._math.group import Irrep, PlanarGroup
 from .._math.kernels import directions
-from .._math.transforms import FilterTransforms, filter_transforms
-from .averaged import AveragedBlock, copy_kernels
+from .._math.space import FilterSpace
+from .._math.transforms import filter_transforms
 from .bias import bias_tables
 from .block import Block
 from .constants import Constants
-from .rotated import OneSidedBlock, RegularBlock
+from .irreps import IrrepBlock, copy_kernels
+from .rotated import RegularBlock, RotatedBlock
 
 
-class FiltraBasisExpansion(torch.nn.Module):
-    """Turns a layer's flat `weights` into its filter, [out channels, in channels / groups, k²].
+class Recipe(NamedTuple):
+    """All that decides what the weights mean. A field is its matrices at the group's generators."""
 
-    It is the `basisexpansion` of a FILTRA layer, and answers the questions that the hosts'
-    initialisers ask of one. It holds no parameters and no buffers.
-    """
+    group: PlanarGroup
+    in_fields: Sequence[np.ndarray]
+    out_fields: Sequence[np.ndarray]
+    kernel_size: int
+    basis: str
+    interpolation: str | None
 
-    def __init__(
-        self,
-        group: PlanarGroup,
-        in_fields: Sequence[np.ndarray],
-        out_fields: Sequence[np.ndarray],
-        kernel_size: int,
-        basis: str,
-        interpolation: str,
-    ) -> None:
-        super().__init__()
-        self._recipe = group, in_fields, out_fields, kernel_size, basis, interpolation
-        self.basis, self.interpolation = basis, interpolation
-        transforms = filter_transforms(group, kernel_size, interpolation)
-        self._sources, self._targets = sort_fields(group, in_fields), sort_fields(group, out_fields)
-        self._input_size = sum(fields.channels.size for fields in self._sources)
-        self._output_size = sum(fields.channels.size for fields in self._targets)
-        self._area = kernel_size**2
+
+class ElementInfo(TypedDict):
+    id: int
+    in_irrep: Irrep
+    out_irrep: Irrep
+    in_irreps_position: int
+    out_irreps_position: int
+    in_field_position: int
+    out_field_position: int
+    radius: float
+
+
+class Expansion:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, group = recipe, recipe.group
+        space = filter_transforms(group, recipe.kernel_size, recipe.interpolation)
+        self.sources = sort_fields(group, recipe.in_fields)
+        self.targets = sort_fields(group, recipe.out_fields)
+        self.area = space.area
 
         # One row for each kind of output field; None where two kinds have no equivariant filter.
-        self._table = [
-            _blocks_into(target, self._sources, transforms, full=basis == "filtra-full")
-            for target in self._targets
-        ]
+        full = recipe.basis != "filtra"
+        self._table = [_blocks_into(target, self.sources, space, full) for target in self.targets]
         self._blocks = [block for row in self._table for block in row if block is not None]
         self._sizes = [math.prod(block.shape) for block in self._blocks]
+        self.dimension = sum(self._sizes)
 
         # Blocks are joined kind by kind; these put the channels back in the user's order.
-        in_order, out_order = _channel_order(self._sources), _channel_order(self._targets)
+        in_order, out_order = _channel_order(self.sources), _channel_order(self.targets)
+        self.in_size, self.out_size = len(in_order), len(out_order)
         self._reorders = [bool((np.diff(order) < 0).any()) for order in (out_order, in_order)]
-        self.bias_size, bias_index, bias_scale = bias_tables(self._targets)
+        self._is_one_block = len(self.sources) == len(self.targets) == len(self._blocks) == 1
+        self.bias_size, bias_index, bias_scale = bias_tables(self.targets)
         self._constants = Constants(
             in_order=in_order, out_order=out_order, bias_index=bias_index, bias_scale=bias_scale
         )
-        self.follow(torch.empty(0))
 
-    def dimension(self) -> int:
-        return sum(self._sizes)
+    def move(self, device: torch.device, dtype: torch.dtype) -> None:
+        for constants in [self._constants] + [block.constants for block in self._blocks]:
+            constants.move(device, dtype)
 
-    def forward(self, weights: torch.Tensor) -> torch.Tensor:
-        with _full_precision(weights):
-            pieces = iter(self._split(weights))
+    def filter(self, weights: Tensor) -> Tensor:
+        """[out channels, in channels, k²]"""
+        pieces = self._split(weights)
+        if self._is_one_block:
+            kernel = self._blocks[0].expand(pieces[0])
+        else:
+            kernels = iter([block.expand(w) for block, w in zip(self._blocks, pieces, strict=True)])
             rows = []
-            for row, target in zip(self._table, self._targets, strict=True):
-                kernels = [
-                    weights.new_zeros(target.channels.size, source.channels.size, self._area)
+            for row, target in zip(self._table, self.targets, strict=True):
+                parts = [
+                    weights.new_zeros(target.channels.size, source.channels.size, self.area)
                     if block is None
-                    else block.expand(next(pieces))
-                    for block, source in zip(row, self._sources, strict=True)
+                    else next(kernels)
+                    for block, source in zip(row, self.sources, strict=True)
                 ]
-                rows.append(kernels[0] if len(kernels) == 1 else torch.cat(kernels, dim=1))
+                rows.append(parts[0] if len(parts) == 1 else torch.cat(parts, dim=1))
             kernel = rows[0] if len(rows) == 1 else torch.cat(rows)
-            return self._reorder(self._reorder(kernel, 0, "out_order"), 1, "in_order")
+        return self._reorder(self._reorder(kernel, 0, "out_order"), 1, "in_order")
 
-    def coset_rows(self, weights: torch.Tensor) -> torch.Tensor:
+    def coset_rows(self, weights: Tensor) -> Tensor:
         """Between regular fields, the filter's rows for the first element of each coset of H."""
         block = self._blocks[0]
-        if len(self._blocks) > 1 or not isinstance(block, RegularBlock):
+        if not self._is_one_block or not isinstance(block, RegularBlock):
             raise ValueError("coset_rows needs regular fields on both sides")
-        with _full_precision(weights):
-            return self._reorder(block.coset_rows(self._split(weights)[0]), 1, "in_order")
+        return self._reorder(block.coset_rows(self._split(weights)[0]), 1, "in_order")
 
-    def expand_bias(self, bias: torch.Tensor) -> torch.Tensor:
+    def bias(self, bias: Tensor) -> Tensor:
         """One value for each output channel, from one for each trivial irrep."""
         constants = self._constants.like(bias)
-        spread = bias.index_select(0, constants["bias_index"]).view(self._output_size, -1)
+        spread = bias.index_select(0, constants["bias_index"]).view(self.out_size, -1)
         return (spread * constants["bias_scale"]).sum(dim=1)
 
-    def _split(self, weights: torch.Tensor) -> list[torch.Tensor]:
-        if weights.shape != (self.dimension(),):
+    def bias_matrix(self) -> np.ndarray:
+        _, index, scale = bias_tables(self.targets)
+        matrix = np.zeros((self.out_size, self.bias_size))
+        np.add.at(matrix, (np.arange(self.out_size)[:, None], index.reshape(scale.shape)), scale)
+        return matrix
+
+    def _split(self, weights: Tensor) -> list[Tensor]:
+        if weights.shape != (self.dimension,):
             raise ValueError(
-                f"weights has shape {tuple(weights.shape)}; this basis needs ({self.dimension()},)"
+                f"weights has shape {tuple(weights.shape)}; this basis needs ({self.dimension},)"
             )
-        pieces = weights.split(self._sizes) if len(self._sizes) > 1 else (weights,)
+        pieces = (weights,) if len(self._sizes) == 1 else weights.split_with_sizes(self._sizes)
         return [piece.view(block.shape) for piece, block in zip(pieces, self._blocks, strict=True)]
 
-    def _reorder(self, kernel: torch.Tensor, dim: int, order: str) -> torch.Tensor:
+    def _reorder(self, kernel: Tensor, dim: int, order: str) -> Tensor:
         if not self._reorders[dim]:
             return kernel
         return kernel.index_select(dim, self._constants.like(kernel)[order])
 
-    @torch.no_grad()
-    def initialize(self, weights: torch.Tensor) -> None:
-        """Draw smooth filters that keep the variance of white noise, in place."""
+    def initialize(self, weights: Tensor) -> None:
+        """Draw filters that rotate well and keep the variance of white noise, in place."""
         dtype = torch.promote_types(weights.dtype, torch.float32)
-        with _full_precision(weights):
-            for piece, block in zip(self._split(weights), self._blocks, strict=True):
-                fan_in = sum(
-                    other.source.channels.size
-                    for other in self._blocks
-                    if other.target is block.target
-                )
-                noise = torch.randn(block.shape, device=weights.device, dtype=dtype)
-                deviation = math.sqrt(block.out_size * block.in_size / fan_in)
-                piece.copy_(block.smooth_start(noise).mul_(deviation))
+        for piece, block in zip(self._split(weights), self._blocks, strict=True):
+            into_target = [other for other in self._blocks if other.target is block.target]
+            fan_in = sum(other.source.channels.size for other in into_target)
+            noise = torch.randn(block.shape, device=weights.device, dtype=dtype)
+            deviation = math.sqrt(block.out_size * block.in_size / fan_in)
+            piece.copy_(block.start(noise).mul_(deviation))
 
-    def fit(self, kernel: torch.Tensor) -> torch.Tensor:
-        """The weights whose filter is closest to this one, in least squares."""
-        return torch.cat(
-            [
-                block.fit(
-                    kernel[block.target.channels.ravel()][:, block.source.channels.ravel()]
-                ).flatten()
-                for block in self._blocks
-            ]
-        )
+    def fit(self, kernel: Tensor) -> Tensor:
+        """The weights whose response to typical images is closest to this float64 filter's."""
+        metric = torch.from_numpy(tap_covariance(self.recipe.kernel_size))
+        pieces = [
+            block.fit(
+                kernel[block.target.channels.ravel()][:, block.source.channels.ravel()], metric
+            )
+            for block in self._blocks
+        ]
+        return torch.cat([kernel.new_empty(0), *map(torch.flatten, pieces)])
 
-    def get_basis_info(self) -> Iterator[dict[str, Any]]:
+    def fit_first_rows(self, rows: Tensor) -> Tensor:
+        """Like `fit`, for the first row of each output field. They must all be regular."""
+        metric = torch.from_numpy(tap_covariance(self.recipe.kernel_size))
+        pieces = [
+            block.fit_first_rows(rows[:, block.source.channels.ravel()], metric)
+            for block in self._blocks
+            if isinstance(block, RotatedBlock)
+        ]
+        return torch.cat([piece.flatten() for piece in pieces])
+
+    def elements(self) -> Iterator[ElementInfo]:
         """A description of each weight's basis element, in order."""
         index = 0
         for block in self._blocks:
@@ -142,27 +164,22 @@ class FiltraBasisExpansion(torch.nn.Module):
                 yield describe(index, *place)
                 index += 1
 
-    def get_element_info(self, name: int | str) -> dict[str, Any]:
-        index = int(name)
-        if not 0 <= index < self.dimension():
-            raise IndexError(f"name={name!r} is out of range; use 0 to {self.dimension() - 1}")
+    def element(self, index: int) -> ElementInfo:
         position = int(np.searchsorted(np.cumsum(self._sizes), index, side="right"))
         block = self._blocks[position]
         place = np.unravel_index(index - sum(self._sizes[:position]), block.shape)
         return self._describer(block)(index, *map(int, place))
 
-    def get_basis_names(self) -> list[str]:
-        return [str(index) for index in range(self.dimension())]
-
-    def _describer(self, block: Block) -> Callable[..., dict[str, Any]]:
-        in_copies = _first_copies(self._sources, block.source)
-        out_copies = _first_copies(self._targets, block.target)
+    def _describer(self, block: Block) -> Callable[..., ElementInfo]:
+        in_copies = _first_copies(self.sources, block.source)
+        out_copies = _first_copies(self.targets, block.target)
         in_positions = block.source.positions.tolist()
         out_positions = block.target.positions.tolist()
-        radii, per_filter = block.transforms.radii.tolist(), block.shape[3]
+        radii, per_filter = block.radii.tolist(), block.shape[3]
 
-        def describe(index: int, out: int, filter_: int, in_: int, element: int) -> dict[str, Any]:
-            link, tap = block.elements[filter_ * per_filter + element]
+        def describe(index: int, out: int, filter_: int, in_: int, element: int) -> ElementInfo:
+            element += filter_ * per_filter
+            link = block.links[element]
             return {
                 "id": index,
                 "in_irrep": link.in_irrep,
@@ -171,59 +188,38 @@ class FiltraBasisExpansion(torch.nn.Module):
                 "out_irreps_position": out_copies[out] + link.out_copy,
                 "in_field_position": in_positions[in_],
                 "out_field_position": out_positions[out],
-                "radius": radii[tap],
+                "radius": radii[element],
             }
 
         return describe
 
-    def follow(self, tensor: torch.Tensor) -> None:
-        """Move the constants to this tensor's device and dtype."""
-        # Constants made in inference mode could never take part in a gradient.
-        with torch.inference_mode(False):
-            self._anchor = torch.empty(0, device=tensor.device, dtype=tensor.dtype)
-            for constants in [self._constants] + [block.constants for block in self._blocks]:
-                constants.move(tensor.device, tensor.dtype)
-
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
-        self.follow(fn(self._anchor))
-        return self
-
-    def __reduce__(self) -> tuple:
-        return FiltraBasisExpansion, self._recipe, {"anchor": self._anchor, "mode": self.training}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.follow(state["anchor"])
-        self.training = state["mode"]
-
-    def extra_repr(self) -> str:
-        return f"basis={self.basis!r}, interpolation={self.interpolation!r}"
-
 
 def _blocks_into(
-    target: Fields, sources: list[Fields], transforms: FilterTransforms, full: bool
+    target: Fields, sources: list[Fields], space: FilterSpace, full: bool
 ) -> list[Block | None]:
-    found: list[Any] = []
+    along, kernels = {}, {}
     reached: set[int] = set()
     for source in sources:
         if source.kind.is_regular or target.kind.is_regular:
-            found.append(directions(transforms.group, source.kind, target.kind, full))
-            reached.update(link.out_copy for link in found[-1].links)
+            along[source.kind] = directions(space.group, source.kind, target.kind, full)
+            reached.update(link.out_copy for link in along[source.kind].links)
         else:
-            found.append(copy_kernels(transforms, source.kind, target.kind))
-            reached.update(out_copy for out_copy, _ in found[-1])
+            kernels[source.kind] = copy_kernels(space, source.kind, target.kind)
+            reached.update(out_copy for out_copy, _ in kernels[source.kind])
     # The hosts' He initialiser gives unit variance to each output irrep that an element names.
     # Where that is only part of the field, the elements make up for the rest.
     dimensions = sum(len(target.kind.copies[copy].rows) for copy in reached)
     gain = math.sqrt(target.kind.size / max(dimensions, 1))
 
-    def block(source: Fields, kernels: Any) -> Block | None:
+    def block(source: Fields) -> Block | None:
         if source.kind.is_regular and target.kind.is_regular:
-            return RegularBlock(transforms, source, target, kernels)
-        if source.kind.is_regular or target.kind.is_regular:
-            return OneSidedBlock(transforms, source, target, kernels, gain)
-        return AveragedBlock(transforms, source, target, kernels, gain) if kernels else None
+            return RegularBlock(space, source, target, along[source.kind], gain=1.0)
+        if source.kind in along:
+            return RotatedBlock(space, source, target, along[source.kind], gain)
+        found = kernels[source.kind]
+        return IrrepBlock(space, source, target, found, gain) if found else None
 
-    return list(map(block, sources, found))
+    return list(map(block, sources))
 
 
 def _channel_order(side: list[Fields]) -> np.ndarray:
@@ -236,10 +232,3 @@ def _first_copies(side: list[Fields], fields: Fields) -> range:
     start = sum(len(other.channels) * len(other.kind.copies) for other in earlier)
     step = len(fields.kind.copies)
     return range(start, start + step * len(fields.channels), step)
-
-
-def _full_precision(tensor: torch.Tensor) -> AbstractContextManager:
-    """Expand in the weights' own dtype: autocast then rounds the filter once, not its factors."""
-    if not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type):
-        return torch.autocast(tensor.device.type, enabled=False)
-    return nullcontext()

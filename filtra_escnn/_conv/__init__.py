@@ -1,1 +1,1 @@
-"""What a FILTRA layer does, written once for both hosts."""
+"""What a layer does, written once for both hosts: geometry + basis + algorithm + cache."""

@@ -1,49 +1,136 @@
-"""Telling checkpoints of different bases apart, when their shapes match.
+"""Telling checkpoints apart whose weights have the same shape and another meaning.
 
-The format, basis and interpolation are spelled in the name of a key, where neither a change of
-dtype nor weight averaging can touch them.
+One extra key spells the basis and the interpolation in its name. Its value holds the record: a line
+of text, one bit in the sign of each number. Neither casts nor weight averaging can touch those.
 """
 
-from collections.abc import Iterable
+import hashlib
+import math
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from typing import NamedTuple
 
-FORMAT = 1
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._basis.expansion import Expansion
+from .._math.fields import FieldKind, Fields
+from .._math.group import PlanarGroup
+
 MARKER_START = "filtra_format_"
+KEY_START = f"{MARKER_START}1__"  # Format 1 fixed the key's name, and held a zero in it.
+RECORD_START = "format 2: "
+LONGEST_TYPE = 80
 
 
-def marker(basis: str, interpolation: str) -> str:
-    return f"{MARKER_START}{FORMAT}__{basis.replace('-', '_')}__{interpolation}"
+class Marker(NamedTuple):
+    key: str
+    record: str
+
+    @classmethod
+    def of(cls, expansion: Expansion, groups: int) -> "Marker":
+        group, _, _, size, basis, interpolation = expansion.recipe
+        key = KEY_START + "__".join(filter(None, [basis.replace("-", "_"), interpolation]))
+        sides = (_type_name(group, side) for side in (expansion.sources, expansion.targets))
+        record = f"{_group_name(group)}, kernel_size={size}, {' -> '.join(sides)}"
+        return cls(key, record + f", groups={groups}" * (groups > 1))
+
+    def tensor(self, like: Tensor) -> Tensor:
+        bits = np.unpackbits(np.frombuffer(f"{RECORD_START}{self.record}".encode(), np.uint8))
+        return torch.tensor(bits * 2.0 - 1, dtype=like.dtype, device=like.device)
 
 
-def find_marker(keys: Iterable[str], prefix: str = "") -> str | None:
+def find_key(keys: Iterable[str], prefix: str = "") -> str | None:
     start = prefix + MARKER_START
     return next((key.removeprefix(prefix) for key in keys if key.startswith(start)), None)
 
 
-def refusal(expected: str | None, keys: Iterable[str], prefix: str) -> str | None:
-    """Why a layer with the expected marker (None if it is harmonic) cannot load these keys."""
-    found = find_marker(keys, prefix)
-    if found == expected or (found is None and prefix + "weights" not in keys):
+def refusal(marker: Marker | None, state: Mapping[str, Tensor], prefix: str) -> str | None:
+    """Why a layer with this marker (None if it is harmonic) cannot load this checkpoint."""
+    if prefix + "weights" not in state and find_key(state, prefix) is None:
         return None
     where = f"layer {prefix[:-1]!r}" if prefix else "the layer"
-    if found is not None and not found.startswith(f"{MARKER_START}{FORMAT}__"):
+    expected, found = None if marker is None else marker.key, find_key(state, prefix)
+    if found is not None and not found.startswith(KEY_START):
+        return f"{where} cannot read a checkpoint that is marked {found!r}; upgrade filtra-escnn"
+    if found != expected:
+        bare = (
+            f" (If these are FILTRA weights that were saved without their key {prefix}{expected}, "
+            "load {**model.state_dict(), **checkpoint}.)"
+        )
         return (
-            f"{where} reads checkpoint format {FORMAT}, but the checkpoint is marked {found!r}; "
-            "upgrade filtra-escnn"
+            f"{where} has {_describe(expected)}, but the checkpoint has {_describe(found)}. Load "
+            "it into a model built with the checkpoint's basis, then call filtra_escnn.convert on "
+            f"that.{bare * (found is None)}"
         )
-    message = (
-        f"{where} has {_describe(expected)}, but the checkpoint has {_describe(found)}. Load it "
-        f"into a model built with the checkpoint's basis, then call filtra_escnn.convert on that."
+    # A layer that is left out of a checkpoint may leave its marker behind.
+    if marker is None or not any(key.startswith(prefix + "weights") for key in state):
+        return None
+    record = _read(state[prefix + marker.key])
+    if record is None or record == RECORD_START + marker.record:
+        return None
+    if not record.startswith(RECORD_START):
+        return (
+            f"{where} cannot read the checkpoint's record {record[:40]!r}; it is damaged, or "
+            "needs you to upgrade filtra-escnn"
+        )
+    return (
+        f"{where} has [{marker.record}], but the checkpoint has "
+        f"[{record.removeprefix(RECORD_START)}], so its weights mean another filter. Build the "
+        "layer with the checkpoint's gspace and field types."
     )
-    if found is None:
-        message += (
-            f" (If these are FILTRA weights that were saved without their key "
-            f"{prefix}{expected}, load {{**model.state_dict(), **checkpoint}}.)"
-        )
-    return message
 
 
-def _describe(name: str | None) -> str:
-    if name is None:
-        return "basis='harmonic'"
-    basis, _, interpolation = name.partition("__")[2].partition("__")
-    return f"basis={basis.replace('_', '-')!r}, interpolation={interpolation!r}"
+def _read(value: Tensor) -> str | None:
+    """The record, or None if there is none to read, as in format 1."""
+    if value.is_meta or value.numel() <= 1:
+        return None
+    return np.packbits((value.float() > 0).tolist()).tobytes().decode("ascii", "replace")
+
+
+def _describe(key: str | None) -> str:
+    basis, *interpolation = ["harmonic"] if key is None else key.split("__")[1:]
+    return f"basis={basis.replace('_', '-')!r}" + "".join(
+        f", interpolation={i!r}" for i in interpolation
+    )
+
+
+def _group_name(group: PlanarGroup) -> str:
+    if group.mirror_axis is None:
+        return "SO(2)" if group.is_continuous else f"C{group.rotations}"
+    degrees = round(math.degrees(group.mirror_axis), 4) % 180
+    name = "O(2)" if group.is_continuous else f"D{group.rotations}"
+    return f"{name} with its axis at {degrees:g} degrees"
+
+
+def _type_name(group: PlanarGroup, side: list[Fields]) -> str:
+    """The fields in order, named by their matrices, so that both hosts agree."""
+    names = {}
+    for fields in side:
+        name = _kind_name(group, fields.kind)
+        for channels in fields.channels:
+            offsets = channels - channels[0]
+            in_order = (offsets == np.arange(len(offsets))).all()
+            names[channels[0]] = name if in_order else f"interleaved {name} #{_digest(offsets)}"
+    runs = groupby(name for _, name in sorted(names.items()))
+    text = " + ".join(f"{len(list(run))} {name}" for name, run in runs)
+    if len(text) <= LONGEST_TYPE:
+        return text
+    return f"{text[:LONGEST_TYPE]}... #{_digest(np.frombuffer(text.encode(), np.uint8))}"
+
+
+def _kind_name(group: PlanarGroup, kind: FieldKind) -> str:
+    if kind.matrices is None:
+        return "regular"
+    j, k = irrep = kind.copies[0].irrep
+    if len(kind.copies) == 1 and np.allclose(kind.matrices, group.irrep(irrep)):
+        label = f"{1 if kind.size == 2 else j}, {k}" if group.has_mirror else k
+        return "trivial" if irrep == (0, 0) else f"irrep({label})"
+    generators = kind.matrices[[1 % group.rotations, group.rotations % group.order]]
+    # The odd offset keeps round numbers, which rounding noise could tip, far from a step.
+    return f"of size {kind.size} #{_digest(np.floor(generators * 1000 + 0.318))}"
+
+
+def _digest(whole_numbers: np.ndarray) -> str:
+    return hashlib.sha256(whole_numbers.astype("<i8").tobytes()).hexdigest()[:8]

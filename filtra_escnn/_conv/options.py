@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._checks import require_one_of
 from .._math.grid import INTERPOLATIONS
 
-HARMONIC = "harmonic"
-BASES = (HARMONIC, "filtra", "filtra-full")
+HARMONIC, SMOOTH = "harmonic", "filtra-smooth"
+PIXEL_BASES = "filtra", "filtra-full"
+BASES = (HARMONIC, *PIXEL_BASES, SMOOTH)
 ALGORITHMS = ("auto", "dense", "fourier")
 HARMONIC_ARGUMENTS = ("sigma", "rings", "frequencies_cutoff", "maximum_offset", "basis_filter")
 
@@ -22,15 +22,14 @@ class ClassDefault(str):
 
 class Options(NamedTuple):
     basis: str
-    interpolation: str  # Empty for the harmonic basis.
+    interpolation: str | None  # Only the pixel bases have one.
     algorithm: str
     from_block: bool = False
 
 
-@dataclass
-class _Block:
+class _Block(NamedTuple):
     options: Options
-    warned: bool = False
+    said: set[str]
 
 
 _block: ContextVar[_Block | None] = ContextVar("filtra_escnn.use_basis", default=None)
@@ -41,15 +40,14 @@ def checked_options(basis: str, interpolation: str | None, algorithm: str | None
     if algorithm is None:
         algorithm = "dense" if basis == HARMONIC else "auto"
     require_one_of("algorithm", algorithm, ALGORITHMS)
-    if basis == HARMONIC:
-        if interpolation is not None:
-            raise ValueError(
-                f"interpolation={interpolation!r} has no meaning for the harmonic basis; "
-                "leave it out, or pass basis='filtra' or basis='filtra-full'"
-            )
-        return Options(basis, "", algorithm)
-    interpolation = "kriging" if interpolation is None else interpolation
-    require_one_of("interpolation", interpolation, INTERPOLATIONS)
+    if basis in PIXEL_BASES:
+        interpolation = "kriging" if interpolation is None else interpolation
+        require_one_of("interpolation", interpolation, INTERPOLATIONS)
+    elif interpolation is not None:
+        raise ValueError(
+            f"interpolation={interpolation!r} has no meaning for basis={basis!r}; "
+            "leave it out, or pass basis='filtra' or basis='filtra-full'"
+        )
     return Options(str(basis), interpolation, algorithm)
 
 
@@ -57,41 +55,48 @@ def checked_options(basis: str, interpolation: str | None, algorithm: str | None
 def use_basis(
     basis: str, *, interpolation: str | None = None, algorithm: str | None = None
 ) -> Iterator[None]:
-    """Set the default for every `R2Conv` and `R2ConvTransposed` that this thread builds inside.
+    """Set the defaults of every `R2Conv`, `R2ConvTransposed` and `Linear` that is built inside.
 
-    Blocks nest, and an explicit `basis=` wins. Under a FILTRA basis, arguments that only tune the
-    harmonic one are ignored, and layers over SO(2) or O(2) stay harmonic, with one warning.
+    The block is local to its thread. Blocks nest, and a layer's own `basis=` wins. What the basis
+    cannot honour, such as `sigma` or an `R3Conv`, is named in a warning, once for the block.
+
+    Args:
+        basis: "filtra", "filtra-full", "filtra-smooth" or "harmonic".
+        interpolation: for the first two: "kriging", "bilinear", "bicubic" or "nearest".
+        algorithm: "auto", "dense" or "fourier".
+
+    >>> import filtra_escnn
+    >>> from escnn import gspaces, nn
+    >>> space = gspaces.rot2dOnR2(8)
+    >>> fields = space.type(space.regular_repr)
+    >>> with filtra_escnn.use_basis("filtra-full"):
+    ...     conv = nn.R2Conv(fields, fields, 3)
+    >>> conv.basis, conv.filter.shape
+    ('filtra-full', torch.Size([8, 8, 3, 3]))
     """
-    token = _block.set(_Block(checked_options(basis, interpolation, algorithm)))
+    token = _block.set(_Block(checked_options(basis, interpolation, algorithm), set()))
     try:
         yield
     finally:
         _block.reset(token)
 
 
-def resolve(
-    basis: str | None, interpolation: str | None, algorithm: str | None, continuous: bool
-) -> Options:
+def resolve(basis: str | None, interpolation: str | None, algorithm: str | None) -> Options:
     """One layer's options, from its own arguments and the innermost block."""
     block = _block.get()
     explicit = basis is not None and not isinstance(basis, ClassDefault)
     if block is None or (explicit and basis != block.options.basis):
         return checked_options(HARMONIC if basis is None else basis, interpolation, algorithm)
-    default = block.options
-    if continuous and not explicit and default.basis != HARMONIC:
-        if not block.warned:
-            block.warned = True
-            warn_continuous(default.basis, stacklevel=4)
-        return checked_options(HARMONIC, None, algorithm)
     return checked_options(
-        default.basis,
-        (default.interpolation or None) if interpolation is None else interpolation,
-        default.algorithm if algorithm is None else algorithm,
+        block.options.basis,
+        block.options.interpolation if interpolation is None else interpolation,
+        block.options.algorithm if algorithm is None else algorithm,
     )._replace(from_block=not explicit)
 
 
-def warn_continuous(basis: str, stacklevel: int) -> None:
-    warnings.warn(
-        f"basis={basis!r} needs a finite group, so layers over SO(2) or O(2) stay harmonic",
-        stacklevel=stacklevel,
-    )
+def warn_once_per_block(message: str, stacklevel: int) -> None:
+    """Say what the innermost block's FILTRA basis, if there is one, cannot honour."""
+    block = _block.get()
+    if block is not None and block.options.basis != HARMONIC and message not in block.said:
+        block.said.add(message)
+        warnings.warn(f"use_basis({block.options.basis!r}): {message}", stacklevel=stacklevel + 1)

@@ -6,13 +6,11 @@ from types import ModuleType
 
 import wrapt
 
-from .._conv.parameters import is_filtra as is_filtra
 from .host import Host
+from .layers import is_filtra as is_filtra
 
 HOST_NAMES = ("escnn", "e2cnn")
-INSTALL_ESCNN = (
-    'In a checkout of filtra-escnn, run: pip install ".[escnn-deps]" && pip install --no-deps escnn'
-)
+INSTALL_ESCNN = "In a checkout of filtra-escnn, run: pip install -r requirements.txt"
 
 
 def register_with_hosts() -> None:

@@ -2,123 +2,205 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import cast
 
 import torch
 
-from .._conv.build import MAX_ROTATIONS, add_parameters, fields_of_one_group
-from .._conv.geometry import checked_geometry, margins
-from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, Options, resolve
-from .._conv.route import Route, fixed_obstacle, refuse_fourier
+from .._conv.geometry import ATTRIBUTES, Geometry
+from .._conv.options import (
+    HARMONIC,
+    HARMONIC_ARGUMENTS,
+    SMOOTH,
+    Options,
+    checked_options,
+    resolve,
+    warn_once_per_block,
+)
+from .attributes import reset_parameters
+from .expansion import FiltraBasisExpansion, checked_host, why_no_basis
+from .harmonic import is_pristine, unshare
 from .host import Host
+from .layers import attach
+from .protocols import FieldType, HostLayer
+from .saving import refresh_marker
 
 NEW_ARGUMENTS = "basis", "interpolation", "algorithm", "device", "dtype"
+Device = torch.device | str | None
 
 
-def constructor(host: Host, stock_init: Callable[..., None]) -> Callable[..., None]:
-    signature = inspect.signature(stock_init)
+def constructor(host: Host, stock: Callable) -> Callable:
+    signature = inspect.signature(stock)
 
-    @functools.wraps(stock_init)
-    def __init__(layer: Any, *args: Any, **keywords: Any) -> None:
-        basis, interpolation, algorithm, device, dtype = (
-            keywords.pop(name, None) for name in NEW_ARGUMENTS
-        )
+    @functools.wraps(stock)
+    def __init__(
+        layer: HostLayer,
+        *args: object,
+        basis: str | None = None,
+        interpolation: str | None = None,
+        algorithm: str | None = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        **keywords: object,
+    ) -> None:
         bound = signature.bind(layer, *args, **keywords)
         bound.apply_defaults()
-        arguments = bound.arguments
-        options = resolve(basis, interpolation, algorithm, host.is_continuous(arguments["in_type"]))
+        options = _options(
+            host, layer, bound.arguments, resolve(basis, interpolation, algorithm), algorithm
+        )
+        if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+            raise TypeError(f"dtype={dtype!r} is not a floating-point type; use torch.float32, say")
         if options.basis != HARMONIC:
-            _build_filtra(host, layer, arguments, options, device, dtype)
-        elif device is None and dtype is None:
-            stock_init(layer, *args, **keywords)
-        else:
-            # Stock layers share a cached basis, which must not move with this one.
-            arguments["recompute"] = True
-            stock_init(*bound.args, **bound.kwargs)
-            layer.to(device=device, dtype=dtype)
-        if options.basis != HARMONIC or options.algorithm != "dense":
-            set_algorithm(host, layer, options.algorithm)
+            _build_filtra(host, layer, bound.arguments, options, device, dtype)
+            return
+        stock(layer, *args, **keywords)
+        if options.algorithm == "dense" and device is None and dtype is None:
+            return
+        if not is_pristine(layer.basisexpansion):
+            bound.arguments["recompute"] = True
+            stock(*bound.args, **bound.kwargs)
+        unshare(layer.basisexpansion)
+        layer.to(device=device or layer.weights.device, dtype=dtype or layer.weights.dtype)
+        if options.algorithm != "dense":
+            attach(host, layer, options.algorithm)
 
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
         for name in NEW_ARGUMENTS
     ]
-    __init__.__signature__ = signature.replace(  # type: ignore[attr-defined]
+    vars(__init__)["__signature__"] = signature.replace(
         parameters=[*signature.parameters.values(), *added]
     )
     return __init__
 
 
-def set_algorithm(host: Host, layer: Any, algorithm: str) -> None:
-    if host.is_continuous(layer.in_type):
-        route = Route(None, [], [], layer.kernel_size)
-    else:
-        sides = host.fields(layer.in_type), host.fields(layer.out_type)
-        route = Route(host.planar_group(layer.space), *sides, layer.kernel_size)
-    layer.algorithm, layer._filtra_route = algorithm, route
-    if algorithm == "fourier" and (reason := fixed_obstacle(layer)):
-        raise refuse_fourier(reason)
+def _options(
+    host: Host,
+    layer: HostLayer,
+    arguments: Mapping[str, object],
+    options: Options,
+    own_algorithm: str | None,
+) -> Options:
+    """What the layer cannot have is an error, or a warning if only a block asked for it."""
+    if (
+        not isinstance(layer, host.convolutions)
+        and options.algorithm == "fourier"
+        and not own_algorithm
+    ):
+        options = options._replace(algorithm="auto")
+    if options.basis == HARMONIC:
+        return options
+    types = _types(arguments)
+    checked_host(*types)
+    reason = why_no_basis(host, options.basis, *types)
+    if reason and options.from_block:
+        warn_once_per_block(f"some layers stay harmonic, since {reason}", stacklevel=3)
+        return checked_options(HARMONIC, None, own_algorithm)
+    ignored = [name for name in HARMONIC_ARGUMENTS if arguments.get(name) is not None]
+    if ignored and not options.from_block:
+        raise ValueError(
+            f"{ignored[0]}={arguments[ignored[0]]!r} tunes the harmonic basis and has no meaning "
+            f"for basis={options.basis!r}; leave it out, or pass basis='harmonic'"
+        )
+    if ignored:
+        message = f"ignoring {', '.join(ignored)}, which only the harmonic basis takes"
+        warn_once_per_block(message, stacklevel=3)
+    return options
+
+
+def _types(arguments: Mapping[str, object]) -> tuple[FieldType, FieldType]:
+    return cast(FieldType, arguments["in_type"]), cast(FieldType, arguments["out_type"])
 
 
 def _build_filtra(
     host: Host,
-    layer: Any,
-    arguments: dict[str, Any],
+    layer: HostLayer,
+    arguments: Mapping[str, object],
     options: Options,
-    device: torch.device | str | None,
+    device: Device,
     dtype: torch.dtype | None,
 ) -> None:
-    for name in HARMONIC_ARGUMENTS:
-        if arguments[name] is not None and not options.from_block:
-            raise ValueError(
-                f"{name}={arguments[name]!r} tunes the harmonic basis and has no meaning for "
-                f"basis={options.basis!r}; leave it out, or pass basis='harmonic'"
-            )
-    in_type, out_type = arguments["in_type"], arguments["out_type"]
-    _check_types(host, in_type, out_type, options.basis)
-    geometry = checked_geometry(arguments, isinstance(layer, host.nn.R2ConvTransposed))
-    fields_of_one_group("out_type", out_type.representations, geometry["groups"])
-    in_count = len(fields_of_one_group("in_type", in_type.representations, geometry["groups"]))
+    """Fill in a host's layer with a FILTRA basis. The harmonic one is never built."""
+    in_type, out_type = _types(arguments)
+    geometry = _checked_geometry(
+        arguments, in_type, 2 if isinstance(layer, host.convolutions) else 0
+    )
+    _one_group("out_type", host, out_type, geometry.groups)
+    basis, interpolation = options.basis, options.interpolation
+    if not geometry.dimensions:  # With no taps to rotate, a `Linear` always has every matrix.
+        basis, interpolation = SMOOTH if host.is_continuous(in_type) else "filtra-full", None
+    expansion = FiltraBasisExpansion(
+        _one_group("in_type", host, in_type, geometry.groups),
+        out_type,
+        geometry.kernel_size,
+        basis=basis,
+        interpolation=interpolation,
+    )
+    if geometry.dimensions and expansion.dimension() == 0:
+        raise ValueError(
+            f"there is no equivariant filter from in_type={in_type} to out_type={out_type} at "
+            f"kernel_size={geometry.kernel_size}; use a larger kernel, or a regular side"
+        )
 
     host.nn.EquivariantModule.__init__(layer)
-    types = {"space": in_type.gspace, "in_type": in_type, "out_type": out_type}
-    for name, value in (types | geometry | host.layer_attributes).items():
-        setattr(layer, name, value)
-    layer._reversed_padding_repeated_twice = margins(layer)  # For subclasses' own `forward`s.
-    layer._basisexpansion = add_parameters(
-        layer,
-        host.planar_group(in_type.gspace),
-        host.fields(in_type)[:in_count],
-        host.fields(out_type),
-        options,
-        arguments["bias"],
-        arguments["initialize"],
-        device,
-        dtype,
-    )
+    attributes = vars(layer)
+    attributes.update(space=in_type.gspace, in_type=in_type, out_type=out_type)
+    attributes.update(basis=options.basis, interpolation=options.interpolation)
+    if geometry.dimensions:
+        attributes.update({name: arguments[name] for name in ATTRIBUTES if name in arguments})
+        attributes.update(
+            host.layer_attributes, kernel_size=geometry.kernel_size, dilation=geometry.dilation
+        )
+        attributes["_reversed_padding_repeated_twice"] = geometry.margins  # For subclasses.
+
+    def zeros(size: int) -> torch.nn.Parameter:
+        return torch.nn.Parameter(torch.zeros(size, device=device, dtype=dtype))
+
+    # The bias comes first, as in the hosts: an optimiser's saved state goes by this order.
+    bias_size = expansion._expansion.bias_size
+    layer.bias = zeros(bias_size) if arguments["bias"] and bias_size else None
+    layer.weights = zeros(expansion.dimension())
+    layer.add_module("_basisexpansion", expansion)
+    attach(host, layer, options.algorithm)
+    (reset_parameters if arguments["initialize"] else refresh_marker)(layer)
 
 
-def _check_types(host: Host, in_type: Any, out_type: Any, basis: str) -> None:
-    for name, value in ("in_type", in_type), ("out_type", out_type):
-        if not isinstance(value, host.nn.FieldType):
-            raise TypeError(
-                f"{name}={value!r} is not a field type; use {host.nn.__name__}.FieldType"
-            )
-        if not isinstance(value.gspace, host.planar_space):
-            raise ValueError(f"{name}={value} does not lie on the plane; use a gspace on R2")
-        if host.is_continuous(value):
-            raise ValueError(
-                f"{name}={value} has the continuous group {value.fibergroup.name}, but "
-                f"basis={basis!r} needs a finite one; use C_N or D_N, or basis='harmonic'"
-            )
-    if in_type.gspace != out_type.gspace:
+def _checked_geometry(
+    arguments: Mapping[str, object], in_type: FieldType, dimensions: int
+) -> Geometry:
+    if in_type.gspace.dimensionality != dimensions:
+        place = "the plane; use a gspace on R2" if dimensions else "a point; use no_base_space"
+        raise ValueError(f"in_type={in_type} does not lie on {place}")
+    geometry = Geometry.of(arguments, dimensions)
+    if geometry.before != geometry.after:
         raise ValueError(
-            f"in_type lies on {in_type.gspace.name} and out_type on {out_type.gspace.name}; "
-            "use one gspace for both"
+            f"padding='same' at kernel_size={geometry.kernel_size} would pad one side more, which "
+            f"is not equivariant; use padding={geometry.before[0]} or padding={geometry.after[0]}, "
+            "or an odd kernel"
         )
-    if host.planar_group(in_type.gspace).rotations > MAX_ROTATIONS:
+    return geometry
+
+
+def _one_group(argument: str, host: Host, field_type: FieldType, groups: int) -> FieldType:
+    if groups == 1:
+        return field_type
+    fields = list(field_type.representations)
+    first = fields[: len(fields) // groups]
+    if first * groups != fields:
         raise ValueError(
-            f"in_type has the group {in_type.fibergroup.name}, which is too large; "
-            f"use C_N or D_N with N of {MAX_ROTATIONS} or less"
+            f"groups={groups} does not split {argument}, of {len(fields)} fields, into equal "
+            f"parts; use a type that is one list of fields repeated {groups} times"
         )
+    return host.nn.FieldType(field_type.gspace, first)
+
+
+def stays_harmonic(host: Host, stock: Callable) -> Callable:
+    """The constructor of a steerable layer that has no FILTRA basis."""
+
+    @functools.wraps(stock)
+    def __init__(layer: torch.nn.Module, *args: object, **keywords: object) -> None:
+        name = stock.__qualname__.partition(".")[0]
+        warn_once_per_block(f"{name} has no FILTRA basis, and stays as it is", stacklevel=2)
+        stock(layer, *args, **keywords)
+
+    return __init__

@@ -1,56 +1,55 @@
-"""The adapter for e2cnn. Importing it registers the FILTRA bases."""
-
-from typing import Any
+"""The adapter for e2cnn. Importing it patches e2cnn."""
 
 import numpy as np
 from e2cnn import group, gspaces, nn
 from e2cnn.nn.modules.r2_conv.basisexpansion import BasisExpansion
 
-from .._basis import FiltraBasisExpansion
-from .._math.group import rotation
-from . import pickling
-from .host import Host
-from .patch import patch
+from .._math.group import CONTINUOUS, rotation
+from .expansion import FiltraBasisExpansion
+from .host import Generator, Host
+from .patches import apply_patches
+from .protocols import Space
 
 
 class E2cnn(Host):
     nn = nn
-    planar_space = gspaces.GeneralOnR2
 
-    def space(self, rotations: int, mirror: bool) -> Any:
+    def space(self, rotations: int, mirror: bool) -> Space:
         return (
             gspaces.FlipRot2dOnR2(rotations, axis=0.0) if mirror else gspaces.Rot2dOnR2(rotations)
         )
 
-    def generators(self, space: Any) -> list[tuple[Any, np.ndarray]]:
-        order = space.fibergroup.order()
-        if not hasattr(space, "axis"):
-            return [(1, rotation(2 * np.pi / order))] if order > 1 else []
+    def is_planar(self, space: Space) -> bool:
+        return isinstance(space, gspaces.GeneralOnR2)
+
+    def generators(self, space: gspaces.GeneralOnR2) -> list[Generator]:
+        order, has_mirror = space.fibergroup.order(), hasattr(space, "axis")
+        rotations = CONTINUOUS if order < 0 else order // (1 + has_mirror)
+        angle = 2 * np.pi / rotations
+        step = angle if order < 0 else 1 % rotations
+        if not has_mirror:
+            return [(step, rotation(angle))]
         mirror = rotation(2 * space.axis) @ np.diag([1.0, -1.0])
         if isinstance(space, gspaces.Flip2dOnR2):
             return [(1, mirror)]
-        return [((0, 1 % (order // 2)), rotation(4 * np.pi / order)), ((1, 0), mirror)]
+        return [((0, step), rotation(angle)), ((1, 0 * step), mirror)]
 
-    def block_name(self, pair: tuple[str, str]) -> str:
-        return f"block_expansion_{pair}"
+    def irrep_id(self, irrep: group.IrreducibleRepresentation) -> tuple[int, ...]:
+        names = "flip_frequency", "frequency"
+        return tuple(irrep.attributes[name] for name in names if name in irrep.attributes)
 
+    def highest_frequency(self, field: group.Representation) -> int:
+        return max(field.group.irreps[name].attributes["frequency"] for name in field.irreps)
 
-def _irrep_id(irrep: Any) -> tuple[int, ...]:
-    names = "flip_frequency", "frequency"
-    return tuple(irrep.attributes[name] for name in names if name in irrep.attributes)
+    def pair_name(self, pair: tuple[str, str]) -> str:
+        return str(pair)
+
+    def rebuild_space(self, space: gspaces.GeneralOnR2) -> tuple[object, ...]:
+        rotates = isinstance(space, gspaces.Rot2dOnR2 | gspaces.FlipRot2dOnR2)
+        axis = [space.axis] if hasattr(space, "axis") else []
+        return type(space), (*[None, None] * rotates, *axis, space.fibergroup)
 
 
 HOST = E2cnn()
-patch(HOST)
+apply_patches(HOST)
 BasisExpansion.register(FiltraBasisExpansion)
-pickling.register(
-    group,
-    nn.FieldType,
-    irrep_id=_irrep_id,
-    spaces={
-        gspaces.Rot2dOnR2: lambda s: (gspaces.Rot2dOnR2, (None, None, s.fibergroup)),
-        gspaces.FlipRot2dOnR2: lambda s: (type(s), (None, None, s.axis, s.fibergroup)),
-        gspaces.Flip2dOnR2: lambda s: (gspaces.Flip2dOnR2, (s.axis, s.fibergroup)),
-        gspaces.TrivialOnR2: lambda s: (gspaces.TrivialOnR2, (s.fibergroup,)),
-    },
-)

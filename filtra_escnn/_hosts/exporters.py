@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._conv.dense import torch_convolution
+from .layers import torch_convolution
 
 
 def _fixed_convolution(kernel: torch.Tensor, channels: int, **geometry: Any) -> nn.Module:

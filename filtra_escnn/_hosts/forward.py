@@ -1,79 +1,41 @@
-"""The forward pass of a FILTRA layer, and of a harmonic one that may use the Fourier kernel."""
+"""A layer's forward pass: from a `GeometricTensor` to `Convolution.forward`, and back."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
+from torch import Tensor
 
-from .._checks import pair
-from .._conv.dense import dense_convolution, padded
-from .._conv.geometry import is_transposed
-from .._conv.parameters import expanded_filter, expanded_rows, is_filtra
-from .._conv.route import why_dense
-from .._fourier import fourier_conv2d
 from .host import Host, host_of
+from .layers import PLAIN_EXPANSIONS, convolution_of
+from .protocols import GeometricTensor, HostLayer
 
 
-def forward_method(host: Host, stock: Callable, expand_parameters: Callable) -> Callable:
+def forward(host: Host, stock: Callable) -> Callable:
     geometric_tensor = host.nn.GeometricTensor
 
     @functools.wraps(stock)
-    def forward(layer: Any, input: Any) -> Any:
-        if "_filtra_route" not in layer.__dict__:
+    def method(layer: HostLayer, input: GeometricTensor) -> GeometricTensor:
+        convolution = convolution_of(layer)
+        if convolution is None:
             return stock(layer, input)
         if not isinstance(input, geometric_tensor):
             raise TypeError(
                 f"input is a {type(input).__name__}; use GeometricTensor(tensor, layer.in_type)"
             )
-        if input.type is not layer.in_type and not _equal_types(input.type, layer.in_type):
+        if input.type is not layer.in_type and not input.type == layer.in_type:
             raise ValueError(f"input has the type {input.type}; this layer takes {layer.in_type}")
+        output = convolution.forward(layer, input.tensor, _has_own_filter(layer))
+        if convolution.geometry.stride:
+            return geometric_tensor(output, layer.out_type)
+        return geometric_tensor(output, layer.out_type, input.coords)
 
-        custom_filter = _has_custom_filter(layer, expand_parameters)
-        if why_dense(layer, input.tensor, custom_filter) is None:
-            if is_filtra(layer):
-                rows, bias = layer._filtra_cache.get(expanded_rows, layer)
-            else:
-                rows, bias = _harmonic_rows(host, layer)
-            x, padding = padded(layer, input.tensor)
-            y = fourier_conv2d(x, rows, bias, layer._filtra_route.plan, pair(layer.stride), padding)
-        elif not is_filtra(layer):
-            return stock(layer, input)
-        elif custom_filter:
-            y = dense_convolution(layer, input.tensor, *layer.expand_parameters())
-        else:
-            kernel, bias = layer._filtra_cache.get(expanded_filter, layer)
-            y = dense_convolution(layer, input.tensor, kernel, bias)
-        return geometric_tensor(y, layer.out_type)
-
-    return forward
+    return method
 
 
-def _equal_types(first: Any, second: Any) -> bool:
-    if not torch.compiler.is_compiling():
-        return first == second
-    # The hosts compare numpy arrays, which would break the graph.
-    return first.size == second.size and first.fields_names() == second.fields_names()
-
-
-def _has_custom_filter(layer: Any, expand_parameters: Callable) -> bool:
-    overridden = type(layer).expand_parameters is not expand_parameters
+def _has_own_filter(layer: HostLayer) -> bool:
+    overridden = type(layer).expand_parameters not in PLAIN_EXPANSIONS
     return overridden or "expand_parameters" in layer.__dict__
-
-
-def _harmonic_rows(host: Host, layer: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
-    route, size = layer._filtra_route, layer.kernel_size
-    if not layer.training:
-        return route.rows_of(layer.filter), layer.expanded_bias
-    blocks = list(host.harmonic_blocks(layer))
-    if len(blocks) > 1 or route.period != blocks[0].elements.shape[1]:
-        kernel, bias = layer.expand_parameters()
-        return route.rows_of(kernel), bias
-    elements = route.rows_of(blocks[0].elements.transpose(0, 1))
-    weights = layer.weights.view(len(layer.out_type), len(layer.in_type), -1)
-    rows = torch.einsum("oie,aebq->oaibq", weights, elements)
-    bias = None if layer.bias is None else layer.bias_expansion @ layer.bias
-    return rows.reshape(-1, layer.in_type.size, size, size), bias
 
 
 class Choice(NamedTuple):
@@ -81,15 +43,32 @@ class Choice(NamedTuple):
     reason: str
 
 
-def which_algorithm(layer: Any, input: Any) -> Choice:
-    """Whether a layer runs "dense" or "fourier" on this tensor or `GeometricTensor`, and why."""
+def which_algorithm(layer: HostLayer, input: Tensor | GeometricTensor) -> Choice:
+    """Say whether a layer runs the dense convolution or the Fourier one on an input, and why.
+
+    Args:
+        layer: an `R2Conv` or an `R2ConvTransposed`.
+        input: a tensor or a `GeometricTensor`, [batch, channels, height, width].
+
+    Returns:
+        A named pair: `algorithm`, which is "dense" or "fourier", and `reason`.
+
+    >>> import torch, filtra_escnn
+    >>> from escnn import gspaces
+    >>> space = gspaces.rot2dOnR2(8)
+    >>> fields = space.type(space.regular_repr)
+    >>> layer = filtra_escnn.R2Conv(fields, fields, 3, algorithm="dense")
+    >>> filtra_escnn.which_algorithm(layer, torch.ones(1, 8, 9, 9))
+    Choice(algorithm='dense', reason="algorithm='dense'")
+    """
     host = host_of(layer)
-    if host is None or not isinstance(layer, host.convolutions):
+    if host is None or not isinstance(layer, host.layers):
         raise TypeError(f"layer is a {type(layer).__name__}; use an R2Conv or R2ConvTransposed")
-    cls = host.convolutions[is_transposed(layer)]
-    x = input if isinstance(input, torch.Tensor) else input.tensor
-    reason = why_dense(layer, x, _has_custom_filter(layer, cls.expand_parameters))
-    if reason is not None:
+    convolution = convolution_of(layer)
+    if convolution is None:
+        return Choice("dense", "algorithm='dense'")
+    x = input if isinstance(input, Tensor) else input.tensor
+    if reason := convolution.why_dense(x, _has_own_filter(layer)):
         return Choice("dense", reason)
-    asked = layer.algorithm == "fourier"
+    asked = convolution.algorithm == "fourier"
     return Choice("fourier", "algorithm='fourier'" if asked else "it is faster at this shape")

@@ -1,46 +1,15 @@
 """The hosts' field types and geometric tensors, as the whole-model tools see them."""
 
-from collections.abc import Iterable, Sequence
-from typing import Protocol, TypeGuard
+from collections.abc import Iterable
+from typing import TypeGuard
 
 import torch
 
 from . import HOST_NAMES
 from .host import Host, host_of
-
-
-class Representation(Protocol):
-    name: str
-    size: int
-
-    def is_trivial(self) -> bool: ...
-
-
-class Group(Protocol):
-    name: str
-    abelian: bool
-
-    def order(self) -> int: ...
-
-
-class Space(Protocol):
-    dimensionality: int
-    fibergroup: Group
-    trivial_repr: Representation
-
-
-class FieldType(Protocol):
-    gspace: Space
-    fibergroup: Group
-    representations: Sequence[Representation]
-    size: int
-
-    def restrict(self, subgroup: object) -> "FieldType": ...
-
-
-class GeometricTensor(Protocol):
-    tensor: torch.Tensor
-    type: FieldType
+from .protocols import FieldType as FieldType
+from .protocols import GeometricTensor as GeometricTensor
+from .protocols import Space as Space
 
 
 def is_field_type(thing: object) -> TypeGuard[FieldType]:

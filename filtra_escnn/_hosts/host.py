@@ -1,57 +1,77 @@
-"""What the rest of the package needs to know about a host."""
+"""What the rest of the package needs to know about a host: escnn or e2cnn."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 
-from .._math.group import PlanarGroup
+from .._math.group import CONTINUOUS, PlanarGroup
+from .protocols import FieldType, HostLayer, Representation, Space
 
-
-class HarmonicBlock(NamedTuple):
-    """A stock layer's basis between the fields of two names."""
-
-    in_name: str
-    out_name: str
-    weights: slice  # They are laid out as [output fields, input fields, elements].
-    elements: torch.Tensor  # [elements, out size, in size, k²]
+OTHER_LAYERS = "R3Conv", "R3ConvTransposed", "R2PointConv", "R3PointConv", "R2Diffop"
+Generator = tuple[object, np.ndarray]  # A group element, and its action on the plane.
 
 
 class Host(ABC):
     nn: ModuleType
-    planar_space: type
-    layer_attributes: dict[str, Any] = {}
+    layer_attributes: dict[str, object] = {}  # What its convolutions have besides their geometry.
 
     @abstractmethod
-    def space(self, rotations: int, mirror: bool) -> Any:
+    def space(self, rotations: int, mirror: bool) -> Space:
         """C_N or D_N, mirrored in the x axis: only then is the frequency-1 irrep (x, y)."""
 
     @abstractmethod
-    def generators(self, space: Any) -> list[tuple[Any, np.ndarray]]:
-        """The elements that generate a finite group, each with its action on the plane."""
+    def is_planar(self, space: Space) -> bool:
+        """Whether it is the plane, or a point with one of the plane's groups."""
 
     @abstractmethod
-    def block_name(self, pair: tuple[str, str]) -> str:
-        """The attribute under which a stock expansion keeps the basis for two field names."""
+    def generators(self, space: Space) -> list[Generator]:
+        """The smallest rotation and the mirror, where the group has them."""
+
+    @abstractmethod
+    def irrep_id(self, irrep: Representation) -> tuple[int, ...]:
+        """The arguments of `group.irrep`. The last is the frequency."""
+
+    @abstractmethod
+    def highest_frequency(self, field: Representation) -> int: ...
+
+    @abstractmethod
+    def pair_name(self, pair: tuple[str, str]) -> str:
+        """How a stock expansion's attributes spell a pair of field names."""
+
+    @abstractmethod
+    def rebuild_space(self, space: Space) -> tuple[object, ...]:
+        """A planar gspace, as `__reduce__` gives it."""
 
     @property
-    def convolutions(self) -> tuple[Any, Any]:
+    def package(self) -> str:
+        return self.nn.__name__.removesuffix(".nn")
+
+    @property
+    def convolutions(self) -> tuple[type[HostLayer], type[HostLayer]]:
         return self.nn.R2Conv, self.nn.R2ConvTransposed
 
-    def is_continuous(self, field_type: Any) -> bool:
-        return isinstance(field_type, self.nn.FieldType) and field_type.fibergroup.order() < 0
+    @property
+    def layers(self) -> tuple[type[HostLayer], ...]:
+        """The classes that take `basis=`."""
+        return self.convolutions
 
-    def planar_group(self, space: Any) -> PlanarGroup:
+    def is_continuous(self, field_type: FieldType) -> bool:
+        return field_type.fibergroup.order() < 0
+
+    def planar_group(self, space: Space) -> PlanarGroup:
         mirrors = [matrix for _, matrix in self.generators(space) if np.linalg.det(matrix) < 0]
+        order = space.fibergroup.order()
+        rotations = CONTINUOUS if order < 0 else order // (1 + len(mirrors))
         if not mirrors:
-            return PlanarGroup(space.fibergroup.order())
+            return PlanarGroup(rotations)
         axis = np.arctan2(mirrors[0][1, 0], mirrors[0][0, 0]) / 2 % np.pi
-        return PlanarGroup(space.fibergroup.order() // 2, round(float(axis), 13))
+        return PlanarGroup(rotations, round(float(axis), 13))
 
-    def fields(self, field_type: Any) -> list[np.ndarray]:
+    def fields(self, field_type: FieldType) -> list[np.ndarray]:
         """Each field's matrices at the smallest rotation and, if there is one, at the mirror."""
         elements = [field_type.fibergroup.identity]
         for element, matrix in self.generators(field_type.gspace):
@@ -66,18 +86,20 @@ class Host(ABC):
         }
         return [matrices[id(field)] for field in field_type.representations]
 
-    def harmonic_blocks(self, layer: Any) -> Iterator[HarmonicBlock]:
-        expansion = layer.basisexpansion
-        for pair in expansion._representations_pairs:
-            elements = getattr(expansion, self.block_name(pair)).sampled_basis
-            start, stop = expansion._weights_ranges[pair]
-            yield HarmonicBlock(pair[0], pair[1], slice(start, stop), elements)
+
+class Patch(NamedTuple):
+    """One row of the table in patches.py."""
+
+    owners: tuple[str, ...]  # Paths below the host's package. A host that lacks one is spared.
+    attribute: str
+    replacement: Callable[[Host, Callable], object]  # From the host and its own attribute.
+    why: str
 
 
 registered: list[Host] = []
 
 
-def host_of(thing: Any) -> Host | None:
+def host_of(thing: object) -> Host | None:
     """The host that a module, a field type or a geometric tensor belongs to."""
     for host in registered:
         if isinstance(
@@ -87,18 +109,22 @@ def host_of(thing: Any) -> Host | None:
     return None
 
 
-def convolutions(model: torch.nn.Module) -> Iterator[tuple[str, Any, Host]]:
-    """Each `R2Conv` and `R2ConvTransposed` in a model, once, with its name and its host."""
+def layers(model: torch.nn.Module) -> Iterator[tuple[str, HostLayer, Host]]:
+    """Each layer in a model that takes `basis=`, once, with its name and its host."""
     for name, module in model.named_modules():
         host = host_of(module)
-        if host is not None and isinstance(module, host.convolutions):
-            yield name, module, host
+        if host is not None and isinstance(module, host.layers):
+            yield name, cast(HostLayer, module), host
 
 
-class Patch(NamedTuple):
-    """One row of the table in patches.py."""
+def is_other_layer(module: torch.nn.Module) -> bool:
+    """Whether it is a host's steerable layer that takes no `basis=`."""
+    host = host_of(module)
+    return host is not None and any(
+        isinstance(module, getattr(host.nn, name, ())) for name in OTHER_LAYERS
+    )
 
-    owners: tuple[str, ...]  # Paths below the host's package. A host that lacks one is spared.
-    attribute: str
-    replacement: Callable[[Host, Callable], object]  # From the host and its own attribute.
-    why: str
+
+def convolutions(model: torch.nn.Module) -> Iterator[tuple[str, HostLayer, Host]]:
+    """Each `R2Conv` and `R2ConvTransposed` among those."""
+    return (entry for entry in layers(model) if isinstance(entry[1], entry[2].convolutions))

@@ -1,20 +1,83 @@
-"""Everything that importing the package changes in a host, and why."""
+"""Everything that importing the package changes in a host, and why.
+
+The classes are changed in place, so that subclasses and earlier imports follow. Besides this, each
+adapter registers `FiltraBasisExpansion` with the host's abstract class for expansions.
+"""
 
 import sys
 
-from . import modules
-from .host import Host
+from . import attributes, construct, forward, layers, modules, reducers, repairs, saving
+from .attributes import derived
+from .host import OTHER_LAYERS, Host, Patch, registered
+from .layers import delegate
+from .reducers import reducing
 
-PATCHES = (*modules.PATCHES,)
+CONVOLUTIONS = "nn.R2Conv", "nn.R2ConvTransposed"
+LAYERS = *CONVOLUTIONS, "nn.Linear"
+OTHERS = tuple(f"nn.{name}" for name in OTHER_LAYERS)
+SOLUTIONS = tuple(
+    f"kernels.irreps_basis.R2{name}Solution"
+    for name in (
+        "Flips",
+        "ContinuousRotations",
+        "FlipsDiscreteRotations",
+        "FlipsContinuousRotations",
+    )
+)
+SAMPLED_BASIS = ("nn.modules.r2_conv.basisexpansion_singleblock.SingleBlockBasisExpansion",)
+
+DELEGATES = "a layer that holds a Convolution delegates to it"
+DERIVED = "such a layer stores no filter, so none can go stale"
+NP_MATRIX = "scikit-learn's refuses escnn's np.matrix; without it, escnn takes scipy's"
+WAVES = "it measures on plane waves, and needs no scikit-image"
+LAMBDAS = "the host's objects hold lambdas, which pickle refuses"
+
+# fmt: off
+PATCHES = (
+    Patch(LAYERS, "__init__", construct.constructor, "it takes basis= and its companions"),
+    Patch(LAYERS, "forward", forward.forward, DELEGATES),
+    Patch(LAYERS, "expand_parameters", layers.expand_parameters, DELEGATES),
+    Patch(LAYERS, "evaluate_output_shape", delegate(layers.output_shape), DELEGATES),
+    Patch(LAYERS, "export", delegate(layers.export), DELEGATES),
+    Patch(LAYERS, "train", delegate(layers.train), DERIVED),
+    Patch(CONVOLUTIONS, "filter", derived("filter"), DERIVED),
+    Patch(("nn.Linear",), "matrix", derived("matrix"), DERIVED),
+    Patch(LAYERS, "expanded_bias", derived("expanded_bias"), DERIVED),
+    Patch(LAYERS, "bias_expansion", derived("bias_expansion"), DERIVED),
+    Patch(LAYERS, "__delattr__", delegate(attributes.delete_attribute), DERIVED),
+    Patch(LAYERS, "__setattr__", attributes.set_attribute, "an assignment takes effect, or raises"),
+    Patch(LAYERS, "reset_parameters", derived("reset_parameters"), "torch's modules have one"),
+    Patch(LAYERS, "extra_repr", layers.extra_repr, "it shows the basis"),
+    Patch(CONVOLUTIONS, "check_equivariance", delegate(layers.check_equivariance), WAVES),
+    Patch(LAYERS, "_save_to_state_dict", saving.save, "a checkpoint records what its weights mean"),
+    Patch(LAYERS, "_load_from_state_dict", saving.load, "one with another meaning is refused"),
+    Patch(LAYERS, "__getstate__", saving.get_state, "a pickle names no private class"),
+    Patch(LAYERS, "__setstate__", saving.set_state, "the Convolution is made anew"),
+    Patch(OTHERS, "__init__", construct.stays_harmonic, "use_basis says what it cannot switch"),
+
+    Patch(("group.Group",), "__reduce_ex__", reducing(reducers.group), LAMBDAS),
+    Patch(("group.Representation",), "__reduce_ex__", reducing(reducers.representation), LAMBDAS),
+    Patch(("gspaces.GSpace",), "__reduce_ex__", reducing(reducers.space), LAMBDAS),
+    Patch(("nn.FieldType",), "__reduce_ex__", reducing(reducers.field_type), LAMBDAS),
+
+    Patch(("group._numerical",), "randomized_svd", lambda host, stock: None, NP_MATRIX),
+    Patch(SOLUTIONS, "__hash__", repairs.solution_hash, "numpy 2.3 has no tostring"),
+    Patch(("kernels.utils",), "np", repairs.Numpy1, "numpy 2 refuses e2cnn's copy=False"),
+    Patch(SAMPLED_BASIS, "__init__", repairs.with_boolean_masks, "torch refuses a mask of bytes"),
+
+    *modules.PATCHES,
+)
+# fmt: on
 
 
 def apply_patches(host: Host) -> None:
-    package = sys.modules[host.nn.__name__.partition(".")[0]]
     for patch in PATCHES:
         for path in patch.owners:
-            owner: object = package
-            for name in path.split("."):
-                owner = getattr(owner, name, None)
+            module, _, name = f"{host.package}.{path}".rpartition(".")
+            owner = sys.modules.get(f"{module}.{name}") or getattr(
+                sys.modules.get(module), name, None
+            )
             if owner is not None:
-                stock = getattr(owner, patch.attribute)
-                setattr(owner, patch.attribute, patch.replacement(host, stock))
+                stock = getattr(owner, patch.attribute, None)
+                setattr(owner, patch.attribute, patch.replacement(host, stock))  # type: ignore[arg-type]
+    registered.append(host)

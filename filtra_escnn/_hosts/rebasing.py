@@ -1,24 +1,57 @@
-"""Giving a layer the basis of another, while it keeps its class, hooks and own attributes."""
+"""Giving a layer another basis, while it keeps its class, hooks and own attributes."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 
-from .._conv.checkpoint import find_marker
-from .._conv.parameters import is_filtra
+from .._conv.geometry import ATTRIBUTES
+from .._conv.options import HARMONIC, use_basis
+from .._torch import own_buffers, own_modules, own_parameters
+from .host import Host
+from .layers import EXPANDED, geometry_of, marker_of
+from .protocols import HostLayer
 
-_STOCK_STATE = "filter", "expanded_bias", "bias_expansion", "_rings", "_sigma", "_maximum_frequency"
-_FILTRA_STATE = "basis", "interpolation", "_filtra_cache"
+_STOCK_STATE = *EXPANDED, "bias_expansion", "_rings", "_sigma", "_maximum_frequency"
+_OUR_STATE = "basis", "interpolation", "algorithm", "_convolution"
 _TORCH_STATE = frozenset(vars(torch.nn.Module()))
 
 
-def replace_basis(layer: Any, fresh: Any) -> None:
-    outdated = (*_FILTRA_STATE, find_marker(layer._buffers)) if is_filtra(layer) else _STOCK_STATE
-    for name in (*outdated, "algorithm", "_filtra_route"):
+def host_class(host: Host, layer: HostLayer) -> type[HostLayer]:
+    return next(cls for cls in host.layers if isinstance(layer, cls))
+
+
+def empty_like(
+    host: Host, layer: HostLayer, basis: str, options: Mapping[str, object]
+) -> HostLayer:
+    """A layer of the same types and geometry, in another basis."""
+    arguments = {name: vars(layer)[name] for name in ATTRIBUTES if name in vars(layer)}
+    geometry = geometry_of(layer)
+    if basis == HARMONIC and geometry.dimensions and geometry.before == geometry.after:
+        arguments["padding"] = layer.padding if isinstance(layer.padding, int) else geometry.before
+    if not geometry.dimensions:
+        options = {"algorithm": "auto"} if options.get("algorithm") in ("auto", "fourier") else {}
+    with use_basis(HARMONIC):  # Whatever block the caller is in.
+        return host_class(host, layer)(
+            layer.in_type,
+            layer.out_type,
+            **arguments,
+            bias=layer.bias is not None,
+            initialize=False,
+            basis=basis,
+            device=layer.weights.device,
+            dtype=layer.weights.dtype,
+            **options,
+        )
+
+
+def replace_basis(layer: HostLayer, fresh: HostLayer) -> None:
+    marker = marker_of(layer)
+    for name in (*_STOCK_STATE, *_OUR_STATE, *([marker.key] if marker else [])):
         vars(layer).pop(name, None)
-        layer._buffers.pop(name, None)
-    vars(layer).update({name: vars(fresh)[name] for name in vars(fresh).keys() - _TORCH_STATE})
+        own_buffers(layer).pop(name, None)
     fresh.eval()  # This is when a stock layer makes its filter.
     fresh.basisexpansion.train(layer.training)
-    for table in "_parameters", "_buffers", "_modules":
-        getattr(layer, table).update(getattr(fresh, table))
+    vars(layer).update({name: vars(fresh)[name] for name in vars(fresh).keys() - _TORCH_STATE})
+    own_parameters(layer).update(own_parameters(fresh))
+    own_buffers(layer).update(own_buffers(fresh))
+    own_modules(layer).update(own_modules(fresh))

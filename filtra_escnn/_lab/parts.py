@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeAlias
 import torch
 from torch import nn
 
-from .._conv.build import MAX_ROTATIONS
 from .._hosts import preferred_host
+from .._math.group import MAX_ROTATIONS
 
 if TYPE_CHECKING:
     from escnn.nn import FieldType, GeometricTensor

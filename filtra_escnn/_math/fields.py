@@ -6,6 +6,7 @@ same on every machine and on both hosts.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,12 @@ class FieldKind:
     def is_regular(self) -> bool:
         return self.matrices is None
 
+    def at(self, group: PlanarGroup, elements: np.ndarray) -> np.ndarray:
+        """The matrices of some elements."""
+        if self.matrices is None:
+            return np.eye(self.size)[group.product[elements]].swapaxes(1, 2)
+        return self.matrices[elements]
+
 
 class Fields(NamedTuple):
     """All the fields of one kind on one side of a layer."""
@@ -44,7 +51,6 @@ class Fields(NamedTuple):
 
 def sort_fields(group: PlanarGroup, field_type: Sequence[np.ndarray]) -> list[Fields]:
     """Sort fields, each given by its generators' matrices, into kinds, in order of appearance."""
-    regular = _regular_kind(group)
     known: dict[int, tuple[FieldKind, np.ndarray]] = {}
     channels: dict[FieldKind, list[np.ndarray]] = {}
     positions: dict[FieldKind, list[int]] = {}
@@ -56,7 +62,7 @@ def sort_fields(group: PlanarGroup, field_type: Sequence[np.ndarray]) -> list[Fi
                 kind = _general_kind(group, generators, list(channels))
                 known[id(generators)] = kind, np.arange(kind.size)[None]
             else:
-                known[id(generators)] = regular, orbits
+                known[id(generators)] = _regular_kind(group), orbits
         kind, local = known[id(generators)]
         channels.setdefault(kind, []).append(start + local)
         positions.setdefault(kind, []).extend([position] * len(local))
@@ -64,6 +70,7 @@ def sort_fields(group: PlanarGroup, field_type: Sequence[np.ndarray]) -> list[Fi
     return [Fields(k, np.concatenate(channels[k]), np.array(positions[k])) for k in channels]
 
 
+@lru_cache(maxsize=64)
 def _regular_kind(group: PlanarGroup) -> FieldKind:
     copies = []
     for irrep in group.labels:
@@ -95,20 +102,18 @@ def _general_kind(group: PlanarGroup, generators: np.ndarray, seen: list[FieldKi
         same_size = kind.matrices is not None and kind.matrices.shape == matrices.shape
         if same_size and np.abs(kind.matrices - matrices).max() < 1e-9:
             return kind
-    return FieldKind(matrices.shape[-1], _find_copies(group, matrices), matrices)
+    return FieldKind(matrices.shape[-1], find_copies(group, matrices), matrices)
 
 
-def _find_copies(group: PlanarGroup, matrices: np.ndarray) -> tuple[Copy, ...]:
+def find_copies(group: PlanarGroup, matrices: np.ndarray) -> tuple[Copy, ...]:
     """Project the channels, in order, on each irrep, and keep whatever is new."""
     size = matrices.shape[-1]
     # The inner product that the group preserves: the usual one, if the matrices are orthogonal.
     metric = np.tensordot(matrices, matrices, axes=([0, 1], [0, 1])) / group.order
     copies = []
     unexplained = np.eye(size)
-    for irrep in group.labels:
+    for irrep in _irreps_within(group, matrices):
         irrep_size = group.irrep_size(irrep)
-        if irrep[0] == 1 and irrep_size == 2:
-            continue  # The same irrep as (0, k).
         first_column = group.irrep(irrep)[:, :, 0].T * irrep_size / group.order
         projections = np.tensordot(first_column, matrices, axes=1)
         for channel in range(size):
@@ -119,3 +124,15 @@ def _find_copies(group: PlanarGroup, matrices: np.ndarray) -> tuple[Copy, ...]:
                 unexplained -= copy.columns @ copy.rows
                 copies.append(copy)
     return tuple(copies)
+
+
+def _irreps_within(group: PlanarGroup, matrices: np.ndarray) -> list[Irrep]:
+    """Those whose character meets the representation's. A 2-D (1, k) is the same as (0, k)."""
+    traces = np.trace(matrices, axis1=1, axis2=2).reshape(-1, group.rotations)
+    spectra = np.fft.rfft(traces).real / group.order
+    return [
+        (j, k)
+        for j, k in group.labels
+        if not (j and group.irrep_size((j, k)) == 2)
+        and spectra[0, k] + (-1) ** j * spectra[1:, k].sum() > 0.25
+    ]

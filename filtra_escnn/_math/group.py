@@ -1,4 +1,4 @@
-"""The finite groups of rotations and reflections of the plane."""
+"""The groups of rotations and reflections of the plane."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,11 @@ from .grid import maps_grid_to_itself
 
 Irrep = tuple[int, int]  # The paper's (j, k): the sign under the mirror, and the frequency.
 
+MAX_ROTATIONS = 128
+# SO(2) and O(2) are sampled at this many angles, which keeps any two such frequencies' sum apart.
+CONTINUOUS = 256
+MAX_FREQUENCY = 63
+
 
 def rotation(angle: np.ndarray | float) -> np.ndarray:
     cos, sin = np.cos(angle), np.sin(angle)
@@ -17,7 +22,7 @@ def rotation(angle: np.ndarray | float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PlanarGroup:
-    """C_N or, given a mirror axis in radians, D_N.
+    """C_N or, given a mirror axis in radians, D_N. With N = CONTINUOUS, SO(2) or O(2).
 
     Element number f·N + n is rⁿmᶠ: the mirror if f = 1, then n steps anticlockwise.
     """
@@ -25,8 +30,9 @@ class PlanarGroup:
     rotations: int
     mirror_axis: float | None = None
 
-    def __reduce__(self) -> tuple:
-        return PlanarGroup, (self.rotations, self.mirror_axis)
+    @property
+    def is_continuous(self) -> bool:
+        return self.rotations == CONTINUOUS
 
     @property
     def has_mirror(self) -> bool:
@@ -101,3 +107,9 @@ class PlanarGroup:
             powers.append(generators[0] @ powers[-1])
         turns = np.stack(powers)
         return np.concatenate([turns, turns @ generators[1]]) if self.has_mirror else turns
+
+
+def group_mean(matrices: np.ndarray, tables: np.ndarray) -> np.ndarray:
+    """mean_g tables[g] ⊗ matrices[g], as one matrix."""
+    total = np.tensordot(tables, matrices / len(matrices), axes=(0, 0)).swapaxes(1, 2)
+    return total.reshape(tables.shape[1] * matrices.shape[1], -1)

@@ -1,86 +1,117 @@
 """Moving a trained model to another basis."""
 
-from typing import Any
+import math
+import warnings
+from collections.abc import Mapping
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from .._conv.geometry import geometry_of, is_transposed, margins
-from .._conv.options import (
-    HARMONIC,
-    HARMONIC_ARGUMENTS,
-    checked_options,
-    use_basis,
-    warn_continuous,
-)
-from .._conv.parameters import is_filtra
-from .._hosts.construct import set_algorithm
-from .._hosts.host import Host, convolutions
-from .._hosts.rebasing import replace_basis
+from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, checked_options
+from .._hosts.expansion import why_no_basis
+from .._hosts.host import Host, is_other_layer, layers
+from .._hosts.layers import fitted_parameters, is_filtra, new_convolution
+from .._hosts.protocols import HostLayer
+from .._hosts.rebasing import empty_like, host_class, replace_basis
+from .._torch import own_parameters
 from .copying import Model, copy_model
+from .filters import response_gap
+
+# Features after a ReLU are rougher than images, so the outputs change about three times as much.
+LARGE_RESIDUAL = 0.02
 
 
-def convert(model: Model, basis: str, **options: Any) -> tuple[Model, dict[str, float]]:
-    """Copy a model, with each convolution the least-squares fit of its old filter in a new basis.
+def convert(model: Model, basis: str, **options: object) -> tuple[Model, dict[str, float]]:
+    """Copy a model into another basis, with filters that respond as nearly as possible as before.
 
     Args:
         model: any module, from either host and in any basis. It is left as it was.
-        basis: "filtra-full" (the one to convert to), "filtra" or "harmonic".
+        basis: "filtra-full" (the one to convert to), "filtra", "filtra-smooth" or "harmonic".
         options: `interpolation` and `algorithm`; for "harmonic", also `sigma`, `rings` and so on.
 
     Returns:
-        The copy, and each layer's residual ‖new filter − old filter‖ / ‖old filter‖ by name.
+        The copy, and each layer's residual by name: the relative change of its response to typical
+        images. If the residuals come to more than 0.02 in quadrature, a warning says so.
+
+    >>> import filtra_escnn
+    >>> from escnn import gspaces, nn
+    >>> space = gspaces.rot2dOnR2(4)
+    >>> fields = space.type(space.regular_repr)
+    >>> model = nn.SequentialModule(nn.R2Conv(fields, fields, 3))
+    >>> converted, residuals = filtra_escnn.convert(model, "filtra-full")
+    >>> converted[0].basis, residuals["0"] < 1e-5
+    ('filtra-full', True)
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; use a torch.nn.Module")
     known = ("interpolation", "algorithm") + (HARMONIC_ARGUMENTS if basis == HARMONIC else ())
-    checked_options(basis, options.get("interpolation"), options.get("algorithm"))
     for name in options.keys() - known:
         raise TypeError(
             f"{name}={options[name]!r} is not an option for basis={basis!r}; use {', '.join(known)}"
         )
+    checked_options(basis, *map(options.get, known[:2]))  # type: ignore[arg-type]
 
     converted = copy_model(model)
     residuals: dict[str, float] = {}
     # Old parameter → new, so that layers which shared one still do.
-    successors: dict[torch.Tensor, torch.nn.Parameter] = {}
-    layers = list(convolutions(converted))
-    if basis != HARMONIC and any(host.is_continuous(layer.in_type) for _, layer, host in layers):
-        warn_continuous(basis, stacklevel=3)
-        layers = [entry for entry in layers if not entry[2].is_continuous(entry[1].in_type)]
-    for name, layer, host in layers:
-        if "weights" not in layer._parameters or layer.weights.is_meta:
+    successors: dict[Tensor, torch.nn.Parameter] = {}
+    skipped = {
+        f"{type(module).__name__} has no FILTRA basis"
+        for module in converted.modules()
+        if basis != HARMONIC and is_other_layer(module)
+    }
+    for name, layer, host in layers(converted):
+        if basis != HARMONIC and (
+            reason := why_no_basis(host, basis, layer.in_type, layer.out_type)
+        ):
+            skipped.add(reason)
+            continue
+        if "weights" not in own_parameters(layer) or layer.weights.is_meta:
             raise ValueError(
                 f"layer {name!r} has no plain weights to convert; load them, and remove any "
                 "pruning or parametrisation first"
             )
-        if basis == HARMONIC and not is_filtra(layer) and options.keys() <= {"algorithm"}:
+        is_linear = not isinstance(layer, host.convolutions)
+        if (
+            basis == HARMONIC
+            and not is_filtra(layer)
+            and (is_linear or options.keys() <= {"algorithm"})
+        ):
             residuals[name] = 0.0  # It keeps its own rings and cut-offs.
-            if options.get("algorithm"):
-                set_algorithm(host, layer, options["algorithm"])
-            continue
-        with torch.no_grad():
-            residuals[name] = _refit(layer, host, basis, options, successors)
+            if algorithm := options.get("algorithm"):
+                layer.algorithm = "auto" if is_linear and algorithm == "fourier" else str(algorithm)
+        else:
+            residuals[name] = _refit(host, layer, basis, options, successors)
+
+    if skipped:
+        warnings.warn(
+            f"some layers stay harmonic, since {'. '.join(sorted(skipped))}", stacklevel=2
+        )
+    if math.hypot(*residuals.values()) > LARGE_RESIDUAL:
+        worst = max(residuals, key=residuals.__getitem__)
+        warnings.warn(
+            f"basis={basis!r} cannot hold these filters: the response of layer {worst!r} changes "
+            f"by {residuals[worst]:.1%}, and the layers' changes add up. Check the copy, "
+            "and fine-tune it. To speed up a harmonic model with no change at all, use "
+            "convert(model, 'harmonic', algorithm='auto').",
+            stacklevel=2,
+        )
     return converted, residuals
 
 
+@torch.no_grad()
 def _refit(
-    layer: Any,
     host: Host,
+    layer: HostLayer,
     basis: str,
-    options: dict[str, Any],
-    successors: dict[torch.Tensor, torch.nn.Parameter],
+    options: Mapping[str, object],
+    successors: dict[Tensor, torch.nn.Parameter],
 ) -> float:
-    fresh = _empty_like(layer, host, basis, options)
+    fresh = empty_like(host, layer, basis, options)
     # The host's own expansion: a subclass that changes its filter will do so again.
-    expand = host.convolutions[is_transposed(layer)].expand_parameters
+    expand = host_class(host, layer).expand_parameters
     kernel, bias = expand(layer)
-    exact = kernel.to("cpu", torch.float64).flatten(2)
-    weights = _fit_filtra(fresh, exact) if is_filtra(fresh) else _fit_harmonic(fresh, host, exact)
-    values = {"weights": weights}
-    if bias is not None:
-        columns, wanted = (t.to("cpu", torch.float64) for t in (fresh.bias_expansion, bias))
-        values["bias"] = torch.linalg.solve(columns.T @ columns, columns.T @ wanted)
+    values = fitted_parameters(fresh, new_convolution(host, fresh, "dense"), kernel, bias)
     for name, value in values.items():
         old = getattr(layer, name)
         new = torch.nn.Parameter(value.to(old), old.requires_grad)
@@ -89,57 +120,4 @@ def _refit(
         successors[old] = new
         setattr(fresh, name, new)
     replace_basis(layer, fresh)
-    error = (expand(layer)[0].to("cpu", torch.float64).flatten(2) - exact).norm()
-    return float(error / exact.norm()) if error != 0 else 0.0
-
-
-def _empty_like(layer: Any, host: Host, basis: str, options: dict[str, Any]) -> Any:
-    geometry = geometry_of(layer)
-    if basis == HARMONIC and isinstance(layer.padding, str):
-        left, right, _, _ = margins(layer)
-        if left != right:
-            raise ValueError(
-                f"padding='same' at kernel_size={layer.kernel_size} is uneven, which the harmonic "
-                "layer cannot be; use a number"
-            )
-        geometry["padding"] = left
-    with use_basis(HARMONIC):  # Whatever block the caller is in.
-        return host.convolutions[is_transposed(layer)](
-            layer.in_type,
-            layer.out_type,
-            **geometry,
-            bias=layer.bias is not None,
-            initialize=False,
-            basis=basis,
-            device=layer.weights.device,
-            dtype=layer.weights.dtype,
-            **options,
-        )
-
-
-def _fit_filtra(layer: Any, kernel: torch.Tensor) -> torch.Tensor:
-    if is_transposed(layer):
-        kernel = kernel.unflatten(0, (layer.groups, -1)).transpose(1, 2).flatten(0, 1)
-    return layer.basisexpansion.fit(kernel)
-
-
-def _fit_harmonic(layer: Any, host: Host, kernel: torch.Tensor) -> torch.Tensor:
-    if is_transposed(layer):
-        kernel = kernel.transpose(0, 1)
-    weights = kernel.new_zeros(layer.weights.shape)
-    for block in host.harmonic_blocks(layer):
-        count, out_size, in_size, area = block.elements.shape
-        rows = _channels(layer.out_type, block.out_name, kernel.shape[0])
-        columns = _channels(layer.in_type, block.in_name, kernel.shape[1])
-        pairs = kernel[rows][:, columns].view(-1, out_size, len(columns) // in_size, in_size, area)
-        # The elements were sampled in float32, so smaller singular values are noise.
-        inverse = torch.linalg.pinv(block.elements.to(kernel).reshape(count, -1), rtol=1e-5)
-        weights[block.weights] = (pairs.transpose(1, 2).flatten(2) @ inverse).flatten()
-    return weights
-
-
-def _channels(field_type: Any, name: str, limit: int) -> np.ndarray:
-    """The channels of the fields of one name. With groups, a filter holds only the first few."""
-    fields = field_type.representations
-    named = np.repeat([field.name == name for field in fields], [field.size for field in fields])
-    return np.flatnonzero(named[:limit])
+    return response_gap(expand(layer)[0], kernel)

@@ -29,6 +29,8 @@ import filtra_escnn
         ({"padding": (1, 1, 1)}, ValueError, r"padding=\(1, 1, 1\).*pair"),
         ({"padding": "full"}, ValueError, "padding='full'.*'same'"),
         ({"padding": "same", "stride": 2}, ValueError, "stride=2"),
+        ({"padding": "same", "kernel_size": 4}, ValueError, "padding=1 or padding=2"),
+        ({"basis": "filtra-smooth", "interpolation": "kriging"}, ValueError, "no meaning"),
         ({"padding_mode": "wrap"}, ValueError, "padding_mode='wrap'.*'circular'"),
         ({"groups": 2}, ValueError, "groups=2.*repeated"),
         ({"groups": 9}, ValueError, "groups=9"),
@@ -45,7 +47,7 @@ def test_an_argument_is_named_with_its_value(host, options, error, message):
 
 def test_a_continuous_group(host):
     fields = host.scalars(host.rotations(-1, maximum_frequency=3))
-    with pytest.raises(ValueError, match=r"continuous group SO\(2\).*basis='harmonic'"):
+    with pytest.raises(ValueError, match=r"continuous groups SO\(2\).*'filtra-smooth'.*'harmonic'"):
         host.nn.R2Conv(fields, fields, 3, basis="filtra")
 
 

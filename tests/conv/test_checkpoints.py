@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from support import FILTRA_BASES, images, run, vector
+from support import PIXEL_BASES, images, run, vector
 from torch.testing import assert_close
 
 import filtra_escnn
@@ -30,7 +30,7 @@ def test_any_mode_loads_into_any_other(host, saved, loading):
 def test_a_checkpoint_holds_little_besides_the_parameters(host):
     layer = host.layer().eval()
     extra = {k: v.numel() for k, v in layer.state_dict().items() if k not in ("weights", "bias")}
-    assert extra == {"filtra_format_1__filtra__kriging": 1}
+    assert list(extra) == ["filtra_format_1__filtra__kriging"] and sum(extra.values()) < 2000
 
 
 def test_safetensors(host, tmp_path):
@@ -93,7 +93,7 @@ def stored_model(host, group, basis, interpolation):
 
 
 STORED_CASES = [
-    *itertools.product(["C8", "D4"], FILTRA_BASES, ["kriging"]),
+    *itertools.product(["C8", "D4"], PIXEL_BASES, ["kriging"]),
     *itertools.product(["C8"], ["filtra"], ["bilinear", "bicubic", "nearest"]),
 ]
 

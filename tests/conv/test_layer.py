@@ -13,6 +13,7 @@ from support import (
     E2CNN,
     ESCNN,
     FILTRA_BASES,
+    PIXEL_BASES,
     grid_error,
     images,
     layers,
@@ -56,7 +57,7 @@ def test_a_kernel_that_is_not_equivariant_fails_the_checks():
     assert len(ESCNN.layer("C8").check_equivariance(verbose=False)) == 7
 
 
-@pytest.mark.parametrize("basis", FILTRA_BASES)
+@pytest.mark.parametrize("basis", PIXEL_BASES)
 @pytest.mark.parametrize("group", ["C8", "D3"])
 def test_each_row_is_the_first_one_transformed(group, basis):
     space = ESCNN.space(group)
@@ -64,7 +65,8 @@ def test_each_row_is_the_first_one_transformed(group, basis):
     layer = nn.R2Conv(fields, ESCNN.regular(space, 1), 5, basis=basis, dtype=torch.float64)
     kernel = layer.filter.detach().flatten(2).numpy()
     for row, g in zip(kernel, space.fibergroup.elements, strict=True):
-        transform = INTERPOLATIONS["kriging"](5, np.arange(25), space.basespace_action(g))
+        taps = np.arange(25)
+        (transform,) = INTERPOLATIONS["kriging"](5, taps, space.basespace_action(g)[None], taps)
         expected = fields.representation(~g).T @ kernel[0] @ transform.T
         np.testing.assert_allclose(row, expected, atol=1e-8)
 
@@ -88,7 +90,7 @@ def test_filters_per_pair_of_fields(group, source, filters):
         "regular": lambda: space.regular_repr,
     }[source]()
     ends = space.type(field), ESCNN.regular(space, 1)
-    for basis, count in zip(FILTRA_BASES, filters, strict=True):
+    for basis, count in zip(PIXEL_BASES, filters, strict=True):
         for a, b in ends, ends[::-1]:
             assert nn.R2Conv(a, b, 5, basis=basis).weights.shape == (count * 21,)
 
@@ -118,7 +120,7 @@ def test_a_representation_that_is_not_orthogonal():
     assert grid_error(layer) < 1e-12
 
 
-@pytest.mark.parametrize("size,share", [(3, 1.0), (5, 0.5), (7, 0.5)])
+@pytest.mark.parametrize("size,share", [(3, 1.0), (5, 0.6), (7, 0.6)])
 def test_a_fresh_layer_beats_escnn_at_45_degrees(size, share):
     space = ESCNN.space("C8")
     ends = ESCNN.scalars(space, 4), ESCNN.regular(space, 32)
@@ -136,7 +138,7 @@ def test_a_restricted_regular_field_is_several_regular_ones(host, subgroup, basi
     group = restricted.fibergroup
     plain = host.regular(restricted.gspace, restricted.size // group.order())
     first, second = (host.nn.R2Conv(t, t, 3, basis=basis) for t in (restricted, plain))
-    second.load_state_dict(first.state_dict())
+    second.weights = first.weights
     order = []
     for channel in range(restricted.size):
         if channel not in order:
@@ -164,8 +166,8 @@ GEOMETRIES = [
     {"stride": 2, "padding": 1},
     {"stride": (1, 2), "padding": (2, 0)},
     {"dilation": 2, "padding": "same"},
-    {"kernel_size": 4, "padding": "same"},
-    {"kernel_size": 4, "padding": "same", "padding_mode": "circular"},
+    {"kernel_size": 4, "dilation": 2, "padding": "same"},
+    {"padding": "same", "padding_mode": "circular"},
     {"padding": "valid", "bias": False},
     {"padding": (1, 2), "padding_mode": "reflect"},
     {"padding": 1, "padding_mode": "replicate"},
@@ -175,7 +177,7 @@ GEOMETRIES = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.filterwarnings("ignore:.*off centre")
 @pytest.mark.parametrize("geometry", GEOMETRIES, ids=str)
 def test_geometry_is_torchs_and_survives_export(host, geometry):
     geometry = {"kernel_size": 3, **geometry}

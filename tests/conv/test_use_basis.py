@@ -63,8 +63,9 @@ def test_continuous_groups_stay_harmonic_with_one_warning(host):
         layers = [host.nn.R2Conv(host.scalars(s), host.scalars(s), 5) for s in spaces]
         assert built(host)[0] == "filtra"
     assert [options_of(layer)[0] for layer in layers] == ["harmonic", "harmonic"]
-    (ours,) = [warning for warning in caught if "stay harmonic" in str(warning.message)]
-    assert ours.filename == __file__
+    ours = [warning for warning in caught if "stay harmonic" in str(warning.message)]
+    assert [warning.filename for warning in ours] == [__file__]
+    assert "filtra-smooth" in str(ours[0].message)
 
 
 @pytest.mark.parametrize(

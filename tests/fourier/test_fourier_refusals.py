@@ -1,6 +1,5 @@
 """Nothing unchecked reaches the C++, and what cannot run says why."""
 
-
 import pytest
 import torch
 from fourier_reference import Case, needs_kernel

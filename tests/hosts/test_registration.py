@@ -56,7 +56,7 @@ except ImportError as error:
 """
     basis, own_class = python("-c", script).splitlines()
     assert basis == "filtra"
-    assert own_class == "R2Conv" if host is ESCNN else "--no-deps escnn" in own_class
+    assert own_class == "R2Conv" if host is ESCNN else "requirements.txt" in own_class
 
 
 def test_with_no_host_the_error_gives_the_install_line():
@@ -68,7 +68,7 @@ try:
 except ImportError as error:
     print(error)
 """
-    assert 'pip install ".[escnn-deps]" && pip install --no-deps escnn' in python("-c", script)
+    assert "pip install -r requirements.txt" in python("-c", script)
 
 
 @pytest.mark.parametrize("training", [True, False])

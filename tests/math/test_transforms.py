@@ -7,6 +7,11 @@ from filtra_escnn._math.group import PlanarGroup, rotation
 from filtra_escnn._math.transforms import filter_transforms
 
 
+def transform(interpolation, size, g):
+    taps = np.arange(size * size)
+    return INTERPOLATIONS[interpolation](size, taps, g[None], taps)[0]
+
+
 @pytest.mark.parametrize("rotations,counts", [(4, [9, 25, 49]), (8, [9, 21, 37])])
 def test_taps_that_stay_inside(rotations, counts):
     group = PlanarGroup(rotations)
@@ -19,7 +24,7 @@ def test_taps_that_stay_inside(rotations, counts):
 def test_factors_match_interpolating_for_each_element(group, size, interpolation):
     transforms = filter_transforms(group, size, interpolation)
     factored = transforms.per_coset.reshape(-1, len(transforms.taps))[transforms.sources]
-    direct = [INTERPOLATIONS[interpolation](size, transforms.taps, g) for g in group.matrices]
+    direct = INTERPOLATIONS[interpolation](size, transforms.taps, group.matrices, transforms.taps)
     assert_allclose(factored, direct, atol=1e-8)
 
 
@@ -33,18 +38,27 @@ def test_kriging_solves_its_normal_equations():
         np.array([[c(np.linalg.norm(x - m @ y)) for y in points] for x in points])
         for m in (np.eye(2), g)
     )
-    assert_allclose(plain @ INTERPOLATIONS["kriging"](3, np.arange(9), g), turned, atol=1e-12)
+    assert_allclose(plain @ transform("kriging", 3, g), turned, atol=1e-12)
 
 
 @pytest.mark.parametrize("interpolation,degree", [("bilinear", 1), ("bicubic", 2)])
 def test_polynomials_rotate_exactly_away_from_the_edge(interpolation, degree):
     points, g = tap_positions(9), rotation(0.4)
     inner = np.linalg.norm(points, axis=1) <= 2.5
-    rotated = INTERPOLATIONS[interpolation](9, np.arange(81), g) @ (points @ [1, 2]) ** degree
+    rotated = transform(interpolation, 9, g) @ (points @ [1, 2]) ** degree
     assert_allclose(rotated[inner], ((points @ g @ [1, 2]) ** degree)[inner], atol=1e-12)
 
 
 def test_nearest_splits_a_tie():
     # Under 60°, the tap at (1, 0) comes from (0.5, −0.87): between two taps of the bottom row.
-    transform = INTERPOLATIONS["nearest"](3, np.arange(9), rotation(np.pi / 3))
-    assert transform[5].tolist() == [0, 0, 0, 0, 0, 0, 0, 0.5, 0.5]
+    assert transform("nearest", 3, rotation(np.pi / 3))[5].tolist() == [
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0.5,
+        0.5,
+    ]

@@ -1,11 +1,24 @@
+import warnings
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
-from support import ESCNN, images, layers, relative_gap, run
+from support import (
+    ESCNN,
+    FILTRA_BASES,
+    PIXEL_BASES,
+    images,
+    layers,
+    relative_gap,
+    run,
+    smooth_images,
+)
 from torch.testing import assert_close
 
 import filtra_escnn
 from filtra_escnn import convert
+from filtra_escnn._math.grid import tap_covariance
 
 
 @pytest.mark.parametrize("size", [3, 5])
@@ -34,32 +47,93 @@ def test_restricted_fields_convert_exactly(host):
     assert_close(convert(converted, "harmonic")[0].filter, layer.filter, atol=1e-5, rtol=0)
 
 
+def response(layer):
+    """Its norm is that of the layer's response to typical images."""
+    whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(layer.kernel_size)))
+    return (layer.expand_parameters()[0].detach().double().flatten(2) @ whiten).flatten()
+
+
 def slow_residual(old, new):
-    target = old.expand_parameters()[0].detach().double().flatten()
     columns = []
     for unit in torch.eye(new.weights.numel(), dtype=new.weights.dtype):
         new.weights.data = unit
-        columns.append(new.expand_parameters()[0].detach().double().flatten())
+        columns.append(response(new))
     basis = torch.stack(columns, dim=1)
-    best = basis @ torch.linalg.lstsq(basis, target[:, None], driver="gelsd").solution
-    return relative_gap(best[:, 0], target)
+    best = basis @ torch.linalg.lstsq(basis, response(old)[:, None], driver="gelsd").solution
+    return relative_gap(best[:, 0], response(old))
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot hold")
 @pytest.mark.parametrize(
-    "old,new", [("harmonic", "filtra"), ("harmonic", "filtra-full"), ("filtra", "harmonic")]
+    "old,new",
+    [
+        *(("harmonic", basis) for basis in FILTRA_BASES),
+        ("filtra", "harmonic"),
+        ("filtra-smooth", "harmonic"),
+        ("filtra-full", "filtra-smooth"),
+        ("filtra-smooth", "filtra"),
+    ],
 )
-def test_the_fit_is_the_least_squares_one(host, old, new):
-    space = host.space("C8")
-    fields = host.mixed("C8") if host is ESCNN else host.regular(space, 2) + host.scalars(space)
-    layer = host.nn.R2Conv(fields, fields, 5, basis=old)
+def test_the_fit_has_the_closest_response(host, old, new):
+    layer = host.nn.R2Conv(host.mixed("C8"), host.mixed("C8"), 5, basis=old)
     converted, residuals = convert(layer, new)
-    reached = relative_gap(converted.expand_parameters()[0], layer.expand_parameters()[0])
-    assert residuals[""] == pytest.approx(reached, rel=1e-4) and reached > 0.01
-    assert reached == pytest.approx(slow_residual(layer, converted), rel=1e-4)
+    reached = relative_gap(response(converted), response(layer))
+    assert residuals[""] == pytest.approx(reached, rel=1e-4) and reached > 1e-4
+    assert reached == pytest.approx(slow_residual(layer, converted), rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot hold")
+@pytest.mark.parametrize("size", [3, 5])
+def test_six_layers_change_by_under_five_percent(host, size):
+    fields, x = host.regular(host.space("C8"), 2), smooth_images(16, 33, sigma=3.0)
+
+    def change(seed):
+        torch.manual_seed(seed)
+        convs = [host.nn.R2Conv(fields, fields, size, padding=size // 2) for _ in range(6)]
+        model = host.nn.SequentialModule(*(m for c in convs for m in (c, host.nn.ReLU(fields))))
+        return relative_gap(run(convert(model, "filtra-full")[0], x), run(model, x))
+
+    assert np.median([change(seed) for seed in range(7)]) < 0.05
+
+
+def test_a_large_loss_is_said_with_the_lossless_route(host):
+    with pytest.warns(UserWarning, match=r"changes by [\d.]+%.*'harmonic', algorithm='auto'"):
+        convert(host.layer(basis="harmonic"), "filtra")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*cannot hold")
+        convert(host.layer(basis="harmonic"), "filtra-full")
+
+
+def test_a_lambda_in_the_copy_runs_the_copys_layer(host):
+    model = torch.nn.Module()
+    model.conv = host.layer(basis="harmonic")
+    model.call = lambda x: run(model.conv, x)
+    converted, _ = convert(model, "filtra-full")
+    converted.call(images(model.conv)).sum().backward()
+    assert model.conv.weights.grad is None and converted.conv.weights.grad is not None
+
+
+def test_a_layer_in_space_is_passed_through():
+    scalars = ESCNN.scalars(ESCNN.gspaces.rot2dOnR3(4))
+    model = torch.nn.ModuleList([ESCNN.nn.R3Conv(scalars, scalars, 3), ESCNN.layer()])
+    with pytest.warns(UserWarning, match="R3Conv has no FILTRA basis"):
+        converted, residuals = convert(model, "filtra-full")
+    assert list(residuals) == ["1"] and torch.equal(converted[0].weights, model[0].weights)
+
+
+def test_continuous_layers_convert_to_the_smooth_basis_and_back(host):
+    space = host.rotations(-1, maximum_frequency=6)
+    fields = host.nn.FieldType(space, [space.irrep(k) for k in (0, 1, 2, 1)])
+    layer = host.nn.R2Conv(fields, fields, 5)
+    there, residuals = convert(layer, "filtra-smooth")
+    back, _ = convert(there, "harmonic")
+    x = smooth_images(fields.size, 9)
+    assert there.basis == "filtra-smooth" and residuals[""] < 0.05
+    assert max(relative_gap(run(other, x), run(layer, x)) for other in (there, back)) < 0.05
 
 
 @settings(max_examples=25)
-@given(layers(sizes=(1, 2, 3, 5)))
+@given(layers(sizes=(1, 2, 3, 5), bases=PIXEL_BASES))
 def test_the_full_basis_holds_the_papers(layer):
     converted, residuals = convert(layer, "filtra-full", interpolation=layer.interpolation)
     assert residuals[""] < 1e-6

@@ -1,0 +1,85 @@
+"""What a convolution needs from its basis, and FILTRA's answer. The harmonic one is a host's."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from .._math.fields import Fields
+from .._math.group import PlanarGroup
+from .expansion import Expansion
+
+
+class Layer(Protocol):
+    """The module that holds the parameters. They are read at each call: torch may swap them."""
+
+    weights: Tensor
+    bias: Tensor | None
+    training: bool
+    basisexpansion: torch.nn.Module
+    bias_expansion: Tensor
+
+    def expand_parameters(self) -> tuple[Tensor, Tensor | None]: ...
+
+
+class Basis(ABC):
+    """Turns a layer's flat `weights` into a filter, and its `bias` into one value per channel."""
+
+    name: str
+    group: PlanarGroup | None  # None, with no fields, for a harmonic basis of any other group.
+    sources: list[Fields]
+    targets: list[Fields]
+
+    @abstractmethod
+    def filter(self, layer: Layer, weights: Tensor) -> Tensor:
+        """[out channels, in channels / groups, taps]"""
+
+    @abstractmethod
+    def coset_rows(self, layer: Layer, weights: Tensor) -> Tensor:
+        """Between regular fields, the filter's rows for the first element of each coset of H."""
+
+    @abstractmethod
+    def bias(self, layer: Layer, bias: Tensor) -> Tensor:
+        """[out channels]"""
+
+    @abstractmethod
+    def bias_matrix(self, layer: Layer) -> Tensor:
+        """The same map as a matrix, [out channels, values]."""
+
+    @abstractmethod
+    def fit(self, layer: Layer, kernel: Tensor) -> Tensor:
+        """The weights whose response to typical images is closest to this float64 filter's."""
+
+
+class FiltraBasis(Basis):
+    def __init__(self, expansion: Expansion) -> None:
+        self.expansion = expansion
+        self.name, self.group = expansion.recipe.basis, expansion.recipe.group
+        self.sources, self.targets = expansion.sources, expansion.targets
+
+    def filter(self, layer: Layer, weights: Tensor) -> Tensor:
+        return self.expansion.filter(weights)
+
+    def coset_rows(self, layer: Layer, weights: Tensor) -> Tensor:
+        return self.expansion.coset_rows(weights)
+
+    def bias(self, layer: Layer, bias: Tensor) -> Tensor:
+        return self.expansion.bias(bias)
+
+    def bias_matrix(self, layer: Layer) -> Tensor:
+        return torch.from_numpy(self.expansion.bias_matrix())
+
+    def fit(self, layer: Layer, kernel: Tensor) -> Tensor:
+        return self.expansion.fit(kernel)
+
+
+def full_precision(weights: Tensor) -> AbstractContextManager[object]:
+    """Expand in the weights' own dtype: autocast then rounds the filter once, not its factors."""
+    device = "cpu" if weights.is_cpu or weights.is_meta else weights.device.type
+    return (
+        torch.autocast(device, enabled=False)
+        if torch.is_autocast_enabled(device)
+        else nullcontext()
+    )

@@ -1,0 +1,93 @@
+"""Blocks with no regular side: a basis for each pair of irreps, and a change of basis."""
+
+from itertools import product
+
+import numpy as np
+from torch import Tensor
+
+from .._math.fields import FieldKind, Fields
+from .._math.kernels import Link, conjugate
+from .._math.space import FilterSpace, IrrepKernels
+from .block import Block
+from .constants import table_like
+
+CopyKernels = dict[tuple[int, int], IrrepKernels]
+TABLE_SIZE = 1 << 21
+
+
+def copy_kernels(space: FilterSpace, source: FieldKind, target: FieldKind) -> CopyKernels:
+    """The kernels for each (output copy, input copy) that has any."""
+    pairs = product(enumerate(target.copies), enumerate(source.copies))
+    found = {(o, i): space.kernels(a.irrep, b.irrep) for (o, b), (i, a) in pairs}
+    return {pair: kernels for pair, kernels in found.items() if len(kernels.radii)}
+
+
+class IrrepBlock(Block):
+    def __init__(
+        self, space: FilterSpace, source: Fields, target: Fields, kernels: CopyKernels, gain: float
+    ) -> None:
+        self.ins, self.outs = source.kind.copies, target.kind.copies
+        self.spans: dict[tuple[int, int], slice] = {}  # Each pair of copies' elements.
+        links: list[Link] = []
+        for (o, i), found in kernels.items():
+            plain = Link(self.ins[i].irrep, self.outs[o].irrep, i, o)
+            turned = plain._replace(in_irrep=conjugate(plain.in_irrep))
+            self.spans[o, i] = slice(len(links), len(links) + len(found.radii))
+            links += [plain if is_plain else turned for is_plain in found.is_plain]
+        radii = np.concatenate([found.radii for found in kernels.values()])
+        super().__init__(space, source, target, 1, links, radii, gain)
+
+    def _prefers_table(self) -> bool:
+        are_irreps = len(self.ins) == len(self.outs) == 1
+        return are_irreps or len(self.links) * len(self._repeats[1]) <= TABLE_SIZE
+
+    def _between_copies(self, o: int, i: int, taps: np.ndarray) -> np.ndarray:
+        values = self.space.kernels_at(self.ins[i].irrep, self.outs[o].irrep, taps)
+        values *= self.gains[self.spans[o, i], None, None, None]
+        return values
+
+    def _elements_at(self, taps: np.ndarray) -> np.ndarray:
+        elements = np.empty((len(self.links), len(taps), self.out_size, self.in_size))
+        for (o, i), span in self.spans.items():
+            change = np.kron(self.outs[o].columns.T, self.ins[i].rows)
+            values = self._between_copies(o, i, taps).reshape(-1, len(change))
+            np.matmul(values, change, out=elements[span].reshape(len(values), -1))
+        return elements
+
+    def _factors(self) -> dict[str, np.ndarray]:
+        """Pairs of copies are padded to one shape, so that a single product expands them all."""
+        longest = max(span.stop - span.start for span in self.spans.values())
+        basis = np.zeros((len(self.outs), len(self.ins), 2, 2, self.area, longest))
+        index = np.zeros((len(self.outs), len(self.ins), longest), dtype=np.int64)
+        for (o, i), span in self.spans.items():
+            values = self._between_copies(o, i, np.arange(self.area)).transpose(2, 3, 1, 0)
+            basis[o, i][tuple(map(slice, values.shape))] = values
+            index[o, i, : values.shape[3]] = np.arange(span.start, span.stop)
+
+        def padded(vectors: list[np.ndarray]) -> np.ndarray:
+            return np.concatenate(
+                [np.pad(some, [(0, 2 - len(some)), (0, 0)]) for some in vectors]
+            ).T
+
+        return {
+            "basis": basis.reshape(-1, 4 * self.area, longest),
+            "index": index.ravel(),
+            "columns": padded([copy.columns.T for copy in self.outs]),
+            "rows": padded([copy.rows for copy in self.ins]),
+        }
+
+    def _expand_factors(self, weights: Tensor, factors: dict[str, Tensor]) -> Tensor:
+        # The pairs of fields run along the last axis, so that every product is a large one.
+        (out_fields, _, in_fields, _), basis = weights.shape, factors["basis"]
+        outs, ins = len(self.outs), len(self.ins)
+        chosen = weights.flatten(0, 2).T.contiguous().index_select(0, factors["index"])
+        kernel = basis @ chosen.view(outs * ins, basis.shape[2], -1)
+        kernel = kernel.view(outs, ins, 2, -1).transpose(1, 2).reshape(2 * outs, 2 * ins, -1)
+        kernel = factors["columns"] @ (factors["rows"].expand(2 * outs, -1, -1) @ kernel).flatten(1)
+        kernel = kernel.view(self.out_size, self.in_size, self.area, out_fields, in_fields)
+        return kernel.permute(3, 0, 4, 1, 2).reshape(out_fields * self.out_size, -1, self.area)
+
+    def start(self, noise: Tensor) -> Tensor:
+        # These kernels rotate well already.
+        sizes = np.array([len(self.outs[link.out_copy].rows) for link in self.links])
+        return noise / table_like(self.gains * np.sqrt(sizes * len(sizes)), noise)

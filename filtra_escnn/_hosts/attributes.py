@@ -1,0 +1,114 @@
+"""Reading, setting and deleting a layer's attributes: each takes effect, or raises."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .._conv.convolution import Convolution
+from .._conv.geometry import ATTRIBUTES
+from .._conv.options import BASES, HARMONIC
+from .._torch import own_buffers, own_modules
+from .expansion import FiltraBasisExpansion
+from .host import Host
+from .layers import EXPANDED, attach, convolution_of, geometry_of, is_filtra
+from .protocols import HostLayer
+from .saving import refresh_marker
+
+_FIT = "change `weights` and `bias`, or call filtra_escnn.set_base_filters"
+# What cannot be set on a layer of ours, and what to do instead.
+FIXED = {
+    **dict.fromkeys((*EXPANDED, "bias_expansion"), _FIT),
+    **dict.fromkeys(("basis", "interpolation"), "call filtra_escnn.convert"),
+    **dict.fromkeys(("kernel_size", "groups"), "build a new layer"),
+}
+WATCHED = frozenset((*FIXED, *ATTRIBUTES, "algorithm"))
+
+
+def reset_parameters(layer: HostLayer) -> None:
+    if isinstance(layer.basisexpansion, FiltraBasisExpansion):
+        layer.basisexpansion.initialize(layer.weights)
+    if layer.bias is not None:
+        torch.nn.init.zeros_(layer.bias)
+    refresh_marker(layer)  # `to_empty` loses it.
+
+
+class Derived:
+    """What a stock layer stores, or lacks. It is no property, so that stock layers can set it."""
+
+    def __init__(self, name: str, host: Host, stock: object) -> None:
+        self.name = name
+
+    def __get__(self, layer: HostLayer | None, owner: type | None = None) -> object:
+        if layer is None:
+            raise AttributeError(self.name)
+        if self.name in own_buffers(layer):
+            return own_buffers(layer)[self.name]
+        convolution = convolution_of(layer)
+        if convolution is not None and self.name in EXPANDED:
+            return layer.expand_parameters()[self.name == "expanded_bias"]
+        if convolution is None or not is_filtra(layer):
+            raise AttributeError(self.name)
+        if self.name == "bias_expansion":
+            return (
+                None if layer.bias is None else convolution.basis.bias_matrix(layer).to(layer.bias)
+            )
+        return functools.partial(reset_parameters, layer)
+
+
+def derived(name: str) -> Callable[[Host, Callable], Derived]:
+    return functools.partial(Derived, name)
+
+
+def set_attribute(host: Host, stock: Callable) -> Callable:
+    def __setattr__(layer: HostLayer, name: str, value: object) -> None:
+        if name not in WATCHED or not _took_effect(host, layer, name, value):
+            stock(layer, name, value)
+
+    return __setattr__
+
+
+def _took_effect(host: Host, layer: HostLayer, name: str, value: object) -> bool:
+    """False leaves the assignment to torch."""
+    convolution = convolution_of(layer)
+    if convolution is None:
+        is_built = "_basisexpansion" in own_modules(layer)
+        if is_built and name == "algorithm" and isinstance(value, str) and value != "dense":
+            attach(host, layer, value)
+        elif (
+            is_built
+            and name == "basis"
+            and isinstance(value, str)
+            and value in set(BASES) - {HARMONIC}
+        ):
+            raise AttributeError(f"basis={value!r} cannot be set on a built layer; {FIXED[name]}")
+        return False
+    if name in own_buffers(layer):
+        convolution.forget()
+        return False
+    if name in FIXED:
+        if not _equal(getattr(layer, name, None), value):
+            raise AttributeError(
+                f"{name} follows from how the layer was built and its parameters; {FIXED[name]}"
+            )
+        return True
+    algorithm = str(value) if name == "algorithm" else convolution.algorithm
+    geometry = geometry_of(layer, **({name: value} if name in vars(layer) else {}))
+    vars(layer)["_convolution"] = Convolution(geometry, convolution.basis, algorithm)
+    vars(layer)["_reversed_padding_repeated_twice"] = geometry.margins
+    return False
+
+
+def _equal(current: object, value: object) -> bool:
+    if isinstance(current, Tensor) and isinstance(value, Tensor):
+        return current.shape == value.shape and torch.allclose(
+            current, value.to(current), atol=1e-6
+        )
+    return not isinstance(current, Tensor) and not isinstance(value, Tensor) and current == value
+
+
+def delete_attribute(layer: HostLayer, convolution: Convolution, name: str) -> None:
+    # Models delete a stock layer's filter to get round its traps. Ours have none to delete.
+    if name not in EXPANDED:
+        torch.nn.Module.__delattr__(layer, name)

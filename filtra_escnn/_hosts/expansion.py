@@ -1,0 +1,160 @@
+"""The FILTRA basis as a torch module, built from a host's field types."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from .._basis.basis import full_precision
+from .._basis.expansion import ElementInfo, Expansion, Recipe
+from .._checks import require_one_of, whole_number
+from .._conv.geometry import MAX_KERNEL_SIZE
+from .._conv.options import PIXEL_BASES, SMOOTH, checked_options
+from .._math.group import MAX_FREQUENCY, MAX_ROTATIONS, PlanarGroup
+from .host import Host, host_of
+from .protocols import FieldType
+
+
+class FiltraBasisExpansion(torch.nn.Module):
+    """Turns a flat tensor of weights into an equivariant filter, for a layer or a module of yours.
+
+    Called on weights of shape [dimension()], it returns [out_type.size, in_type.size,
+    kernel_size²], with the taps row by row. It holds no parameters and no buffers. It implements
+    escnn's `BasisManager` and e2cnn's `BasisExpansion`, so their initialisers accept it.
+
+    Args:
+        in_type: the input's `FieldType`, from escnn or e2cnn.
+        out_type: the output's, on the same gspace.
+        kernel_size: the filter's side, from 1 to 33.
+        basis: "filtra", "filtra-full" or "filtra-smooth".
+        interpolation: for the first two: "kriging" (the default), "bilinear", "bicubic" or
+            "nearest".
+
+    >>> import torch, filtra_escnn
+    >>> from escnn import gspaces
+    >>> space = gspaces.rot2dOnR2(8)
+    >>> image, features = space.type(space.trivial_repr), space.type(space.regular_repr)
+    >>> expansion = filtra_escnn.FiltraBasisExpansion(image, features, 5)
+    >>> weights = torch.nn.Parameter(torch.empty(expansion.dimension()))
+    >>> expansion.initialize(weights)
+    >>> expansion(weights).shape
+    torch.Size([8, 1, 25])
+    """
+
+    __module__ = "filtra_escnn"
+
+    def __init__(
+        self,
+        in_type: FieldType,
+        out_type: FieldType,
+        kernel_size: int,
+        *,
+        basis: str = "filtra",
+        interpolation: str | None = None,
+    ) -> None:
+        require_one_of("basis", basis, (*PIXEL_BASES, SMOOTH))
+        options = checked_options(basis, interpolation, None)
+        if whole_number("kernel_size", kernel_size, 1) > MAX_KERNEL_SIZE:
+            raise ValueError(
+                f"kernel_size={kernel_size} is too large; use {MAX_KERNEL_SIZE} or less"
+            )
+        host = checked_host(in_type, out_type)
+        if reason := why_no_basis(host, basis, in_type, out_type):
+            raise ValueError(
+                f"in_type={in_type} and out_type={out_type} have no such basis: {reason}"
+            )
+        group, sides = host.planar_group(in_type.gspace), map(host.fields, (in_type, out_type))
+        self._build(Recipe(group, next(sides), next(sides), int(kernel_size), *options[:2]))
+
+    def _build(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.basis, self.interpolation = recipe.basis, recipe.interpolation
+        self._expansion = Expansion(recipe)
+        self._input_size, self._output_size = self._expansion.in_size, self._expansion.out_size
+        self._follow(torch.empty(0))
+
+    def forward(self, weights: Tensor) -> Tensor:
+        with full_precision(weights):
+            return self._expansion.filter(weights)
+
+    def dimension(self) -> int:
+        """The number of weights."""
+        return self._expansion.dimension
+
+    def initialize(self, weights: Tensor) -> None:
+        """Fill the weights, in place, as those of a fresh layer."""
+        with torch.no_grad(), full_precision(weights):
+            self._expansion.initialize(weights)
+
+    def get_element_info(self, name: int | str) -> ElementInfo:
+        """The fields, the irreps and the radius that one weight belongs to."""
+        if not 0 <= int(name) < self.dimension():
+            raise IndexError(f"name={name!r} is out of range; use 0 to {self.dimension() - 1}")
+        return self._expansion.element(int(name))
+
+    def get_basis_info(self) -> Iterator[ElementInfo]:
+        """The same for each weight, in order."""
+        return self._expansion.elements()
+
+    def get_basis_names(self) -> list[str]:
+        return [str(index) for index in range(self.dimension())]
+
+    def extra_repr(self) -> str:
+        return f"basis={self.basis!r}" + f", interpolation={self.interpolation!r}" * bool(
+            self.interpolation
+        )
+
+    def _follow(self, tensor: Tensor) -> None:
+        with torch.inference_mode(False):  # Or nothing here could take part in a gradient.
+            self._anchor = torch.empty(0, device=tensor.device, dtype=tensor.dtype)
+            self._expansion.move(tensor.device, tensor.dtype)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> torch.nn.Module:
+        self._follow(fn(self._anchor))
+        return super()._apply(fn, recurse)
+
+    def __getstate__(self) -> dict[str, object]:
+        group, *rest = self._expansion.recipe
+        return super().__getstate__() | {"_expansion": (group.rotations, group.mirror_axis, *rest)}
+
+    def __setstate__(self, state: dict) -> None:
+        rotations, mirror_axis, *rest = state["_expansion"]
+        recipe = Recipe(PlanarGroup(rotations, mirror_axis), *rest)
+        super().__setstate__(state | {"_expansion": Expansion(recipe)})
+        self._follow(self._anchor)
+
+
+def checked_host(in_type: FieldType, out_type: FieldType) -> Host:
+    for argument, value in ("in_type", in_type), ("out_type", out_type):
+        host = host_of(value)
+        if host is None or not isinstance(value, host.nn.FieldType):
+            raise TypeError(f"{argument}={value!r} is not a field type; use the host's FieldType")
+    if host is None or host is not host_of(in_type) or in_type.gspace != out_type.gspace:
+        raise ValueError(
+            f"in_type lies on {in_type.gspace.name} and out_type on {out_type.gspace.name}; "
+            "use one gspace for both"
+        )
+    return host
+
+
+def why_no_basis(host: Host, basis: str, in_type: FieldType, out_type: FieldType) -> str | None:
+    """Why this FILTRA basis does not cover these fields, and what would."""
+    name = in_type.fibergroup.name
+    if not host.is_planar(in_type.gspace):
+        return f"FILTRA covers only the plane and its groups, not {name}; use basis='harmonic'"
+    if not host.is_continuous(in_type):
+        if host.planar_group(in_type.gspace).rotations > MAX_ROTATIONS:
+            return (
+                f"the group {name} is too large; use C_N or D_N with N of {MAX_ROTATIONS} or less"
+            )
+    elif basis != SMOOTH:
+        return (
+            f"basis={basis!r} does not cover the continuous groups SO(2) and O(2); "
+            f"use basis={SMOOTH!r} or basis='harmonic'"
+        )
+    elif (
+        max(map(host.highest_frequency, {*in_type.representations, *out_type.representations}))
+        > MAX_FREQUENCY
+    ):
+        return f"FILTRA covers frequencies up to {MAX_FREQUENCY}; use basis='harmonic'"
+    return None

@@ -1,0 +1,141 @@
+"""The hosts' own basis, for a harmonic layer that this package runs."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._basis.basis import Basis, Layer
+from .._conv.geometry import Geometry
+from .._conv.options import HARMONIC
+from .._math.fields import sort_fields
+from .._math.grid import tap_covariance
+from .._torch import own_modules
+from .host import Host
+from .protocols import FieldType, HostLayer
+
+
+class _Block(NamedTuple):
+    """The basis between the fields of two names."""
+
+    in_name: str
+    out_name: str
+    module: str
+    weights: slice  # They are laid out as [output fields, input fields, elements].
+
+
+class HarmonicBasis(Basis):
+    """It reads the layer's own buffers at each call, since a checkpoint replaces them."""
+
+    name = HARMONIC
+
+    def __init__(self, host: Host, layer: HostLayer, geometry: Geometry) -> None:
+        self._types = layer.in_type, layer.out_type
+        self._size = geometry.kernel_size
+        # The hosts expand a transposed layer's whole input, into one group of its output.
+        self._input_groups = 1 if geometry.output_padding is None else geometry.groups
+        ranges = vars(layer.basisexpansion)["_weights_ranges"]
+        self._blocks = [
+            _Block(pair[0], pair[1], f"block_expansion_{host.pair_name(pair)}", slice(*span))
+            for pair, span in ranges.items()
+        ]
+        self.group, self.sources, self.targets = None, [], []
+        if geometry.dimensions and not host.is_continuous(layer.in_type):
+            self.group = host.planar_group(layer.in_type.gspace)
+            self.sources, self.targets = (
+                sort_fields(self.group, host.fields(t)) for t in self._types
+            )
+            self._find_coset_rows(self.targets[0].channels, self.group.cosets)
+
+    def _find_coset_rows(self, channels: np.ndarray, cosets: np.ndarray) -> None:
+        """As slices of one period of the output's channels: no index has to reach a GPU."""
+        out_type = self._types[1]
+        self._is_one_block = len(self._blocks) == 1
+        self._period = out_type.representations[0].size if self._is_one_block else out_type.size
+        if self.targets[0].kind.is_regular:
+            rows = channels[:, cosets].ravel()
+            rows = rows[rows < self._period]
+            runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+            self._runs = [(int(run[0]), int(run[-1]) + 1) for run in runs]
+
+    def filter(self, layer: Layer, weights: Tensor) -> Tensor:
+        # Between mixed fields, e2cnn gives float32 whatever it is given.
+        kernel = layer.basisexpansion(weights).to(weights.dtype)
+        if self._input_groups == 1:
+            return kernel
+        return kernel.unflatten(1, (self._input_groups, -1)).transpose(0, 1).flatten(0, 1)
+
+    def coset_rows(self, layer: Layer, weights: Tensor) -> Tensor:
+        if not self._is_one_block:
+            return self._pick_rows(self.filter(layer, weights))
+        elements = self._pick_rows(self._elements(layer, self._blocks[0]).transpose(0, 1))
+        _, count, in_size, area = elements.shape
+        in_channels = self.sources[0].channels.size
+        rows = torch.einsum(
+            "oie,aebq->oaibq", weights.view(-1, in_channels // in_size, count), elements
+        )
+        return rows.reshape(-1, in_channels, area)
+
+    def _pick_rows(self, kernel: Tensor) -> Tensor:
+        periods = kernel.unflatten(0, (-1, self._period))
+        return torch.cat([periods[:, start:stop] for start, stop in self._runs], 1).flatten(0, 1)
+
+    def _elements(self, layer: Layer, block: _Block) -> Tensor:
+        """[elements, out size, in size, taps]"""
+        return getattr(layer.basisexpansion, block.module).sampled_basis
+
+    def bias(self, layer: Layer, bias: Tensor) -> Tensor:
+        return layer.bias_expansion @ bias
+
+    def bias_matrix(self, layer: Layer) -> Tensor:
+        return layer.bias_expansion
+
+    def fit(self, layer: Layer, kernel: Tensor) -> Tensor:
+        kernel = kernel.unflatten(0, (self._input_groups, -1)).transpose(0, 1).flatten(1, 2)
+        whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(self._size)))
+        weights = kernel.new_zeros(layer.weights.shape)
+        for block in self._blocks:
+            elements = self._elements(layer, block).to(kernel)
+            _, out_size, in_size, area = elements.shape
+            rows = _channels(self._types[1], block.out_name, kernel.shape[0])
+            columns = _channels(self._types[0], block.in_name, kernel.shape[1])
+            pairs = kernel[rows][:, columns].view(
+                -1, out_size, len(columns) // in_size, in_size, area
+            )
+            left, lengths, span = torch.linalg.svd(elements.flatten(1), full_matrices=False)
+            # The elements were sampled in float32, so smaller singular values are noise.
+            kept = lengths > 1e-5 * lengths[0]
+            responses = (span[kept].unflatten(1, (-1, area)) @ whiten).flatten(1)
+            solve = torch.linalg.pinv(responses) @ (left[:, kept] / lengths[kept]).T
+            weights[block.weights] = ((pairs @ whiten).transpose(1, 2).flatten(2) @ solve).flatten()
+        return weights
+
+
+def unshare(expansion: torch.nn.Module) -> None:
+    """Give a stock expansion its own blocks. The hosts share them, so that one `.to` moves all."""
+    blocks = own_modules(expansion)
+    for name in blocks:
+        # Shallow but for torch's tables: the analytical basis is large, and never changes.
+        blocks[name] = own = copy.copy(getattr(expansion, name))
+        for key, table in vars(own).items():
+            vars(own)[key] = table.copy() if isinstance(table, dict | set) else table
+        own.register_buffer("sampled_basis", own.get_buffer("sampled_basis").clone())
+    # The hosts slice by tensors of one number, which torch.compile cannot follow.
+    for name, bounds in vars(expansion).items():
+        if name.startswith(("in_indices_", "out_indices_")):
+            bounds[:] = map(int, bounds)
+
+
+def is_pristine(expansion: torch.nn.Module) -> bool:
+    """Whether no stock layer has rounded or dropped the shared blocks."""
+    floats = [buffer for buffer in expansion.buffers() if buffer.is_floating_point()]
+    return not any(buffer.is_meta or buffer.element_size() < 4 for buffer in floats)
+
+
+def _channels(field_type: FieldType, name: str, limit: int) -> np.ndarray:
+    """The channels of the fields of one name. With groups, a filter holds only the first few."""
+    fields = field_type.representations
+    named = np.repeat([field.name == name for field in fields], [field.size for field in fields])
+    return np.flatnonzero(named[:limit])

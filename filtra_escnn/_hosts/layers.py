@@ -1,0 +1,165 @@
+"""A host's layer holds one `Convolution`, and its patched methods delegate to it.
+
+A layer that asks for nothing holds none, and runs the host's own code.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from .._basis.basis import Basis, FiltraBasis
+from .._conv.checkpoint import Marker
+from .._conv.convolution import Convolution, Expanded
+from .._conv.geometry import ATTRIBUTES, Geometry
+from .._torch import own_buffers
+from .expansion import FiltraBasisExpansion
+from .harmonic import HarmonicBasis, unshare
+from .host import Host, host_of
+from .protocols import HostLayer
+
+# What a stock layer stores in eval mode. Ours work these out on request.
+EXPANDED = "filter", "matrix", "expanded_bias"
+# The patched `expand_parameters` of each class. A layer that has any other makes its own filter.
+PLAIN_EXPANSIONS: list[Callable] = []
+
+
+def convolution_of(layer: torch.nn.Module) -> Convolution | None:
+    return layer.__dict__.get("_convolution")
+
+
+def is_filtra(layer: torch.nn.Module) -> bool:
+    convolution = convolution_of(layer)
+    return convolution is not None and isinstance(convolution.basis, FiltraBasis)
+
+
+def marker_of(layer: HostLayer) -> Marker | None:
+    convolution = convolution_of(layer)
+    if convolution is None or not isinstance(convolution.basis, FiltraBasis):
+        return None
+    return Marker.of(convolution.basis.expansion, convolution.geometry.groups)
+
+
+def geometry_of(layer: HostLayer, **changes: object) -> Geometry:
+    given = {name: vars(layer)[name] for name in ATTRIBUTES if name in vars(layer)}
+    return Geometry.of(given | changes, layer.in_type.gspace.dimensionality)
+
+
+def new_convolution(host: Host, layer: HostLayer, algorithm: str) -> Convolution:
+    """One that would run this layer, be it ours or a stock one. The layer is not changed."""
+    geometry, expansion = geometry_of(layer), layer.basisexpansion
+    basis: Basis
+    if isinstance(expansion, FiltraBasisExpansion):
+        expansion._follow(layer.weights)
+        basis = FiltraBasis(expansion._expansion)
+    else:
+        basis = HarmonicBasis(host, layer, geometry)
+    return Convolution(geometry, basis, algorithm)
+
+
+def attach(host: Host, layer: HostLayer, algorithm: str) -> None:
+    """Have a `Convolution` run this layer from now on."""
+    convolution = new_convolution(host, layer, algorithm)
+    if isinstance(convolution.basis, HarmonicBasis):
+        unshare(layer.basisexpansion)
+    for name in EXPANDED:
+        own_buffers(layer).pop(name, None)
+        vars(layer).pop(name, None)
+    vars(layer).update(_convolution=convolution, algorithm=algorithm)
+
+
+def delegate(ours: Callable) -> Callable[[Host, Callable], Callable]:
+    """A method that calls `ours(layer, convolution, ...)`, or the host's own on a stock layer."""
+
+    def replacement(host: Host, stock: Callable) -> Callable:
+        @functools.wraps(stock)
+        def method(layer: HostLayer, *args: object, **keywords: object) -> object:
+            convolution = convolution_of(layer)
+            if convolution is None:
+                return stock(layer, *args, **keywords)
+            return ours(layer, convolution, *args, **keywords)
+
+        return method
+
+    return replacement
+
+
+def expand_parameters(host: Host, stock: Callable) -> Callable:
+    def ours(layer: HostLayer, convolution: Convolution) -> Expanded:
+        return convolution.expand(layer, convolution.dense)
+
+    PLAIN_EXPANSIONS.append(delegate(ours)(host, stock))
+    return PLAIN_EXPANSIONS[-1]
+
+
+def train(layer: HostLayer, convolution: Convolution, mode: bool = True) -> HostLayer:
+    convolution.forget()
+    return torch.nn.Module.train(layer, mode)
+
+
+def export(layer: HostLayer, convolution: Convolution) -> torch.nn.Module:
+    with torch.no_grad():
+        return convolution.dense.module(*layer.expand_parameters())
+
+
+def torch_convolution(layer: HostLayer) -> torch.nn.Module:
+    """The torch module with the outputs of any layer that takes `basis=`, and its own storage."""
+    host = host_of(layer)
+    if host is None:
+        raise TypeError(f"layer is a {type(layer).__name__}; use a layer of escnn or e2cnn")
+    return export(layer, convolution_of(layer) or new_convolution(host, layer, "dense"))
+
+
+def output_shape(
+    layer: HostLayer, convolution: Convolution, input_shape: Sequence[int]
+) -> tuple[int, ...]:
+    geometry = convolution.geometry
+    if len(input_shape) != 2 + geometry.dimensions or input_shape[1] != layer.in_type.size:
+        raise ValueError(
+            f"input_shape={tuple(input_shape)} does not fit this layer; "
+            f"use (batch, {layer.in_type.size}) and {geometry.dimensions} more sizes"
+        )
+    return input_shape[0], layer.out_type.size, *geometry.output_size(input_shape[2:])
+
+
+def extra_repr(host: Host, stock: Callable) -> Callable:
+    @functools.wraps(stock)
+    def method(layer: HostLayer) -> str:
+        ours = [layer.basisexpansion.extra_repr()] if is_filtra(layer) else []
+        return ", ".join(filter(None, [stock(layer), *ours]))
+
+    return method
+
+
+def check_equivariance(
+    layer: HostLayer,
+    convolution: Convolution,
+    atol: float = 0.1,
+    rtol: float = 0.1,
+    assertion: bool = True,
+    verbose: bool = True,
+    device: str = "cpu",
+) -> list[tuple[str, float]]:
+    """The host's check, on plane waves. Errors are relative, and may reach atol + rtol."""
+    from .. import equivariance_error
+
+    report = equivariance_error(layer, size=2 * (convolution.geometry.span + 8) + 1)
+    if verbose:
+        print(report)
+    if assertion:
+        report.require(atol + rtol, atol + rtol)
+    return [(element.name, element.error) for element in report.elements]
+
+
+@torch.no_grad()
+def fitted_parameters(
+    layer: HostLayer, convolution: Convolution, kernel: Tensor, bias: Tensor | None
+) -> dict[str, Tensor]:
+    """The `weights` and `bias`, in float64, with which a layer responds most like these."""
+    taps = kernel.to("cpu", torch.float64).reshape(*kernel.shape[:2], -1)
+    values = {"weights": convolution.basis.fit(layer, convolution.dense.oriented(taps))}
+    if bias is not None and layer.bias is not None:
+        columns = convolution.basis.bias_matrix(layer).to("cpu", torch.float64)
+        values["bias"] = torch.linalg.solve(columns.T @ columns, columns.T @ bias.to(columns))
+    return values

@@ -1,0 +1,78 @@
+"""What this package uses of the hosts' objects. They ship no types, and either may be absent."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Group(Protocol):
+    name: str
+    abelian: bool
+    identity: object
+    representations: dict[str, "Representation"]
+
+    def order(self) -> int: ...
+
+    def irrep(self, *irrep_id: int) -> "Representation": ...
+
+
+class Representation(Protocol):
+    name: str
+    size: int
+    group: Group
+    irreps: Sequence[object]
+
+    def __call__(self, element: object) -> np.ndarray: ...
+
+    def is_trivial(self) -> bool: ...
+
+
+class Space(Protocol):
+    name: str
+    dimensionality: int
+    fibergroup: Group
+    trivial_repr: Representation
+    regular_repr: Representation
+
+    def irrep(self, *irrep_id: int) -> Representation: ...
+
+
+class FieldType(Protocol):
+    gspace: Space
+    fibergroup: Group
+    representations: Sequence[Representation]
+    size: int
+
+    def __len__(self) -> int: ...
+
+    def restrict(self, subgroup: object) -> "FieldType": ...
+
+
+class GeometricTensor(Protocol):
+    tensor: Tensor
+    type: FieldType
+    coords: Tensor | None  # escnn's only.
+
+
+class HostLayer(torch.nn.Module):
+    """An `R2Conv`, an `R2ConvTransposed` or a `Linear`. Only a type: nothing is built from it."""
+
+    in_type: FieldType
+    out_type: FieldType
+    weights: Tensor
+    bias: Tensor | None
+    basisexpansion: torch.nn.Module
+    bias_expansion: Tensor
+    algorithm: str
+    basis: str
+    interpolation: str | None
+    kernel_size: int
+    dilation: int
+    stride: int | tuple[int, int]
+    padding: int | tuple[int, int]
+
+    def expand_parameters(self) -> tuple[Tensor, Tensor | None]:
+        raise NotImplementedError

@@ -1,0 +1,62 @@
+"""Pickling the hosts' planar groups, representations, gspaces and field types.
+
+They hold lambdas, and hashes that depend on the process, so each is rebuilt from its arguments.
+"""
+
+import sys
+from collections.abc import Callable
+from operator import attrgetter
+
+from .. import _pickled
+from .host import Host
+from .protocols import FieldType, Group, Representation, Space
+
+Reduced = tuple[object, ...]
+# A group's class → the function that makes it.
+FACTORIES = {
+    "CyclicGroup": "cyclic_group",
+    "DihedralGroup": "dihedral_group",
+    "SO2": "so2_group",
+    "O2": "o2_group",
+}
+
+
+def reducing(reduce: Callable[..., Reduced | None]) -> Callable[[Host, Callable], Callable]:
+    """A `__reduce_ex__` for the host's own classes. Where `reduce` gives None, the stock one."""
+
+    def replacement(host: Host, stock: Callable) -> Callable:
+        def __reduce_ex__(thing: object, protocol: int) -> Reduced:
+            is_hosts = type(thing).__module__.startswith(f"{host.package}.")
+            return (is_hosts and reduce(host, thing)) or stock(thing, protocol)
+
+        return __reduce_ex__
+
+    return replacement
+
+
+def group(host: Host, thing: Group) -> Reduced | None:
+    if type(thing).__name__ not in FACTORIES:
+        return None
+    factory = getattr(sys.modules[f"{host.package}.group"], FACTORIES[type(thing).__name__])
+    if thing.order() > 0:
+        return factory, (getattr(thing, "rotation_order", thing.order()),)
+    return factory, (max(map(host.highest_frequency, attrgetter("_irreps")(thing).values())),)
+
+
+def representation(host: Host, field: Representation) -> Reduced | None:
+    if type(field.group).__name__ not in FACTORIES:
+        return None
+    if type(field).__name__ == "IrreducibleRepresentation":
+        return _pickled.irrep, (field.group, host.irrep_id(field))
+    parts = attrgetter("group", "name", "irreps", "change_of_basis", "change_of_basis_inv")(field)
+    nonlinearities, attributes = attrgetter("supported_nonlinearities", "attributes")(field)
+    return _pickled.representation, (type(field), *parts, sorted(nonlinearities), attributes)
+
+
+def space(host: Host, thing: Space) -> Reduced | None:
+    return host.rebuild_space(thing) if host.is_planar(thing) else None
+
+
+def field_type(host: Host, thing: FieldType) -> Reduced | None:
+    is_plain = type(thing) is host.nn.FieldType
+    return (type(thing), (thing.gspace, thing.representations)) if is_plain else None

@@ -1,0 +1,66 @@
+"""The names that saved models hold, besides the package's public ones. They must never move."""
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+
+import numpy as np
+from torch import Tensor
+
+from ._basis.expansion import Recipe
+from ._hosts.expansion import FiltraBasisExpansion
+from ._hosts.protocols import Group, Representation
+
+
+def irrep(group: Group, irrep_id: tuple[int, ...]) -> Representation:
+    return group.irrep(*irrep_id)
+
+
+def representation(
+    cls: Callable[..., Representation],
+    group: Group,
+    name: str,
+    irreps: list[object],
+    change_of_basis: np.ndarray,
+    inverse: np.ndarray,
+    nonlinearities: list[str],
+    attributes: dict[str, object],
+) -> Representation:
+    # The constructor refuses a name that the group knows already.
+    field = cls(
+        group,
+        "",
+        irreps,
+        change_of_basis,
+        nonlinearities,
+        change_of_basis_inv=inverse,
+        **attributes,
+    )
+    field.name = name
+    known = group.representations.get(name)
+    return known if known is not None and known == field else field
+
+
+class _Format1Expansion(FiltraBasisExpansion):
+    def __init__(self, *recipe: object) -> None:
+        self._build(Recipe._make(recipe))
+
+    def __setstate__(self, state: dict) -> None:
+        anchor: Tensor = state["anchor"]
+        self.__class__ = FiltraBasisExpansion  # type: ignore[assignment]
+        self.to(anchor).train(state["mode"])
+
+
+# Format 1 named private modules, and `_math.group.PlanarGroup`, which is still there.
+# A layer drops the route and the cache, and makes its own.
+_FORMAT_1: dict[str, dict[str, object]] = {
+    "_expansion": {},
+    "_expansion.expansion": {"FiltraBasisExpansion": _Format1Expansion},
+    "_hosts.pickling": {"_irrep": irrep, "_representation": representation},
+    "_layer": {},
+    "_layer.parameters": {"InferenceCache": tuple},
+    "_layer.route": {"Route": lambda *recipe: None},
+}
+for _path, _names in _FORMAT_1.items():
+    sys.modules[f"{__package__}.{_path}"] = _module = ModuleType(f"{__package__}.{_path}")
+    vars(_module).update(_names)
