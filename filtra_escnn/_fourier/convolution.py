@@ -6,7 +6,6 @@ from torch import Tensor
 from .._torch import active_transforms, transforms_are_active
 from . import ops
 from .plan import FourierPlan, Pair
-from .problem import geometry_obstacle
 
 
 def fourier_conv2d(
@@ -24,10 +23,6 @@ def fourier_conv2d(
     if torch.compiler.is_compiling():
         return torch.ops.filtra_escnn.fourier_conv2d.default(*arguments)
     return ops.Convolution.call(*arguments)
-
-
-def obstacle(x: Tensor, plan: FourierPlan, stride: Pair) -> str | None:
-    return geometry_obstacle(plan.kernel_size, stride) or input_obstacle(x)
 
 
 def why_slower(x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
