@@ -4,13 +4,14 @@ from contextlib import AbstractContextManager
 
 from .._conv.options import use_basis
 
-HARMONIC, PLAIN = "harmonic", "plain"
+HARMONIC, SMOOTH, PLAIN = "harmonic", "filtra-smooth", "plain"
 
 # name → (basis, interpolation). The last one is the paper's own layer.
 CONTENDERS = {
     HARMONIC: ("harmonic", None),
     "filtra": ("filtra", None),
     "filtra-full": ("filtra-full", None),
+    SMOOTH: (SMOOTH, None),
     "filtra-bilinear": ("filtra", "bilinear"),
 }
 COLOURS = {name: f"C{index}" for index, name in enumerate(CONTENDERS)} | {PLAIN: "gray"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-BASES = ["harmonic", "filtra", "filtra-full", "filtra-bilinear"]
+BASES = ["harmonic", "filtra", "filtra-full", "filtra-smooth", "filtra-bilinear"]
 
 
 def results(folder="out"):

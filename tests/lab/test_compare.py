@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from commands import BASES, is_a_picture, results
-from support import E2CNN, ESCNN
+from support import ESCNN
 
 import filtra_escnn
 from filtra_escnn._lab.compare.first_call import first_calls
@@ -22,9 +22,11 @@ def test_compare_on_the_backbone(filtra):
     saved = results()
     assert saved["environment"]["versions"]["torch"] == torch.__version__
     assert list(saved["bases"]) == BASES and saved["notes"] == []
-    harmonic, ours, full, bilinear = saved["bases"].values()
+    harmonic, ours, full, smooth, bilinear = saved["bases"].values()
     assert ours["weights"] == bilinear["weights"] < full["weights"]
+    assert harmonic["weights"] < smooth["weights"] < full["weights"]
     assert ours["checkpoint_bytes"]["eval"] < harmonic["checkpoint_bytes"]["eval"]
+    assert harmonic["checkpoint_bytes"]["train"] < harmonic["checkpoint_bytes"]["eval"]
     assert all(base["error"]["on_grid"] < 1e-5 for base in saved["bases"].values())
     assert ours["layers"]["0"]["error"]["off_grid"] < bilinear["layers"]["0"]["error"]["off_grid"]
     assert ours["layers"]["0"]["reason"] == "not all of its fields are regular"
@@ -52,13 +54,6 @@ def test_compare_from_python_shows_the_algorithm_and_leaves_the_seed_alone():
     for base in comparison.results["bases"].values():
         assert base["layers"]["layer"]["algorithm"] == "fourier"
     assert "fourier" in str(comparison)
-
-
-def test_compare_goes_on_when_the_host_cannot_build_its_own_basis():
-    space = E2CNN.space("C4")
-    ends = E2CNN.scalars(space), E2CNN.regular(space, 1)
-    saved = filtra_escnn.compare(lambda: E2CNN.nn.R2Conv(*ends, 1), (1, 1, 5, 5), rounds=1).results
-    assert list(saved["bases"]) == BASES[1:] and "cannot build" in saved["notes"][0]
 
 
 class Net(torch.nn.Module):
@@ -146,6 +141,26 @@ def test_a_layer_that_is_built_once_for_every_column_is_named():
     model = Net()
     (note,) = compared(lambda: model, invariant=True)["notes"]
     assert note.endswith("column's basis: body.0.")
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_compare_over_a_continuous_group(host, mirror, tmp_path):
+    space = (host.dihedral if mirror else host.rotations)(-1, maximum_frequency=2)
+    vectors = host.nn.FieldType(space, [space.irrep(1, 1) if mirror else space.irrep(1)] * 2)
+    saved = compared(lambda: host.nn.R2Conv(host.scalars(space), vectors, 5), out=tmp_path)
+    assert list(saved["bases"]) == ["harmonic", "filtra-smooth"]
+    harmonic, smooth = (base["error"] for base in saved["bases"].values())
+    assert smooth["on_grid"] < 1e-5 and 0 < smooth["off_grid"] < harmonic["off_grid"]
+    (note,) = saved["notes"]
+    assert "SO(2)" in note and is_a_picture(tmp_path / "errors.png")
+
+
+def test_bases_that_cannot_build_the_model_are_left_out():
+    space = ESCNN.space("C8")
+    ends = ESCNN.scalars(space), ESCNN.regular(space, 1)
+    saved = compared(lambda: ESCNN.nn.R2Conv(*ends, 3, interpolation="bicubic"))
+    assert list(saved["bases"]) == ["filtra", "filtra-full", "filtra-bilinear"]
+    assert all("interpolation='bicubic'" in note for note in saved["notes"][:2])
 
 
 def test_the_first_calls_leave_a_model_fresh():

@@ -73,10 +73,10 @@ def test_the_channels_can_be_named(filtra):
 
 
 def test_equal_weights(filtra):
-    bases = "--basis harmonic --basis filtra-full --basis plain"
+    bases = "--basis harmonic --basis filtra-full --basis filtra-smooth --basis plain"
     filtra(f"{TRAIN} --width 2 --epochs 1 --train-size 4 --match weights {bases}")
     target, *others = (base["weights"] for base in results()["bases"].values())
-    assert others == pytest.approx([target, target], rel=0.08)
+    assert others == pytest.approx([target] * 3, rel=0.08)
 
 
 def test_colour_images_get_the_wide_resnet(filtra):

@@ -1,21 +1,21 @@
 """Building the model in each basis: one column of the report each."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import torch
 
 from ..._hosts import is_filtra
+from ..._hosts.host import convolutions
 from ..._math.transforms import filter_transforms
 from ..._tools.copying import copy_model
-from ..contenders import CONTENDERS, HARMONIC, use_contender
+from ..contenders import CONTENDERS, HARMONIC, SMOOTH, use_contender
 from ..timing import seconds_per_call
 from .first_call import first_calls, named_layers
 from .subject import Subject
 
+Build = Callable[[], torch.nn.Module]
 BUILDS = 3
-UNTIMED = "filtra-bilinear"
 
 
 class Column(NamedTuple):
@@ -24,68 +24,79 @@ class Column(NamedTuple):
     build_seconds: list[float]
 
 
-def build_columns(
-    build: Callable[[], torch.nn.Module], x: torch.Tensor, notes: list[str]
-) -> dict[str, Column]:
-    models: dict[str, torch.nn.Module] = {}
-
-    def build_in(name: str) -> None:
-        torch.manual_seed(0)
-        try:
-            with use_contender(name, algorithm="auto"):
-                model = models[name] = build()
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise ValueError(f"building the model in {name} fails ({cause})") from error
-        if not isinstance(model, torch.nn.Module):
-            found = type(model).__name__
-            raise TypeError(f"building the model returns a {found}; return a torch.nn.Module")
-
-    def call_in(name: str) -> dict[str, torch.Tensor]:
-        models[name].to(x.device)
-        built = named_layers(models[name])
-        with use_contender(name, algorithm="auto"):  # The first call may build more layers.
-            inputs = first_calls(models[name], x)
-        if late := [layer for layer in named_layers(models[name]) if layer not in built]:
-            notes.append(
-                f"The build times leave out what the first call builds: {', '.join(late)}."
-            )
-        return inputs
-
+def build_columns(build: Build, x: torch.Tensor, notes: list[str]) -> dict[str, Column]:
     # Untimed: the first model would pay for the imports and the groups of all the others.
-    build_in(UNTIMED)
-    call_in(UNTIMED)
+    try:
+        name, (model, _) = SMOOTH, _built(build, SMOOTH, x.device)
+    except ValueError:  # Its layers may name an interpolation.
+        name, (model, _) = "filtra", _built(build, "filtra", x.device)
+    _called(model, name, x, notes)
 
-    seconds: dict[str, list[float]] = {name: [] for name in CONTENDERS}
-    inputs = {}
+    seconds: dict[str, list[float]] = {name: [] for name in _contenders(model, notes)}
+    columns = {}
     for turn in range(BUILDS):
         for name in list(seconds):
             if turn == 0:
                 filter_transforms.cache_clear()
             try:
-                seconds[name].append(seconds_per_call(partial(build_in, name), x.device))
+                model, took = _built(build, name, x.device)
+                seconds[name].append(took)
                 if turn == BUILDS - 1:
-                    inputs[name] = call_in(name)
+                    inputs = _called(model, name, x, notes)
+                    columns[name] = Column(_subjects(model, x), inputs, seconds[name])
             except ValueError as error:
-                if name != HARMONIC:
-                    raise
                 cause = " ".join(str(error.__cause__ or error).split())
-                notes.append(f"The host cannot build this model in its harmonic basis: {cause}")
+                notes.append(f"The basis {name} cannot build this model, and is left out: {cause}")
                 del seconds[name]
+    if not columns:
+        raise ValueError(notes[-1])
 
-    if fixed := dict.fromkeys(layer for name in seconds for layer in _others(models[name], name)):
+    if fixed := dict.fromkeys(layer for name in columns for layer in _others(columns[name], name)):
         notes.append(
             "These layers name their own basis or have a continuous group, so some columns do "
             f"not have them in the column's basis: {', '.join(fixed)}."
         )
-    return {
-        name: Column(_subjects(models[name], x), inputs[name], seconds[name]) for name in seconds
-    }
+    return columns
 
 
-def _others(model: torch.nn.Module, contender: str) -> Iterator[str]:
+def _built(build: Build, contender: str, device: torch.device) -> tuple[torch.nn.Module, float]:
+    """The model, and the seconds that it took."""
+    made = []
+    torch.manual_seed(0)
+    try:
+        with use_contender(contender, algorithm="dense"):
+            seconds = seconds_per_call(lambda: made.append(build()), device)
+    except Exception as error:
+        raise ValueError(f"building the model fails ({type(error).__name__}: {error})") from error
+    (model,) = made
+    if not isinstance(model, torch.nn.Module):
+        found = type(model).__name__
+        raise TypeError(f"building the model returns a {found}; return a torch.nn.Module")
+    return model, seconds
+
+
+def _called(
+    model: torch.nn.Module, contender: str, x: torch.Tensor, notes: list[str]
+) -> dict[str, torch.Tensor]:
+    model.to(x.device)
+    built = named_layers(model)
+    with use_contender(contender, algorithm="dense"):  # The first call may build more layers.
+        inputs = first_calls(model, x)
+    if late := [layer for layer in named_layers(model) if layer not in built]:
+        notes.append(f"The build times leave out what the first call builds: {', '.join(late)}.")
+    return inputs
+
+
+def _contenders(model: torch.nn.Module, notes: list[str]) -> list[str]:
+    if not all(host.is_continuous(layer.in_type) for _, layer, host in convolutions(model)):
+        return list(CONTENDERS)
+    notes.append(f"Only {HARMONIC} and {SMOOTH} cover SO(2) and O(2), so the others are left out.")
+    return [HARMONIC, SMOOTH]
+
+
+def _others(column: Column, contender: str) -> Iterator[str]:
     """The layers that are not in the contender's basis."""
-    for name, layer in named_layers(model).items():
+    for name, layer in column.subjects["dense"].layers.items():
         if (layer.basis if is_filtra(layer) else HARMONIC) != CONTENDERS[contender][0]:
             yield name
 

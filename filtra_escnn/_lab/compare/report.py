@@ -42,14 +42,11 @@ def tables(results: Results) -> Report:
         row(f"{of} on the grid", lambda b: f"{np.max([e['on_grid'] for e in _errors(b)]):.2g}"),
         row(f"{of} off the grid", lambda b: f"{np.max([e['off_grid'] for e in _errors(b)]):.2g}"),
     ]
-    choices = [
-        [name, "×".join(map(str, layer["input_shape"])), layer["algorithm"], layer["reason"]]
-        for name, layer in bases["filtra"]["layers"].items()
-    ]
+    choices = [line for name in first["layers"] for line in _choices(bases, name)]
     return [
         Table("The effect of the basis (algorithm='dense')", ["", *bases], main),
         Table("The effect of the algorithm ('auto')", ["", *bases], by_algorithm("auto")),
-        Table("What 'auto' ran", ["layer", "input", "algorithm", "why"], choices),
+        Table("What 'auto' ran", ["layer", "input", "bases", "algorithm", "why"], choices),
         per_layer(
             "Filter expansion per layer, forward and backward, ms",
             lambda layer: _milliseconds(layer["expansion_seconds"]),
@@ -61,6 +58,16 @@ def tables(results: Results) -> Report:
         *results["notes"],
         "Times are medians, ± half their range. " + machine(results["environment"]),
     ]
+
+
+def _choices(bases: dict[str, BasisResults], name: str) -> list[list[str]]:
+    """A row for each choice that the bases made for one layer."""
+    made: dict[tuple[str, str], list[str]] = {}
+    for basis, base in bases.items():
+        layer = base["layers"][name]
+        made.setdefault((layer["algorithm"], layer["reason"]), []).append(basis)
+    shape = "×".join(map(str, layer["input_shape"]))
+    return [[name, shape, ", ".join(b) if len(made) > 1 else "all", *c] for c, b in made.items()]
 
 
 def _milliseconds(timing: Timing) -> str:
@@ -90,7 +97,7 @@ def _draw_errors(bases: dict[str, BasisResults]) -> Figure:
         axes.plot(angles, [worst[a] for a in angles], "o-", color=COLOURS[name], label=name)
     label = "relative error of the " + ("model" if base["error"] else "worst layer")
     axes.set(xlabel="rotation, °", ylabel=label, xticks=range(0, 361, 45))
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
@@ -114,5 +121,5 @@ def _draw_layer_times(bases: dict[str, BasisResults]) -> Figure:
         axes.set_xlabel("forward and backward, ms")
     panels[0].set_yticks(range(len(names)), names, parse_math=False)
     panels[0].invert_yaxis()
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(loc="outside upper center", ncols=len(bases), frameon=False)
     return figure

@@ -1,6 +1,7 @@
 """What `compare` measures of one built model."""
 
 import io
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -71,7 +72,9 @@ class Subject:
             min(side, least + (side - least) % (2 * stride))
             for side, stride in zip(shape[2:], pair(layer.stride), strict=True)
         )
-        return _errors(equivariance_error(layer, size=(height, width), samples=SAMPLES))
+        with warnings.catch_warnings():  # The real input has had its warning.
+            warnings.filterwarnings("ignore", message=".*off centre")
+            return _errors(equivariance_error(layer, size=(height, width), samples=SAMPLES))
 
 
 def _errors(report: EquivarianceReport) -> Errors:
