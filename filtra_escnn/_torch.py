@@ -1,10 +1,15 @@
 """The only code that reads torch's private names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 import torch
 from torch.autograd import forward_ad
 from torch.utils import _pytree
+
+if TYPE_CHECKING:
+    import sympy
 
 pytree = _pytree
 
@@ -74,3 +79,49 @@ def untracked_view(tensor: torch.Tensor, shape: torch.Size) -> torch.Tensor:
 def has_hooks(module: torch.nn.Module) -> bool:
     """Whether a call of the module runs a hook of its own, forward or backward."""
     return bool(forward_hooks(module) or module._backward_hooks or module._backward_pre_hooks)
+
+
+def written_arguments(node: torch.fx.Node) -> list[object]:
+    """What an operator in a graph changes in place."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return []
+    return [
+        node.args[position] if position < len(node.args) else node.kwargs.get(argument.name)
+        for position, argument in enumerate(node.target._schema.arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+    ]
+
+
+def may_return_its_argument(node: torch.fx.Node) -> bool:
+    """Whether an operator's result can share memory with its first argument."""
+    returns = node.target._schema.returns if isinstance(node.target, torch._ops.OpOverload) else []
+    return any(result.alias_info is not None for result in returns)
+
+
+def one_is_like_any_size() -> AbstractContextManager:
+    """Keeps torch.export from tying a graph to whether each size in it is 1."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+def take_size_conditions(size: torch.SymInt) -> list["sympy.Basic"]:
+    """Remove and return all that the running trace has assumed about sizes.
+
+    torch.export would go on to solve these, which fails on those of a skip connection.
+    """
+    sizes = size.node.shape_env
+    assumed = [*sizes.guards, *sizes.deferred_runtime_asserts.pop(None, ())]
+    sizes.guards.clear()
+    return [entry.expr for entry in assumed]
+
+
+def evaluate(formula: "sympy.Basic", values: Mapping["sympy.Symbol", object]) -> object:
+    from torch.utils._sympy import interp, reference
+
+    return interp.sympy_interp(reference.PythonReferenceAnalysis, dict(values), formula)
+
+
+# An `assert` that graphs keep, and the check of dtype and device that torch.export adds to them.
+graph_assert = torch._assert
+METADATA_CHECK = torch.ops.aten._assert_tensor_metadata.default
