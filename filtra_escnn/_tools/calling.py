@@ -1,15 +1,27 @@
 """Calling a model that may take `GeometricTensor`s or plain tensors."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
-from .._hosts.geometric import FieldType, geometric
+from .._hosts.geometric import geometric
 from .._hosts.host import host_of
+from .._hosts.protocols import FieldType
 from .watching import watching
 
 Wrapping = tuple[FieldType | None, ...]  # The type that each input is given; None leaves it plain.
+
+
+def wrap(tensors: Sequence[torch.Tensor], wrapping: Wrapping) -> list[object]:
+    pairs = zip(tensors, wrapping, strict=True)
+    return [x if field_type is None else geometric(x, field_type) for x, field_type in pairs]
+
+
+def typical_tensor(module: torch.nn.Module) -> torch.Tensor:
+    """One with the dtype and the device that the module's inputs should have."""
+    tensors = *module.parameters(), *module.buffers()
+    return next((t for t in tensors if t.is_floating_point()), torch.empty(0))
 
 
 class Caller:
@@ -20,6 +32,11 @@ class Caller:
         order = 1 if host_of(module) else -1
         kinds = [(in_type, None)[::order] for in_type in in_types]
         self._wrappings: list[Wrapping] = list(itertools.product(*kinds))
+
+    @property
+    def wrapping(self) -> Wrapping:
+        """The one that works, once a call has."""
+        return self._wrappings[0]
 
     def __call__(self, *tensors: torch.Tensor) -> object:
         failures: dict[Wrapping, Exception] = {}
@@ -35,8 +52,7 @@ class Caller:
         raise failures[max(failures, key=lambda wrapping: self._progress(wrapping, tensors))]
 
     def _call(self, wrapping: Wrapping, tensors: tuple[torch.Tensor, ...]) -> object:
-        pairs = zip(tensors, wrapping, strict=True)
-        return self.module(*[x if kind is None else geometric(x, kind) for x, kind in pairs])
+        return self.module(*wrap(tensors, wrapping))
 
     def _progress(self, wrapping: Wrapping, tensors: tuple[torch.Tensor, ...]) -> list[int]:
         """The number of modules that finish, then the place reached in each open function."""

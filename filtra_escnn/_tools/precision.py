@@ -1,23 +1,36 @@
 """Switching off TF32, whose rounding on a GPU is larger than the errors that the tools look for."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial, reduce
 
-from torch.backends import cuda, cudnn
+import torch
+
+# torch 2.9 added the last four, and raises on reading the older ones if the two sets disagree.
+SETTINGS = {
+    "cudnn.allow_tf32": False,
+    "cudnn.conv.fp32_precision": "ieee",
+    "cudnn.rnn.fp32_precision": "ieee",
+    "cuda.matmul.fp32_precision": "ieee",
+    "mkldnn.matmul.fp32_precision": "ieee",
+}
 
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    # From torch 2.9 on, `allow_tf32` cannot be read once anyone has set `fp32_precision`.
-    if hasattr(cudnn, "conv"):
-        backends, name, off = (cuda.matmul, cudnn.conv), "fp32_precision", "ieee"
-    else:
-        backends, name, off = (cuda.matmul, cudnn), "allow_tf32", False  # type: ignore[assignment]
-    before = [getattr(backend, name) for backend in backends]
+    switches: list[tuple[Callable[..., None], object, object]] = []  # To set, its value, and off.
+    with suppress(RuntimeError):
+        before = torch.get_float32_matmul_precision()
+        switches.append((torch.set_float32_matmul_precision, before, "highest"))
+    for setting, value in SETTINGS.items():
+        *path, name = setting.split(".")
+        with suppress(AttributeError, RuntimeError):
+            backend = reduce(getattr, path, torch.backends)
+            switches.append((partial(setattr, backend, name), getattr(backend, name), value))
     try:
-        for backend in backends:
-            setattr(backend, name, off)
+        for switch, _, off in switches:
+            switch(off)
         yield
     finally:
-        for backend, value in zip(backends, before, strict=True):
-            setattr(backend, name, value)
+        for switch, old, _ in switches:
+            switch(old)

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..._hosts.geometric import FieldType, Space, on_the_plane, owner
+from ..._hosts.geometric import on_the_plane, owner
+from ..._hosts.protocols import FieldType, Space
 from ..._math.group import PlanarGroup
 from ..._math.waves import transform_image
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._hosts.host import convolutions
+from ..._hosts.host import host_of
 from .actions import gap
 from .inputs import Inputs
 from .subject import Output, Subject
@@ -20,8 +20,9 @@ class Centre:
         height, width = values.shape[2:]
         self.row, self.column = height // 2, width // 2
         # A model may pool over the image, whose corners change when the waves turn.
-        layers = [layer for part in list(subject.names)[:1] for _, layer, _ in convolutions(part)]
-        self.fade = (height, width) == (1, 1) and subject.module not in layers
+        host = host_of(subject.module)
+        is_one_layer = host is not None and isinstance(subject.module, host.layers)
+        self.fade = (height, width) == (1, 1) and not is_one_layer
 
         # An even output has no pixel at the centre, but one half a step from it.
         self.pivot = halves = np.array([1 - width % 2, height % 2 - 1]) / 2

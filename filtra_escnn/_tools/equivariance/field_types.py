@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ..._hosts.geometric import FieldType, is_field_type, is_geometric
+from ..._hosts.geometric import is_field_type, is_geometric
+from ..._hosts.protocols import FieldType
 from ..watching import leaves, watching
 from .actions import Action
 from .inputs import Inputs

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._hosts.geometric import FieldType
+from ..._hosts.protocols import FieldType
 from ..._math.waves import PlaneWaves, pixel_positions
 from .actions import Action
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..._checks import pair, whole_number
-from ..._hosts.geometric import FieldType
+from ..._hosts.protocols import FieldType
 from ..._math.group import PlanarGroup
 from ..precision import full_precision
 from .actions import Action, gap

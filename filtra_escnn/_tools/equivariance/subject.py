@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..._hosts.geometric import FieldType, is_field_type, is_geometric, tensor_of
-from ..calling import Caller
+from ..._hosts.geometric import is_field_type, is_geometric, tensor_of
+from ..._hosts.protocols import FieldType
+from ..calling import Caller, typical_tensor
 from ..copying import copy_model
 from ..watching import leaves
 from .actions import Action, action_of
@@ -30,8 +31,7 @@ class Subject:
             module = copy_model(module)
             module.eval()
             self.names = {part: name for name, part in module.named_modules()}
-            tensors = *module.parameters(), *module.buffers()
-            self.like = next((t for t in tensors if t.is_floating_point()), self.like)
+            self.like = typical_tensor(module)
         self.module = module
         self._actions: dict[FieldType, Action | None] = {}
         self._callers: dict[tuple[FieldType, ...], Caller] = {}

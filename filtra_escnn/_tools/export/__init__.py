@@ -1,0 +1,56 @@
+"""Turning a model into one that needs only torch."""
+
+import torch
+
+from ..._hosts.host import layers
+from ..._hosts.layers import convolution_of
+from ..copying import copy_model
+from ..precision import full_precision
+
+
+@full_precision()
+@torch.no_grad()
+def export(model: torch.nn.Module, *examples: object) -> torch.nn.Module:
+    """Turn a model into a module on plain tensors that needs neither this package nor escnn.
+
+    The result gives the model's outputs in eval mode and shares no storage with it. The model is
+    left as it was.
+
+    Args:
+        model: any module. With no examples, a layer or a `SequentialModule`.
+        examples: the arguments of one call, such as a tensor or a `GeometricTensor` of shape
+            [batch, channels, height, width]. They may be nested in tuples, lists and dicts.
+
+    Returns:
+        With examples, a `torch.fx.GraphModule` with its filters expanded and batch normalisation
+        folded in. It takes any batch size and image size that keep the model on the examples' path.
+        With none, `torch.nn` modules in the model's order, which `torch.jit.script` takes.
+
+    Raises:
+        TypeError: there is no such module, or it would give other outputs. The cause is named.
+
+    >>> import filtra_escnn, torch
+    >>> from escnn import gspaces, nn
+    >>> space = gspaces.rot2dOnR2(8)
+    >>> image, features = space.type(space.trivial_repr), space.type(space.regular_repr)
+    >>> conv = nn.R2Conv(image, features, 5, basis="filtra")
+    >>> filtra_escnn.export(conv)
+    Conv2d(1, 8, kernel_size=(5, 5), stride=(1, 1))
+    >>> model = nn.SequentialModule(conv, nn.InnerBatchNorm(features), nn.GroupPooling(features))
+    >>> plain = filtra_escnn.export(model, torch.randn(1, 1, 9, 9))
+    >>> plain(torch.randn(3, 1, 12, 20)).shape
+    torch.Size([3, 1, 8, 16])
+    """
+    from .sequential import plain_modules  # These import sympy, which takes a while.
+    from .tracing import traced
+
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; use a torch.nn.Module")
+    model = copy_model(model)
+    for _, layer, _ in layers(model):
+        if convolution_of(layer) is not None:
+            layer.algorithm = "dense"
+    model.eval()
+    plain = traced(model, examples, "model") if examples else plain_modules(model, "model")
+    plain.eval()
+    return plain

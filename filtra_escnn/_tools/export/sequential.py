@@ -1,0 +1,111 @@
+"""Exporting a layer or a sequence of layers with no examples, one module at a time."""
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import torch
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+from ..._hosts import HOST_NAMES
+from ..._hosts.exporters import EXPORTERS, probe_sizes
+from ..._hosts.geometric import is_field_type
+from ..._hosts.host import host_of
+from ..._torch import forward_hooks, own_modules
+from ..calling import Caller, typical_tensor
+from ..copying import copy_model
+from ..watching import leaves
+from .checking import difference
+from .examples import Examples
+from .tracing import traced
+
+# These hooks only work a module's weights out from its other parameters.
+WEIGHT_HOOKS = BasePruningMethod, SpectralNorm, WeightNorm
+
+
+def plain_modules(module: torch.nn.Module, name: str) -> torch.nn.Module:
+    if not any(map(host_of, module.modules())):
+        return module
+    if _is_sequence(module):
+        steps = {
+            key: plain_modules(step, f"{name}.{key}")
+            for key, step in own_modules(module).items()
+            if step is not None
+        }
+        return torch.nn.Sequential(OrderedDict(steps))
+
+    forms = _written_forms(module) if all(map(_is_unaltered, module.modules())) else iter(())
+    try:
+        examples = _probe(module, name)
+    except Exception:
+        for form in forms:  # Nothing can be run to check it, so its author is trusted.
+            return form
+        raise
+    expected = examples.outputs(module)
+    for form in forms:
+        if difference(form.eval(), examples, expected) is None:
+            return form
+    return traced(module, examples.wrapped(examples.tensors), name)
+
+
+def _is_sequence(module: torch.nn.Module) -> bool:
+    """Whether it only chains its steps, and none of those converts between the kinds of tensor."""
+    host = host_of(module)
+    chain = torch.nn.Sequential if host is None else host.nn.SequentialModule
+    return (
+        type(module).forward is chain.forward
+        and _is_unaltered(module)
+        and all(_is_torchs(step) or any(map(host_of, step.modules())) for step in module.children())
+    )
+
+
+def _is_unaltered(module: torch.nn.Module) -> bool:
+    hooks = forward_hooks(module)
+    return "forward" not in vars(module) and all(isinstance(h, WEIGHT_HOOKS) for h in hooks)
+
+
+def _is_torchs(module: torch.nn.Module) -> bool:
+    return all(type(part).__module__.startswith("torch.") for part in module.modules())
+
+
+def _written_forms(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    """Ours, then the module's own `export`. Neither counts if a subclass has a newer `forward`."""
+    host, cls = host_of(module), type(module)
+    if host is None:
+        return
+    writers: list[Callable[[], torch.nn.Module]] = [
+        functools.partial(exporter, module)
+        for class_name, exporter in EXPORTERS.items()
+        if hasattr(host.nn, class_name) and cls.forward is getattr(host.nn, class_name).forward
+    ]
+    author = next(base for base in cls.__mro__ if {"forward", "export"} & vars(base).keys())
+    if "export" in vars(author):
+        writers.append(functools.partial(vars(author)["export"], copy_model(module)))
+    for write in writers:
+        with suppress(Exception):  # It does not cover this module, which is traced instead.
+            form = write()
+            # A host's own classes would need the host. The user's are the user's choice.
+            if not any(type(m).__module__.startswith(HOST_NAMES) for m in form.modules()):
+                yield form
+
+
+def _probe(module: torch.nn.Module, name: str) -> Examples:
+    """Random inputs of the module's `in_type` that it accepts."""
+    in_types = list(filter(is_field_type, leaves(getattr(module, "in_type", None)).values()))
+    like, random, failure = typical_tensor(module), torch.Generator().manual_seed(0), None
+    for sides in probe_sizes(module, in_types[0].gspace.dimensionality) if in_types else ():
+        inputs = [torch.randn(2, t.size, *sides, generator=random).to(like) for t in in_types]
+        caller = Caller(module, *in_types)
+        try:
+            Examples(tuple(inputs), (None,) * len(inputs)).outputs(caller)
+        except (AssertionError, IndexError, RuntimeError, ValueError) as error:  # A wrong size.
+            failure = error
+        else:
+            return Examples(tuple(inputs), caller.wrapping)
+    raise TypeError(
+        f"{name} ({type(module).__name__}) has a forward or a hook of its own, and its input "
+        "is not known; pass example inputs too, as in export(model, x)"
+    ) from failure

@@ -1,0 +1,67 @@
+"""The start of an exported module: its arguments, and the checks that its graph holds for them."""
+
+import inspect
+import itertools
+from collections.abc import Collection, Iterator
+
+import sympy
+import torch
+from torch.fx import Graph, Proxy
+from torch.fx.proxy import GraphAppendingTracer
+
+from ..._torch import evaluate, graph_assert, pytree
+from .capture import Notes
+from .examples import Examples, Extent
+
+ADVICE = "export the model with an example like this input"
+
+
+def write_arguments(graph: Graph, model: torch.nn.Module, examples: Examples) -> dict[str, Proxy]:
+    """Returns the tensors among them, by name. Anything else must equal the example."""
+    tracer, inputs = GraphAppendingTracer(graph), {}
+    for name, argument in zip(_names(model), examples.arguments, strict=False):
+        placeholder = Proxy(graph.placeholder(name), tracer)
+        for path, leaf in pytree.tree_flatten_with_path(argument)[0]:
+            label, value = name + pytree.keystr(path), pytree.key_get(placeholder, path)
+            if isinstance(leaf, torch.Tensor):
+                inputs[label] = value
+            else:
+                graph_assert(value == leaf, f"{label} is not {leaf!r}; {ADVICE}")
+    return inputs
+
+
+def write_checks(
+    inputs: dict[str, Proxy], examples: Examples, notes: Notes, ones: Collection[Extent]
+) -> None:
+    """`ones` may be 1 wherever they may be 2, which a trace does not vouch for by itself."""
+    sizes, labels = {}, {}
+    for (label, x), formulas in zip(inputs.items(), notes.sizes, strict=True):
+        graph_assert(x.dim() == len(formulas), f"{label} needs {len(formulas)} axes")
+        for axis, formula in enumerate(formulas):
+            size, name = x.size(axis), f"{label}.shape[{axis}]"
+            if formula.is_number:
+                graph_assert(size == int(formula), f"{name} is not {formula}; {ADVICE}")
+            else:
+                sizes[formula], labels[formula] = size, sympy.Symbol(name, integer=True)
+
+    def symbols(extent: Extent) -> list[sympy.Expr]:
+        pairs = zip(examples.tensors, notes.sizes, strict=True)
+        found = [formulas[axis] for x, formulas in pairs for axis in examples.axes(x, extent)]
+        return [formula for formula in found if formula in sizes]
+
+    several = [] if "batch" in ones else [batch >= 2 for batch in symbols("batch")]
+    for condition in dict.fromkeys([*notes.conditions, *several]):
+        message = f"the input breaks the condition {condition.xreplace(labels)}; {ADVICE}"
+        for free in map(symbols, ones):
+            if not condition.free_symbols.isdisjoint(free):
+                as_two = condition.xreplace(dict.fromkeys(free, sympy.Integer(2)))
+                condition |= sympy.And(as_two, *[sympy.Eq(symbol, 1) for symbol in free])
+        graph_assert(evaluate(condition, sizes), message)
+
+
+def _names(model: torch.nn.Module) -> Iterator[str]:
+    """The model's own names for its arguments, as far as it has any."""
+    for parameter in inspect.signature(model.forward).parameters.values():
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            yield parameter.name
+    yield from (f"argument_{index}" for index in itertools.count())

@@ -1,0 +1,98 @@
+"""Exporting a model by recording what it does with examples."""
+
+import traceback
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Graph, GraphModule
+
+from ..._torch import pytree
+from ..copying import copy_model
+from .assembly import assembled, remove_idle_nodes
+from .capture import Notes, capture
+from .checking import difference
+from .constants import Constants, copy_varying, state_of
+from .examples import EXTENTS, Examples, Extent, examples_for
+from .folding import fold
+from .memory import changed_by
+from .signature import write_arguments, write_checks
+
+
+def traced(model: torch.nn.Module, arguments: tuple[object, ...], name: str) -> GraphModule:
+    """The freest and fastest module that gives the model's outputs. `name` is for errors."""
+    parameters = {key: torch.nn.parameter.is_lazy(p) for key, p in model.named_parameters()}
+    examples = examples_for(model, arguments)
+    expected = examples.outputs(model)
+    for key, _ in model.named_parameters():
+        if parameters.get(key, True):
+            raise TypeError(f"{name}.{key} is made in the first call; call the model once first")
+
+    fault = None
+    for candidate in _candidates(model, examples, name):
+        fault = difference(candidate, examples, expected)
+        if fault is None:
+            return candidate
+    raise TypeError(
+        f"{name} ({type(model).__name__}) cannot be exported: {fault}. Make its forward depend "
+        "only on its arguments and its tensors, and use torch's operators throughout"
+    )
+
+
+def _candidates(model: torch.nn.Module, examples: Examples, name: str) -> Iterator[GraphModule]:
+    """With a free batch if that works, and each first folded and then not."""
+    if examples.batch == 1:
+        with suppress(TypeError):  # It may take a batch of one and no other.
+            yield from _modules(model, examples.resized("batch", 2), name)
+    yield from _modules(model, examples, name)
+
+
+def _modules(model: torch.nn.Module, examples: Examples, name: str) -> Iterator[GraphModule]:
+    program, notes = _record(copy_model(model), examples, name)
+
+    def build(ones: Collection[Extent], folds: bool) -> GraphModule:
+        graph, constants = Graph(), Constants()
+        arguments = write_arguments(graph, model, examples)
+        write_checks(arguments, examples, notes, ones)
+        inputs = [x.node for x in arguments.values()]
+        outputs = copy_varying(program, graph, inputs, constants)
+        graph.output(pytree.tree_map(outputs.__getitem__, notes.outputs))
+        remove_idle_nodes(graph)
+        if folds:
+            fold(graph, constants)
+        return assembled(graph, constants, inputs[0], examples.tensors[0])
+
+    # A batch of one and an image of one pixel are admitted if the model is seen to agree on them.
+    trials = {}
+    for extent in EXTENTS:
+        with suppress(Exception):
+            one = examples.resized(extent, 1)
+            trials[extent] = one, one.outputs(model)
+    for folds in True, False:  # Folding changes the rounding, and so perhaps an argmax.
+        module = build(trials, folds)
+        ones = [extent for extent, trial in trials.items() if difference(module, *trial) is None]
+        yield module if len(ones) == len(trials) else build(ones, folds)
+
+
+def _record(model: torch.nn.Module, examples: Examples, name: str) -> tuple[ExportedProgram, Notes]:
+    """`capture`, with a refusal that names the module or the tensor that stands in its way."""
+    tensors = *model.named_parameters(prefix=name), *model.named_buffers(prefix=name)
+    try:
+        program, notes = capture(model, examples)
+    except Exception as error:
+        names = {id(module): key for key, module in model.named_modules(prefix=name)}
+        running = [
+            frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)
+        ]
+        culprit = [model, *[module for module in running if id(module) in names]][-1]
+        raise TypeError(
+            f"{names[id(culprit)]} ({type(culprit).__name__}) cannot be exported, because "
+            f"torch.export cannot follow it: {str(error).strip().partition(chr(10))[0]}"
+        ) from error
+    state = state_of(program)
+    for node in program.graph.nodes:
+        for changed in changed_by(node) & state.keys():
+            key = next((key for key, t in tensors if t is state[changed]), f"a tensor of {name}")
+            raise TypeError(f"{key} changes in each call, in eval mode too; make it an argument")
+    return program, notes
