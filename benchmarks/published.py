@@ -22,9 +22,10 @@ class Network(torch.nn.Module):
     fields: int
     usual_host = "escnn"
 
-    def __init__(self, host: str, fields: int):
+    def __init__(self, host: str, fields: int, levels: int | None = None):
+        """`levels` cuts a deep network short, after that many resolutions."""
         super().__init__()
-        self.host = host
+        self.levels = levels
         spaces = importlib.import_module(f"{host}.gspaces")
         maker = {"C": "rot2dOnR2", "D": "flipRot2dOnR2"}[self.group[0]]
         maker = maker if host == "escnn" else maker[0].upper() + maker[1:]
@@ -85,7 +86,7 @@ class ResidualUNet(Network):
         return nn.R2Upsampling(fields, 2)
 
     def build(self, nn, fields):
-        levels = [self.features(nn, fields * factor) for factor in (1, 2, 4)]
+        levels = [self.features(nn, fields * factor) for factor in (1, 2, 4)[: self.levels]]
         steps = list(itertools.pairwise(levels))
         self.stem = unit(nn, self.image, levels[0])
         self.pools = ModuleList(nn.PointwiseMaxPool(fine, 2) for fine, _ in steps)
@@ -181,7 +182,7 @@ class Backbone(Network):
         pool = nn.PointwiseMaxPool(source, 3, stride=2, padding=1)
         self.stem = nn.SequentialModule(unit(nn, self.image, source, 7, stride=2), pool)
         self.stages = ModuleList()
-        for factor, stride in (1, 1), (2, 2), (4, 2):
+        for factor, stride in [(1, 1), (2, 2), (4, 2)][: self.levels]:
             narrow, wide = (regular(nn, self.space, fields * factor * n) for n in (1, 4))
             body = [unit(nn, source, narrow, 1), unit(nn, narrow, narrow, stride=stride)]
             body += [nn.R2Conv(narrow, wide, 1, bias=False), nn.InnerBatchNorm(wide)]
@@ -203,7 +204,7 @@ class ActorCritic(Network):
 
     def build(self, nn, fields):
         layers, source = [], self.image
-        for factor in 1, 2, 4, 8:
+        for factor in (1, 2, 4, 8)[: self.levels]:
             target = regular(nn, self.space, fields * factor)
             layers += [nn.R2Conv(source, target, 3, padding=1), nn.ReLU(target, True)]
             layers.append(nn.PointwiseMaxPool(target, 2))

@@ -125,3 +125,8 @@ def evaluate(formula: "sympy.Basic", values: Mapping["sympy.Symbol", object]) ->
 # An `assert` that graphs keep, and the check of dtype and device that torch.export adds to them.
 graph_assert = torch._assert
 METADATA_CHECK = torch.ops.aten._assert_tensor_metadata.default
+
+
+def tensors_are_fake() -> bool:
+    """Whether tensors have no values. torch.export gets there before `is_exporting` is true."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from ..protocols import Representation, Space
 from .channels import Channels, attribute, attribute_name, by_name, by_size, like, sizes_of
-from .protocols import BatchNorm, Field, Key, NamedBatchNorm
+from .protocols import BatchNorm, Key, NamedBatchNorm
 
 
 def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
@@ -18,7 +19,7 @@ def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
             subfields = group.size // sizes_of(group.key)[1]
             _track(variances[i], squares[i].mean(2) * _unbiasing(x, subfields), share)
     scales = [_scale(module, group.key, variances[i]) for i, group in enumerate(channels.groups)]
-    return like(x, x * _over_pixels(channels.spread(scales), x))
+    return like(x, x * _over_pixels(channels.spread(scales)[0], x))
 
 
 def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
@@ -48,7 +49,7 @@ def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
             basis = attribute(module, "{}_change_of_basis", name)
             bias = _times(attribute(module, "{}_bias", name), basis.T)
         means.append(mean)
-        scales.append(_scale(module, name, variance))
+        scales.append(_scale(module, name, variance).expand(fields, size))
         biases.append(bias)
     return _affine(channels, x, means, scales, biases)
 
@@ -64,7 +65,7 @@ def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
         name = str(group.key)
         fields = _change_basis(module, "{}_change_of_basis_inv", name, fields)
         to_channels = attribute(module, "vars_propagator_{}", name).T
-        trivial = _trivial_rows(representations[name], to_channels)
+        trivial = _trivial_rows(representations[name], module.in_type.gspace, to_channels)
         mean, variance = (attribute(module, f"{{}}_running_{of}", name) for of in ("mean", "var"))
         if module.training or not tracking:
             running_mean, running_variance = mean, variance
@@ -87,9 +88,9 @@ def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
     return like(x, channels.join(parts))
 
 
-def _trivial_rows(field: Field, to_channels: Tensor) -> Tensor:
+def _trivial_rows(field: Representation, space: Space, to_channels: Tensor) -> Tensor:
     """Of a matrix with a row for each irrep. The hosts keep this index on the CPU."""
-    trivial = field.group.trivial_representation.irreps[0]
+    trivial = space.trivial_repr.irreps[0]
     rows = [to_channels[i : i + 1] for i, irrep in enumerate(field.irreps) if irrep == trivial]
     return torch.cat(rows) if rows else to_channels[:0]
 
@@ -104,7 +105,7 @@ def _change_basis(module: BatchNorm, pattern: str, name: str, fields: Tensor) ->
 def _affine(
     channels: Channels, x: Tensor, means: list[Tensor], scales: list[Tensor], biases: list[Tensor]
 ) -> Tensor:
-    mean, scale, bias = (_over_pixels(channels.spread(v), x) for v in (means, scales, biases))
+    mean, scale, bias = (_over_pixels(v, x) for v in channels.spread(means, scales, biases))
     return like(x, (x - mean) * scale + bias)
 
 

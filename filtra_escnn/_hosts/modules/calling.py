@@ -7,13 +7,14 @@ from typing import TypeVar
 from torch import Tensor
 
 from ..host import Host
-from .protocols import FieldType, Geometric, Module
+from ..protocols import FieldType, GeometricTensor
+from .protocols import Module
 
 M = TypeVar("M", bound=Module)
 Replacement = Callable[[Host, Callable], Callable]
 
 
-def tensor_of(input: Geometric, expected: FieldType, name: str = "input") -> Tensor:
+def tensor_of(input: GeometricTensor, expected: FieldType, name: str = "input") -> Tensor:
     """The tensor, if it has the expected type. The hosts raise `AssertionError` too."""
     if isinstance(input, Tensor):
         raise AssertionError(f"{name} is a Tensor; use GeometricTensor(tensor, module.in_type)")
@@ -22,17 +23,22 @@ def tensor_of(input: Geometric, expected: FieldType, name: str = "input") -> Ten
     return input.tensor
 
 
-def points_of(input: Geometric) -> tuple[Tensor, ...]:
+def points_of(input: GeometricTensor) -> tuple[Tensor, ...]:
     """The last argument of escnn's `GeometricTensor`, if the input is a cloud of points."""
     coords = getattr(input, "coords", None)
     return () if coords is None else (coords,)
 
 
-def shared_points(inputs: list[Geometric]) -> tuple[Tensor, ...]:
-    first = inputs[0]
-    if points_of(first) and not all(first.has_same_coords(other) for other in inputs[1:]):
-        raise AssertionError("the inputs have different coords; use tensors on the same points")
-    return points_of(first)
+def shared_points(inputs: list[GeometricTensor]) -> tuple[Tensor, ...]:
+    first, *others = (points_of(input) for input in inputs)
+    for other in others:
+        if len(other) != len(first) or (first and not _are_close(first[0], other[0])):
+            raise AssertionError("the inputs have different coords; use tensors on the same points")
+    return first
+
+
+def _are_close(first: Tensor, second: Tensor) -> bool:
+    return first is second or first.allclose(second)
 
 
 def lean(function: Callable[[M, Tensor], Tensor]) -> Replacement:
@@ -40,7 +46,7 @@ def lean(function: Callable[[M, Tensor], Tensor]) -> Replacement:
         geometric_tensor = host.nn.GeometricTensor
 
         @functools.wraps(stock)
-        def forward(module: M, input: Geometric) -> Geometric:
+        def forward(module: M, input: GeometricTensor) -> GeometricTensor:
             y = function(module, tensor_of(input, module.in_type))
             return geometric_tensor(y, module.out_type, *points_of(input))
 

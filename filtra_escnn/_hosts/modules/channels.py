@@ -5,7 +5,7 @@ all of them. Slicing by those ends reads them back from the device. Here the wid
 Python, and a buffer is only ever used as an index.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -44,13 +44,13 @@ class Channels(NamedTuple):
         y = torch.cat(flat, 1) if len(flat) > 1 else flat[0]
         return y if self.are_adjacent() else y.index_select(1, self.order(y.device).argsort())
 
-    def spread(self, values: list[Tensor]) -> Tensor:
-        """Each group's [fields], or [fields, size], to one value for each channel."""
-        parts = [
-            values[i].reshape(1, g.fields, -1).expand(1, g.fields, g.size)
-            for i, g in enumerate(self.groups)
-        ]
-        return self.join(parts)[0].contiguous()
+    def spread(self, *columns: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Each column has every group's [fields], or [fields, size]. It becomes [channels]."""
+        parts = []
+        for i, (_, fields, size) in enumerate(self.groups):
+            values = torch.stack([column[i] for column in columns])
+            parts.append(values.reshape(len(columns), fields, -1).expand(-1, -1, size))
+        return self.join(parts).contiguous().unbind()
 
     def are_adjacent(self) -> bool:
         return all(self.module._contiguous[g.key] for g in self.groups)

@@ -1,20 +1,33 @@
-"""`FieldType` under torch.compile, which cannot follow its numpy. Eager calls stay the host's."""
+"""`FieldType` and `GeometricTensor` in a graph. Outside one, each call stays the host's."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, cast
 
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..._torch import run_while_compiling
+from ..._torch import pytree, run_while_compiling
 from ..host import Host
-from .protocols import Field, FieldType, Space
+from ..protocols import FieldType, GeometricTensor, Representation, Space
+from .calling import points_of
+
+
+class _Type(FieldType, Protocol):
+    _hash: int
+
+    def index_select(self, index: list[int]) -> FieldType: ...
+
+
+class _Restrictable(Protocol):
+    restrict: Callable
 
 
 def equality(host: Host, stock: Callable) -> Callable:
     field_type = host.nn.FieldType
 
     @functools.wraps(stock)
-    def equal(first: FieldType, second: FieldType) -> bool:
+    def equal(first: _Type, second: _Type) -> bool:
         if not is_dynamo_compiling():
             return first is second or stock(first, second)
         if not isinstance(second, field_type) or first.size != second.size:
@@ -30,10 +43,12 @@ def _names(fields: FieldType) -> list[str]:
 
 
 def constructor(host: Host, stock: Callable) -> Callable:
-    container = tuple if hasattr(host.nn.FieldType, "uniform") else list  # escnn's, or e2cnn's.
+    container = tuple if host.package == "escnn" else list
 
     @functools.wraps(stock)
-    def initialise(self: FieldType, gspace: Space, representations: Sequence[Field]) -> None:
+    def initialise(
+        self: FieldType, gspace: Space, representations: Sequence[Representation]
+    ) -> None:
         if not is_dynamo_compiling():
             return stock(self, gspace, representations)
         names = [field.name for field in representations]
@@ -76,7 +91,7 @@ def boundaries(first: int) -> Callable[..., property]:
 
 def restriction(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
-    def restrict(fields: FieldType, id: object) -> FieldType:
+    def restrict(fields: _Type, id: object) -> FieldType:
         if not is_dynamo_compiling():
             return stock(fields, id)
         distinct = {field.name: field for field in fields.representations}
@@ -91,9 +106,32 @@ def restriction(host: Host, stock: Callable) -> Callable:
 
 @run_while_compiling
 def _subspace(space: Space, id: object) -> Space:
-    return space.restrict(id)[0]
+    return cast(_Restrictable, space).restrict(id)[0]
 
 
 @run_while_compiling
-def _restricted(field: Field, id: object) -> Field:
-    return field.restrict(id)
+def _restricted(field: Representation, id: object) -> Representation:
+    return cast(_Restrictable, field).restrict(id)
+
+
+def as_container(host: Host, stock: Callable) -> type:
+    """torch.export takes and returns only tensors, and containers that are registered with it."""
+    cls = cast(type, stock)
+
+    def flatten(x: GeometricTensor) -> tuple[list[Tensor], FieldType]:
+        return [x.tensor, *points_of(x)], x.type
+
+    def with_names(x: GeometricTensor) -> tuple[list, FieldType]:
+        names = map(pytree.GetAttrKey, ("tensor", "coords"))
+        return list(zip(names, flatten(x)[0], strict=False)), x.type
+
+    def unflatten(values: Iterable[object], fields: FieldType) -> GeometricTensor:
+        x: GeometricTensor = object.__new__(cls)  # torch puts in other things than tensors.
+        tensor, coords, *_ = *values, None
+        vars(x).update(tensor=tensor, type=fields)
+        if host.package == "escnn":
+            vars(x).update(coords=coords)
+        return x
+
+    pytree.register_pytree_node(cls, flatten, unflatten, flatten_with_keys_fn=with_names)
+    return cls

@@ -1,7 +1,7 @@
 """`InnerBatchNorm`, which holds one torch batch norm for each size of field."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, cast
 
 import torch
 import torch.nn.functional as F
@@ -13,9 +13,11 @@ from .protocols import Grouped
 
 Norm = nn.BatchNorm3d
 PIXELS = 0, 2, 3
+# Below this many values, copying each group's fields costs less than the calls that avoid it.
+SMALLEST_UNCOPIED = 65536
 
 
-def inner_batch_norm(module: Grouped, x: Tensor) -> Tensor:
+def normalise(module: Grouped, x: Tensor) -> Tensor:
     channels = by_size(module, "indices_{}")
     norms = [getattr(module, f"batch_norm_[{group.size}]") for group in channels.groups]
     one_view = len(norms) == 1 and x.is_contiguous()
@@ -35,14 +37,15 @@ def _are_alike(norms: list[Norm]) -> bool:
     """Whether one call can stand for them all. Users freeze, hook and replace single norms."""
     if any(type(norm) is not Norm or _torch.has_hooks(norm) for norm in norms):
         return False
-    settings = [
-        (n.eps, n.training, n.track_running_stats, n.weight is None, n.running_mean is None)
-        for n in norms
-    ]
+    settings = [(n.eps, n.training, n.weight is None, n.running_mean is None) for n in norms]
     return all(setting == settings[0] for setting in settings[1:])
 
 
 def _call(norm: Norm, fields: Tensor) -> Tensor:
+    if not hasattr(norm, "running_mean"):  # Whatever has replaced it may return its input.
+        return norm(fields).clone()
+    if fields.ndim == 3 and isinstance(norm, nn.BatchNorm2d):  # escnn's, where there is no image.
+        return norm(fields[..., None])[..., 0]
     if not (_is_tracking(norm) and norm.momentum is None and _are_alike([norm])):
         return norm(fields)
     # For a cumulative average, torch would read the count of batches back from the device.
@@ -53,105 +56,114 @@ def _call(norm: Norm, fields: Tensor) -> Tensor:
 
 
 def _is_tracking(norm: Norm) -> bool:
-    return norm.training and getattr(norm, "track_running_stats", False)
+    return norm.training and norm.track_running_stats and norm.running_mean is not None
 
 
 def _running(norm: Norm) -> list[Tensor]:
-    return [norm.get_buffer(name) for name in ("running_mean", "running_var")]
+    return [getattr(norm, name) for name in ("running_mean", "running_var")]
 
 
 def _track(norm: Norm, mean: Tensor, variance: Tensor) -> None:
-    batches = norm.get_buffer("num_batches_tracked").add_(1)
+    batches = cast(Tensor, norm.num_batches_tracked).add_(1)
     share = 1 / batches.to(mean.dtype) if norm.momentum is None else norm.momentum
     for running, new in zip(_running(norm), (mean, variance), strict=True):
         running.lerp_(new, share)
 
 
-def _spread(channels: Channels, norms: list[Norm], *names: str) -> list[Tensor | None]:
-    columns = [[getattr(norm, name) for norm in norms] for name in names]
-    return [None if values[0] is None else channels.spread(values) for values in columns]
+def _per_channel(
+    channels: Channels, norms: list[Norm], means: list[Tensor], variances: list[Tensor]
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    """The mean, the variance, the weight and the bias, as `F.batch_norm` takes them."""
+    if norms[0].weight is None:
+        mean, variance = channels.spread(means, variances)
+        return mean, variance, None, None
+    weights, biases = [norm.weight for norm in norms], [norm.bias for norm in norms]
+    mean, variance, weight, bias = channels.spread(means, variances, weights, biases)
+    return mean.detach(), variance.detach(), weight, bias
 
 
 def _with_running_statistics(channels: Channels, norms: list[Norm], x: Tensor) -> Tensor:
-    mean, variance = _spread(channels, norms, "running_mean", "running_var")
-    weight, bias = _spread(channels, norms, "weight", "bias")
-    return F.batch_norm(x, mean, variance, weight, bias, eps=norms[0].eps)
+    means, variances = map(list, zip(*map(_running, norms), strict=True))
+    return F.batch_norm(x, *_per_channel(channels, norms, means, variances), eps=norms[0].eps)
 
 
 def _suits_batch_statistics(x: Tensor) -> bool:
     if _torch.is_recording() or _torch.transforms_are_active():
         return False
-    return x.is_cpu and x.dtype.itemsize >= 4 and x.ndim == 4 and x.numel() > x.shape[1]
+    return (
+        x.is_cpu
+        and x.dtype.itemsize >= 4
+        and x.ndim == 4
+        and x.numel() >= SMALLEST_UNCOPIED > x.shape[1]
+    )
 
 
 def _with_batch_statistics(channels: Channels, norms: list[Norm], x: Tensor) -> Tensor:
     """Fields of several sizes, or channels-last ones, have no view that torch's kernel takes."""
 
-    def field_means(values: Tensor) -> list[Tensor]:
-        return [part[0].mean(1) for part in channels.split(values[None])]
+    def pool(*columns: Tensor) -> tuple[Tensor, ...]:
+        parts = channels.split(torch.stack(columns))
+        return channels.join([p.mean(2, keepdim=True).expand_as(p) for p in parts]).unbind()
 
-    def pool(values: Tensor) -> Tensor:
-        return channels.spread(field_means(values))
-
-    own_mean, own_variance = torch.batch_norm_update_stats(x.detach(), None, None, 0.0)
-    means = field_means(own_mean)
-    mean = channels.spread(means)
-    variances = field_means(own_variance + (own_mean - mean).square())
-    for i, norm in enumerate(norms):
-        count = x.numel() // x.shape[1] * channels.groups[i].size
+    of_channels = torch.stack(torch.batch_norm_update_stats(x.detach(), None, None, 0.0))
+    means, variances = [], []
+    for norm, (own_means, own_variances) in zip(norms, channels.split(of_channels), strict=True):
+        between, mean = torch.var_mean(own_means, 1, correction=0)
+        means.append(mean)
+        variances.append(own_variances.mean(1) + between)
         if _is_tracking(norm):
-            _track(norm, means[i], variances[i] * (count / (count - 1)))
-    weight, bias = _spread(channels, norms, "weight", "bias")
-    variance = channels.spread(variances)
-    return _Normalise.apply(x, weight, bias, mean, variance, norms[0].eps, pool)
+            count = x.numel() // x.shape[1] * own_means.shape[1]
+            _track(norm, mean, variances[-1] * (count / (count - 1)))
+    return _Normalise.apply(x, *_per_channel(channels, norms, means, variances), norms[0].eps, pool)
 
 
 class _Saved(Protocol):
     saved_tensors: tuple[Tensor, ...]
     eps: float
-    pool: Callable[[Tensor], Tensor]
+    pool: Callable[..., tuple[Tensor, ...]]
 
     def save_for_backward(self, *tensors: Tensor | None) -> None: ...
 
 
 class _Normalise(torch.autograd.Function):
-    """Batch normalisation whose statistics, those of x, are shared as `pool` averages channels."""
+    """Batch normalisation by x's own statistics, shared among the channels that `pool` averages."""
 
     @staticmethod
     def forward(
         ctx: _Saved,
         x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
         mean: Tensor,
         variance: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
         eps: float,
-        pool: Callable[[Tensor], Tensor],
+        pool: Callable[..., tuple[Tensor, ...]],
     ) -> Tensor:
-        ctx.save_for_backward(x, weight, mean, variance)
+        ctx.save_for_backward(x, mean, variance, weight)
         ctx.eps, ctx.pool = eps, pool
         return F.batch_norm(x, mean, variance, weight, bias, eps=eps)
 
     @staticmethod
     def backward(ctx: _Saved, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, mean, variance = ctx.saved_tensors
-        if torch.is_grad_enabled():  # A second derivative needs every dependence on x.
-            mean = ctx.pool(x.mean(PIXELS))
-            centred = x - mean[:, None, None]
-            variance = ctx.pool(centred.square().mean(PIXELS))
-            of_weight = (gradient * centred).sum(PIXELS) * (variance + ctx.eps).rsqrt()
-            of_bias = gradient.sum(PIXELS)
+        x, mean, variance, weight = ctx.saved_tensors
+        differentiable = torch.is_grad_enabled()  # A second derivative needs every use of x.
+        if differentiable:
+            centred = x - ctx.pool(x.mean(PIXELS))[0][:, None, None]
+            variance = ctx.pool(centred.square().mean(PIXELS))[0]
+            normal = centred * (variance + ctx.eps).rsqrt()[:, None, None]
+            of_weight, of_bias = (gradient * normal).sum(PIXELS), gradient.sum(PIXELS)
         else:
             gradient = like(x, gradient)
             _, of_weight, of_bias = torch.ops.aten.native_batch_norm_backward(
                 gradient, x, weight, mean, variance, None, None, False, ctx.eps, [False, True, True]
             )
-        count, precision = x.numel() // x.shape[1], (variance + ctx.eps).rsqrt()
-        scale = precision if weight is None else precision * weight
-        slope = ctx.pool(of_weight) * scale * precision / -count
-        offset = ctx.pool(of_bias) * scale / -count - slope * mean
-        # With two broadcast operands, `addcmul` would not be vectorised.
-        of_x = (x * slope[:, None, None]).add_(offset[:, None, None])
+        scale = (variance + ctx.eps).rsqrt() * (1 if weight is None else weight)
+        share = scale * (-x.shape[1] / x.numel())
+        slope, offset = (sums * share for sums in ctx.pool(of_weight, of_bias))
+        if differentiable:
+            of_x = normal * slope[:, None, None] + offset[:, None, None]
+        else:
+            of_x = F.batch_norm(x, mean, variance, slope, offset, eps=ctx.eps)
         of_x.addcmul_(gradient, scale[:, None, None])
         of_parameters = (None, None) if weight is None else (of_weight, of_bias)
-        return of_x, *of_parameters, None, None, None, None
+        return of_x, None, None, *of_parameters, None, None

@@ -9,18 +9,10 @@ import torch
 from torch import Tensor
 
 from ..host import Host
+from ..protocols import FieldType, GeometricTensor
 from .calling import shared_points, tensor_of
 from .channels import Channels, Group, by_size, like, sizes_of
-from .protocols import (
-    Dropout,
-    FieldType,
-    Gated,
-    GatedByOwnFields,
-    Geometric,
-    Module,
-    Nonlinearity,
-    NormNonlinearity,
-)
+from .protocols import Dropout, Gated, GatedByOwnFields, Module, Nonlinearity, NormNonlinearity
 
 GATES = "gate"  # The hosts' key for them.
 
@@ -61,7 +53,7 @@ def gated_by_another_input(host: Host, stock: Callable) -> Callable:
     geometric_tensor = host.nn.GeometricTensor
 
     @functools.wraps(stock)
-    def forward(module: Gated, gates: Geometric, input: Geometric) -> Geometric:
+    def forward(module: Gated, gates: GeometricTensor, input: GeometricTensor) -> GeometricTensor:
         gates_type, input_type = cast(tuple[FieldType, FieldType], module.in_type)
         values, x = tensor_of(gates, gates_type, "gates"), tensor_of(input, input_type)
         if values.shape[0] != x.shape[0] or values.shape[2:] != x.shape[2:]:

@@ -1,15 +1,17 @@
 """Pooling over the image, and over each field."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ... import _torch
 from .channels import Channels, by_size, sizes_of
-from .protocols import BlurredMaxPool, Grouped, MaxPool, NormMaxPool, Pair, Window
+from .protocols import AdaptiveMaxPool, BlurredMaxPool, Grouped, MaxPool, NormMaxPool, Pair, Window
 
 # Below this many values, the calls of the separable maximum cost more than they save.
-SMALLEST_SEPARABLE = 8192
+SMALLEST_SEPARABLE = 32768
 
 
 def max_pool(module: MaxPool, x: Tensor) -> Tensor:
@@ -21,37 +23,61 @@ def blurred_max_pool(module: BlurredMaxPool, x: Tensor) -> Tensor:
     return F.conv2d(y, module.filter, None, module.stride, module._pad, groups=module.in_type.size)
 
 
+def adaptive_max_pool(module: AdaptiveMaxPool, x: Tensor) -> Tensor:
+    if _suits_separable(x) and all(
+        length and x.shape[2 + i] % length == 0 for i, length in enumerate(module.output_size)
+    ):
+        size = x.shape[2] // module.output_size[0], x.shape[3] // module.output_size[1]
+        return _separable_maxima(x, size, size, (0, 0), (1, 1), False)
+    return F.adaptive_max_pool2d(x, module.output_size)
+
+
 def _window_maxima(window: Window, x: Tensor, stride: Pair) -> Tensor:
-    geometry = window.kernel_size, stride, window.padding, window.dilation, window.ceil_mode
-    if not (_torch.is_plain_inference() and _suits_separable(x)):
-        return F.max_pool2d(x, *geometry)
-    # On NCHW, torch's CPU kernel is scalar, and finds indices that only a gradient needs.
-    shape = F.max_pool2d(x[:0], *geometry).shape
-    for axis in -2, -1:
-        x = _maxima_along(x, axis, shape[axis], *(_along(axis, value) for value in geometry[:4]))
-    return x
+    pool: Callable = _separable_maxima if _suits_separable(x) else F.max_pool2d
+    return pool(x, window.kernel_size, stride, window.padding, window.dilation, window.ceil_mode)
 
 
 def _suits_separable(x: Tensor) -> bool:
-    large = x.ndim == 4 and x.numel() >= SMALLEST_SEPARABLE
-    return large and x.is_cpu and x.is_floating_point() and x.stride(3) == 1 < x.stride(1)
+    """On NCHW, torch's CPU kernel is scalar, and finds indices that only a gradient needs."""
+    if not (_torch.is_plain_inference() and x.is_cpu and x.is_floating_point()):
+        return False
+    return x.ndim == 4 and x.numel() >= SMALLEST_SEPARABLE and x.stride(3) == 1 < x.stride(1)
+
+
+def _separable_maxima(
+    x: Tensor, size: Pair, stride: Pair, padding: Pair, dilation: Pair, ceil_mode: bool
+) -> Tensor:
+    # On an empty batch, torch only checks the arguments and works out the shape.
+    shape = F.max_pool2d(x[:0], size, stride, padding, dilation, ceil_mode).shape
+    rows, columns = ([_along(i, v) for v in (size, stride, padding, dilation)] for i in (0, 1))
+    if (rows[0], columns[0]) == x.shape[2:] and rows[2:] == columns[2:] == [0, 1]:
+        return x.flatten(2).amax(2)[:, :, None, None]
+    y = _maxima_along_last(x.mT, shape[2], *rows).mT
+    return _maxima_along_last(y, shape[3], *columns).contiguous()
 
 
 def _along(axis: int, value: int | Pair) -> int:
-    return value if isinstance(value, int) else value[axis if len(value) > 1 else 0]
+    return value if isinstance(value, int) else value[axis % len(value)]
 
 
-def _maxima_along(
-    x: Tensor, axis: int, length: int, size: int, stride: int, padding: int, dilation: int
+def _maxima_along_last(
+    x: Tensor, length: int, size: int, stride: int, padding: int, dilation: int
 ) -> Tensor:
-    span = dilation * (size - 1) + 1
-    overhang = (length - 1) * stride + span - padding - x.shape[axis]
-    if padding or overhang > 0:
-        x = F.pad(x, (0, 0) * (-1 - axis) + (padding, max(overhang, 0)), value=-torch.inf)
-    taps = x.unfold(axis, span, stride).unbind(-1)[::dilation]
-    y = torch.maximum(taps[0], taps[-1]).contiguous()
-    for tap in taps[1:-1]:
-        torch.maximum(y, tap, out=y)
+    whole, partial = [], []  # A window's taps: those that every output has, and the others.
+    for offset in range(-padding, size * dilation - padding, dilation):
+        first = max(0, -(offset // stride))
+        tap = x[..., offset + first * stride :: stride][..., : max(0, length - first)]
+        if tap.shape[-1] == length:
+            whole.append(tap)
+        else:
+            partial.append((first, tap))
+    if whole:
+        y = torch.maximum(whole[0], whole[-1])
+    else:
+        y = x.new_full((*x.shape[:-1], length), -torch.inf)
+    for first, tap in [(0, tap) for tap in whole[1:-1]] + partial:
+        target = y[..., first : first + tap.shape[-1]]
+        torch.maximum(target, tap, out=target)
     return y
 
 

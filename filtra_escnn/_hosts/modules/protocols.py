@@ -1,50 +1,14 @@
-"""What the forward passes in this folder read from the hosts' objects."""
+"""What the forward passes in this folder read from the hosts' modules."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
 from torch import Tensor
 
+from ..protocols import FieldType
+
 Pair = tuple[int, int]
 Key = int | Pair | str  # Of a group of fields: their size, that and a subfield's, or a name.
-
-
-class Group(Protocol):
-    name: str
-    trivial_representation: "Field"
-
-
-class Field(Protocol):
-    name: str
-    size: int
-    group: Group
-    irreps: list[Hashable]
-
-    def restrict(self, id: object) -> "Field": ...
-
-
-class Space(Protocol):
-    name: str
-    dimensionality: int
-    fibergroup: Group
-
-    def restrict(self, id: object) -> tuple["Space", Callable, Callable]: ...
-
-
-class FieldType(Protocol):
-    gspace: Space
-    representations: Sequence[Field]
-    size: int
-    _hash: int
-
-    def index_select(self, index: list[int]) -> "FieldType": ...
-
-
-class Geometric(Protocol):
-    tensor: Tensor
-    type: FieldType
-
-    def has_same_coords(self, other: "Geometric") -> bool: ...
 
 
 class Module(Protocol):
@@ -88,6 +52,10 @@ class MaxPool(Module, Window, Protocol):
 class BlurredMaxPool(MaxPool, Protocol):
     filter: Tensor
     _pad: Pair
+
+
+class AdaptiveMaxPool(Module, Protocol):
+    output_size: Pair
 
 
 class NormMaxPool(Grouped, Window, Protocol):

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ..host import Host
+from ..protocols import GeometricTensor
 from .calling import points_of, shared_points
 from .channels import attribute, by_name, index_of, like
-from .protocols import Branching, Disentangling, Geometric, Merging
+from .protocols import Branching, Disentangling, Merging
 
 
 def disentangle(module: Disentangling, x: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ def branch(host: Host, stock: Callable) -> Callable:
     geometric_tensor = host.nn.GeometricTensor
 
     @functools.wraps(stock)
-    def fields_labelled(module: Branching, input: Geometric, label: str) -> Geometric:
+    def fields_labelled(module: Branching, input: GeometricTensor, label: str) -> GeometricTensor:
         x, labels, width = input.tensor, list(module._contiguous), module.out_type[label].size
         earlier = labels[: labels.index(label)]
         if all(module._contiguous[other] for other in [*earlier, label]):
@@ -44,7 +45,7 @@ def merge(host: Host, stock: Callable) -> Callable:
     geometric_tensor = host.nn.GeometricTensor
 
     @functools.wraps(stock)
-    def forward(module: Merging, input: dict[str, Geometric]) -> Geometric:
+    def forward(module: Merging, input: dict[str, GeometricTensor]) -> GeometricTensor:
         outputs = [
             getattr(module, f"submodule_{i}")(*[input[label] for label in labels])
             for i, labels in enumerate(module._labels)
@@ -57,7 +58,7 @@ def merge(host: Host, stock: Callable) -> Callable:
 
 def split(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
-    def split_at(self: Geometric, breaks: list[int] | None) -> list[Geometric]:
+    def split_at(self: GeometricTensor, breaks: list[int] | None) -> list[GeometricTensor]:
         fields = len(self.type.representations)
         return stock(self, list(range(1, fields) if breaks is None else breaks))
 
@@ -69,7 +70,7 @@ def indexing(host: Host, stock: Callable) -> Callable:
     concatenate = host.nn.tensor_directsum
 
     @functools.wraps(stock)
-    def get(self: Geometric, slices: object) -> Geometric:
+    def get(self: GeometricTensor, slices: object) -> GeometricTensor:
         if isinstance(slices, tuple) and len(slices) > 1 and isinstance(slices[0], slice | int):
             samples, fields, *pixels = slices
             stepped = isinstance(fields, slice) and fields.step not in (None, 1)

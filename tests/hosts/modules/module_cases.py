@@ -4,8 +4,9 @@ import contextlib
 import inspect
 from unittest import mock
 
+import pytest
 import torch
-from support import vector
+from support import HOSTS, vector
 
 # Each digit picks one of a module's three kinds of field, which have different sizes.
 ARRANGEMENTS = {"uniform": "000", "mixed": "00211", "interleaved": "011202"}
@@ -111,6 +112,7 @@ PATCHED = {
     "IIDBatchNorm2d-untracked": (general, of("IIDBatchNorm2d", 1e-3, None, False, False)),
     "PointwiseMaxPool": (permuting, of("PointwiseMaxPool", 3, 2, 1)),
     "PointwiseMaxPoolAntialiased": (permuting, of("PointwiseMaxPoolAntialiased", 2)),
+    "PointwiseAdaptiveMaxPool": (permuting, of("PointwiseAdaptiveMaxPool", (1, 3))),
     "NormMaxPool": (general, of("NormMaxPool", 3, 2, 1)),
     "GroupPooling": (permuting, of("GroupPooling")),
     "NormPool": (general, of("NormPool")),
@@ -146,7 +148,6 @@ def left_alone(nn, fields):
         nn.PointwiseAvgPoolAntialiased(fields, 0.6, 1),
         nn.PointwiseDropout(fields),
         nn.PointwiseNonLinearity(fields, "p_tanh"),
-        nn.PointwiseAdaptiveMaxPool(fields, 3),
         nn.ReLU(fields),
         nn.RestrictionModule(fields, 4),
     )
@@ -174,6 +175,11 @@ CASES = {
 
 def exists(host, name):
     return host.name == "escnn" or not (name.startswith("IID") or name.endswith("in escnn"))
+
+
+def on_each_host(names):
+    cases = [(host, name) for host in HOSTS.values() for name in names if exists(host, name)]
+    return pytest.mark.parametrize("host,name", cases, ids=[f"{h.name}-{n}" for h, n in cases])
 
 
 def build(host, name, arrangement):

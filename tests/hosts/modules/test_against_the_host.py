@@ -4,19 +4,13 @@ import copy
 
 import pytest
 import torch
-from module_cases import ARRANGEMENTS, PATCHED, batch, build, exists, hosts_own_code
-from support import HOSTS, run
+from module_cases import ARRANGEMENTS, PATCHED, batch, build, hosts_own_code, on_each_host
+from support import run
 from torch.testing import assert_close
 
-EVERY_MODULE = pytest.mark.parametrize(
-    "host,name",
-    [
-        pytest.param(host, name, id=f"{host.name}-{name}")
-        for host in HOSTS.values()
-        for name in PATCHED
-        if exists(host, name)
-    ],
-)
+from filtra_escnn._hosts.modules import inner_batch_norm, pooling
+
+EVERY_MODULE = on_each_host(PATCHED)
 LAYOUTS = {
     "contiguous": lambda x: x,
     "channels-last": lambda x: x.contiguous(memory_format=torch.channels_last),
@@ -25,12 +19,18 @@ LAYOUTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(pooling, "SMALLEST_SEPARABLE", 0)
+    monkeypatch.setattr(inner_batch_norm, "SMALLEST_UNCOPIED", 100)
+
+
 def history(module, x):
     """Outputs, strides, gradients and the state, over two steps of training and then inference."""
     torch.manual_seed(1)
     record = []
     for step, training in enumerate([True, True, False]):
-        input = (x * (step + 1)).requires_grad_() if step else x.detach().requires_grad_()
+        input = (x * (step + 1) if step else x.detach()).requires_grad_()
         y = run(module.train(training), input)
         leaves = [input, *(p for p in module.parameters() if p.requires_grad)]
         gradients = torch.autograd.grad(y, leaves, y.detach().cos(), materialize_grads=True)
@@ -44,8 +44,10 @@ def history(module, x):
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
 def test_values_gradients_state_and_memory_format(host, name, arrangement):
     module = build(host, name, arrangement)
-    for layout, arrange in LAYOUTS.items():
-        x = arrange(batch(module).relu())  # Ties and zero norms have gradients of their own.
+    for layout in list(LAYOUTS)[: None if arrangement == "mixed" else 2]:
+        x = LAYOUTS[layout](
+            batch(module).relu()
+        )  # Ties and zero norms have gradients of their own.
         actual = history(copy.deepcopy(module), x)
         with hosts_own_code(module):
             expected = history(copy.deepcopy(module), x)

@@ -1,0 +1,28 @@
+"""What a piece of code would ask of a GPU, seen on any device. It never imports filtra_escnn."""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+FREE = "view", "empty", "detach", "alias"
+
+
+class Launches(TorchDispatchMode):
+    """The operators that would launch a kernel, the reads, and the devices that are touched."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.operators, self.devices, self.reads = [], [], set(), 0
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        result = operator(*arguments, **keywords or {})
+        if operator.namespace != "aten":
+            return result
+        self.calls.append((operator, (arguments, keywords or {}), result))
+        tensors = [t for t in tree_leaves((arguments, result)) if isinstance(t, torch.Tensor)]
+        self.devices.update(tensor.device.type for tensor in tensors)
+        if torch.Tag.data_dependent_output in operator.tags:
+            self.reads += 1
+        elif not operator.is_view and not any(word in str(operator) for word in FREE):
+            self.operators.append(str(operator))
+        return result
