@@ -1,0 +1,180 @@
+"""Whole networks, and the modules between their convolutions, beside the stock hosts.
+
+python benchmarks/networks.py [launches] [speed] [modules]
+
+The stock figures come from a process that never imports filtra_escnn. That process runs this
+file too, so the package is imported only inside functions.
+"""
+
+import contextlib
+import functools
+import inspect
+import multiprocessing
+import sys
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from multiprocessing.pool import Pool
+
+import torch
+from launches import Launches
+from published import NETWORKS, Network, training_step
+
+warnings.filterwarnings("ignore", module="escnn|e2cnn")
+STOCK = "stock"
+CONTENDERS = STOCK, "harmonic", "filtra-full"
+ROUNDS = 7
+SHAPES = (8, 64, 100, 100), (1, 128, 128, 128), (32, 256, 14, 14)
+
+
+def build(name: str, contender: str, fields: int, **options: str) -> Network:
+    cls = NETWORKS[name]
+    if contender != STOCK:
+        import filtra_escnn
+
+        with filtra_escnn.use_basis(contender, **options):
+            return cls(cls.usual_host, fields)
+    from escnn.group import _numerical
+
+    _numerical.randomized_svd = None  # With scikit-learn's, escnn cannot build a D_N layer.
+    model = cls(cls.usual_host, fields)
+    if "filtra_escnn" in sys.modules:
+        raise RuntimeError("the stock process has imported filtra_escnn")
+    return model
+
+
+@functools.lru_cache(maxsize=1)
+def at_full_size(name: str, contender: str) -> tuple[Network, torch.optim.Optimizer, tuple]:
+    torch.manual_seed(0)
+    model = build(name, contender, NETWORKS[name].fields)
+    return model, torch.optim.SGD(model.parameters(), 1e-6), model.inputs(model.batch, model.size)
+
+
+def step(name: str, contender: str, training: bool) -> None:
+    model, optimiser, inputs = at_full_size(name, contender)
+    if model.training != training:
+        model.train(training)
+    if training:
+        return training_step(model, optimiser, inputs)
+    with torch.no_grad():
+        model(*inputs)
+
+
+def count(name: str, contender: str) -> str:
+    model = build(name, contender, 1, algorithm="dense")
+    optimiser = torch.optim.SGD(model.parameters(), 1e-6, foreach=True)
+    inputs = model.inputs(2, model.small_size)
+    training_step(model, optimiser, inputs)
+    with Launches() as seen:
+        training_step(model, optimiser, inputs)
+    return f"{len(seen.operators)} + {seen.reads}"
+
+
+@contextlib.contextmanager
+def processes() -> Iterator[dict[str, Pool]]:
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        yield {contender: stack.enter_context(spawn.Pool(1)) for contender in CONTENDERS}
+
+
+def medians(calls: dict, rounds: int) -> list[float]:
+    import shared
+
+    return list(shared.medians(calls, rounds).values())
+
+
+def row(label: str, cells: list[str]) -> None:
+    print(f"  {label:36}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
+
+
+def launches() -> None:
+    print("Operators launched + values read back, in a training step with dense convolutions")
+    row("", list(CONTENDERS))
+    with processes() as pools:
+        for name in NETWORKS:
+            row(name, [pool.apply(count, (name, key)) for key, pool in pools.items()])
+
+
+def speed() -> None:
+    print("Training / inference: the stock host's milliseconds, and the speed over it")
+    row("", list(CONTENDERS))
+    with processes() as pools:
+        for name, cls in NETWORKS.items():
+            times = []
+            for training in True, False:
+                calls = {k: partial(p.apply, step, (name, k, training)) for k, p in pools.items()}
+                for call in calls.values():
+                    call()  # Builds the network, or expands its filters.
+                times.append(medians(calls, ROUNDS))
+            (training, inference), *others = zip(*times, strict=True)
+            ratios = [f"{training / a:.2f}× / {inference / b:.2f}×" for a, b in others]
+            label = f"{name}, {cls.group}, {cls.batch}×{cls.size}²"
+            row(label, [f"{1e3 * training:.0f} / {1e3 * inference:.0f}", *ratios])
+
+
+def ratio(first: partial, second: partial) -> float:
+    above, below = medians({0: first, 1: second}, 3 * ROUNDS)
+    return above / below
+
+
+def batch_norm_cost(fields, x: torch.Tensor) -> str:
+    from escnn import nn
+
+    def apply(module, input, training):
+        with torch.set_grad_enabled(training):
+            y = module(input)
+            y = getattr(y, "tensor", y).relu_()
+        if training:
+            torch.autograd.grad(y, [x, *module.parameters()], y.detach())
+
+    x.requires_grad_()
+    pairs = (nn.InnerBatchNorm(fields), fields(x)), (torch.nn.BatchNorm2d(fields.size), x)
+    costs = [
+        ratio(*(partial(apply, module.train(training), input, training) for module, input in pairs))
+        for training in (True, False)
+    ]
+    return " / ".join(f"{cost:.2f}" for cost in costs)
+
+
+def modules() -> None:
+    from escnn import gspaces, nn
+
+    import filtra_escnn  # noqa: F401
+
+    space = gspaces.rot2dOnR2(8)
+    heading = ["×".join(map(str, shape)) for shape in SHAPES]
+    uniform = [space.type(*[space.regular_repr] * (shape[1] // 8)) for shape in SHAPES]
+    mixed = [space.type(*t.representations[1:], *[space.trivial_repr] * 8) for t in uniform]
+
+    print("InnerBatchNorm's time over BatchNorm2d's, each with a ReLU: training / inference")
+    row("", heading)
+    for label, types, layout in [
+        ("regular fields", uniform, torch.contiguous_format),
+        ("regular fields, channels-last", uniform, torch.channels_last),
+        ("regular and scalar fields", mixed, torch.contiguous_format),
+    ]:
+        inputs = [torch.randn(shape).contiguous(memory_format=layout) for shape in SHAPES]
+        row(label, list(map(batch_norm_cost, types, inputs)))
+
+    print("Speed over the host's own forward pass, in inference on NCHW")
+    row("", heading)
+    for label, make in {
+        "PointwiseMaxPool 2×2": lambda t: nn.PointwiseMaxPool(t, 2),
+        "PointwiseMaxPool 3×3, stride 2": lambda t: nn.PointwiseMaxPool(t, 3, 2, 1),
+        "PointwiseMaxPoolAntialiased 2×2": lambda t: nn.PointwiseMaxPoolAntialiased(t, 2),
+        "PointwiseAdaptiveMaxPool to 1×1": lambda t: nn.PointwiseAdaptiveMaxPool(t, 1),
+        "GroupPooling": nn.GroupPooling,
+    }.items():
+        cells = []
+        for fields, shape in zip(uniform, SHAPES, strict=True):
+            module, x = make(fields).eval(), fields(torch.randn(shape).relu())
+            stock = partial(inspect.unwrap(type(module).forward), module, x)
+            with torch.no_grad():
+                cells.append(f"{ratio(stock, partial(module.forward, x)):.1f}×")
+        row(label, cells)
+
+
+if __name__ == "__main__":
+    from shared import run_sections
+
+    run_sections({section.__name__: section for section in (launches, speed, modules)})

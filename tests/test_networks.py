@@ -1,0 +1,88 @@
+"""Whole networks on both hosts: nothing is read from the device, and each is one graph."""
+
+import copy
+
+import pytest
+import torch
+from networks import (
+    NETWORKS,
+    Launches,
+    in_one_graph,
+    replay_on_fake_cuda,
+    small_network,
+    tensors,
+    training_step,
+    with_a_free_batch,
+)
+from support import HOSTS, ROOT, Plain, images, python
+from torch.testing import assert_close
+from torch.utils._pytree import tree_structure
+
+EVERY_NETWORK = pytest.mark.parametrize("name", NETWORKS)
+
+
+@EVERY_NETWORK
+def test_a_step_reads_nothing_and_runs_on_fake_cuda_tensors(host, name):
+    """A meta tensor has no values, so a read would raise. A copy to it would touch the CPU."""
+    model, inputs = small_network(name, host, device="meta")
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+    with Launches() as seen:
+        training_step(model, optimiser, inputs)
+        with torch.no_grad():
+            model.eval()(*inputs)
+    assert seen.devices == {"meta"}
+    twin = replay_on_fake_cuda(seen)
+    assert all(twin(p).is_cuda and twin(p)._version == 1 for p in model.parameters())
+
+
+def outputs_and_gradients(model, call, inputs):
+    torch.manual_seed(1)
+    outputs = tensors(call(*inputs))
+    loss = sum(y.square().mean() for y in outputs)
+    return outputs, torch.autograd.grad(loss, list(model.parameters())), model.state_dict()
+
+
+@EVERY_NETWORK
+def test_a_training_step_is_one_graph(host, name):
+    model, inputs = small_network(name, host)
+    eager = copy.deepcopy(model)
+    actual = outputs_and_gradients(model, in_one_graph(model), inputs)
+    assert_close(actual, outputs_and_gradients(eager, eager, inputs), rtol=1e-3, atol=1e-4)
+
+
+@EVERY_NETWORK
+def test_torch_export_takes_the_model_as_it_is(name):
+    model, inputs = small_network(name, HOSTS[NETWORKS[name].usual_host])
+    exported = with_a_free_batch(model.eval(), *inputs).module()
+    others = model.inputs(3, model.small_size)
+    actual, expected = exported(*others), model(*others)
+    assert tree_structure(actual) == tree_structure(expected)
+    assert_close(tensors(actual), tensors(expected), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("basis", ["filtra", "harmonic"])
+@pytest.mark.parametrize("training", [True, False])
+def test_layers_that_name_their_basis_need_no_further_call(host, basis, training):
+    nn, mixed = host.nn, host.mixed("C4")
+    fields = host.regular(mixed.gspace, 2)
+    layers = nn.R2Conv(mixed, fields, 3, basis=basis), nn.InnerBatchNorm(fields)
+    model = Plain(nn.SequentialModule(*layers, nn.GroupPooling(fields))).train(training)
+    x = images(layers[0])
+    with torch.set_grad_enabled(training):
+        with Launches() as seen:
+            expected = model(x)
+        assert seen.reads == 0
+        assert_close(in_one_graph(model)(x), expected)
+
+
+def test_torch_export_takes_stock_convolutions_that_share_a_basis(host):
+    fields = host.mixed("C4")
+    layers = [host.nn.R2Conv(fields, fields, 3) for _ in range(2)]
+    model, x = Plain(host.nn.SequentialModule(*layers)), images(layers[0])
+    assert_close(with_a_free_batch(model, x).module()(x), model(x))
+
+
+def test_the_benchmark_counts_the_reads_of_a_stock_host():
+    script = "import networks; print(networks.count('narrow-classifier', networks.STOCK))"
+    operators, reads = python("-c", script, cwd=ROOT / "benchmarks").split("+")
+    assert int(operators) > int(reads) >= 16
