@@ -1,16 +1,14 @@
 """The layer beside escnn's: python benchmarks/layer.py [SECTION ...]"""
 
 import itertools
-import multiprocessing
 import statistics
 import time
 import tracemalloc
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-from shared import CPU, GROUPS, backbone_in, medians, run_sections
+from shared import CPU, GROUPS, backbone_in, in_a_new_process, medians, run_sections
 
 import filtra_escnn
 from filtra_escnn._hosts.host import convolutions
@@ -27,11 +25,6 @@ CHANNELS = 1, 128, 192, 256, 384, 512, 768
 def backbone_layers(group: str, basis: str, algorithm: str = "dense") -> list[Any]:
     model = backbone_in(equivariant_parts(group), basis, algorithm)
     return [layer for _, layer, _ in convolutions(model)]
-
-
-def in_a_new_process(function: Callable, *arguments: Any) -> Any:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
 
 
 def errors() -> None:

@@ -1,9 +1,11 @@
 """What the benchmarks share, beyond the networks and the timer of `filtra compare`."""
 
+import multiprocessing
 import sys
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import TypeVar
 
 import torch
 
@@ -15,6 +17,7 @@ from filtra_escnn._lab.steps import training_step
 from filtra_escnn._lab.timing import Key, interleaved
 
 warnings.filterwarnings("ignore", message=".*py3nj")
+Result = TypeVar("Result")
 CPU = torch.device("cpu")
 GROUPS = "C8", "D8"
 FORMATS = {"NCHW": torch.contiguous_format, "channels_last": torch.channels_last}
@@ -24,6 +27,11 @@ def medians(
     calls: Mapping[Key, Callable[[], object]], rounds: int, device: torch.device = CPU
 ) -> dict[Key, float]:
     return {key: timing["median"] for key, timing in interleaved(calls, device, rounds).items()}
+
+
+def in_a_new_process(function: Callable[..., Result], *arguments: object) -> Result:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
 
 
 def backbone_in(parts: Parts, basis: str, algorithm: str, width: float = 1.0) -> torch.nn.Module:

@@ -13,6 +13,9 @@ from .._math.kernels import Link
 from .._math.space import FilterSpace
 from .constants import Constants
 
+# In multiplications, for each entry of the filter.
+COPY_COST, GATHER_COST = 10, 14
+
 
 class Block(ABC):
     """Its weights are a tensor of `shape`: [output fields, filters, input fields, elements].
@@ -66,7 +69,8 @@ class Block(ABC):
         by_pair = weights.transpose(1, 2) if filters > 1 else weights
         values = by_pair.reshape(-1, filters * per_filter) @ constants["table"]
         if "sources" not in constants:
-            return values.view(out_fields, -1, self.area)
+            kernel = values.view(out_fields, in_fields, self.out_size, -1).transpose(1, 2)
+            return kernel.reshape(out_fields * self.out_size, -1, self.area)
         starts = constants["field_starts"].narrow(0, 0, in_fields)
         return self._gather(values, constants["sources"], starts, out_fields)
 
@@ -97,10 +101,12 @@ class Block(ABC):
         return orbits.firsts, *np.unique(codes.ravel(), return_inverse=True)
 
     def _table(self) -> dict[str, np.ndarray]:
-        if self.out_size == 1 and len(self.links) <= 16:  # The product has the filter's layout.
+        taps, distinct, sources = self._repeats
+        # Where few products would be saved, copying rows is quicker than gathering entries.
+        copy_cost = COPY_COST if self.out_size > 1 else 0
+        if (1 - len(distinct) / len(sources)) * (len(self.links) + copy_cost) <= GATHER_COST:
             elements = self._elements_at(np.arange(self.area))
             return {"table": elements.transpose(0, 2, 3, 1).reshape(len(elements), -1)}
-        taps, distinct, sources = self._repeats
         table = self._elements_at(taps).reshape(len(self.links), -1).take(distinct // 2, axis=1)
         table *= 1 - 2 * (distinct % 2)
         return {

@@ -13,8 +13,8 @@ from .block import Block
 from .constants import table_like
 
 # Above this many multiplications for each entry of the filter, the factors are quicker.
-TABLE_COST = 64
-TABLE_SIZE = 1 << 20
+TABLE_COST = 256
+TABLE_SIZE = 1 << 21
 
 
 class RotatedBlock(Block):
