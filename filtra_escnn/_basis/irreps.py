@@ -1,5 +1,6 @@
 """Blocks with no regular side: a basis for each pair of irreps, and a change of basis."""
 
+import math
 from itertools import product
 
 import numpy as np
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from .._math.fields import FieldKind, Fields
 from .._math.kernels import Link, conjugate
-from .._math.space import FilterSpace, IrrepKernels
+from .._math.space import FilterSpace, IrrepKernels, damping
 from .block import Block
 from .constants import table_like
 
@@ -88,6 +89,12 @@ class IrrepBlock(Block):
         return kernel.permute(3, 0, 4, 1, 2).reshape(out_fields * self.out_size, -1, self.area)
 
     def start(self, noise: Tensor) -> Tensor:
-        # These kernels rotate well already.
+        # These kernels rotate well already. Between scalars, they are rings that overlap.
+        for (o, i), span in self.spans.items():
+            if self.ins[i].irrep == self.outs[o].irrep == (0, 0):
+                rings = self.space.kernels_at((0, 0), (0, 0), np.arange(self.area))[:, :, 0, 0]
+                limit = self.area / math.ceil(self.space.size / 2)  # That of separate rings.
+                damp = table_like(damping(rings.T[None], limit), noise)
+                noise[..., span] = noise[..., span] @ damp
         sizes = np.array([len(self.outs[link.out_copy].rows) for link in self.links])
         return noise / table_like(self.gains * np.sqrt(sizes * len(sizes)), noise)

@@ -7,12 +7,13 @@ import numpy as np
 from .fields import Copy
 from .grid import INTERPOLATIONS, tap_covariance, tap_positions, taps_inside
 from .group import Irrep, PlanarGroup, group_mean
-from .space import FilterSpace, IrrepKernels
+from .space import FilterSpace, IrrepKernels, damping
 
 # Off the grid one mean is not a projection: it leaves interpolation residue that looks like a
 # basis element and is not equivariant. Squaring the mean this many times makes the residue fade.
 SQUARINGS = 3
 NEW_KERNEL_DISTANCE = 0.01
+CONSTANT_GAIN = 1.25  # What kriging has at 3×3.
 
 
 class PixelFilters(FilterSpace):
@@ -45,7 +46,7 @@ class PixelFilters(FilterSpace):
         metric = tap_covariance(self.size)[self.taps]
         inside = np.linalg.solve(metric[:, self.taps], metric @ modes)
         span = np.linalg.qr(inside)[0]
-        return span @ span.T
+        return span @ damping(self.per_coset @ span, CONSTANT_GAIN) @ span.T
 
     def _transforms(self, wanted: np.ndarray) -> np.ndarray:
         unmoved = (np.arange(self.area)[:, None] == wanted)[None].astype(np.float64)

@@ -20,6 +20,23 @@ class IrrepKernels(NamedTuple):
     is_plain: np.ndarray  # [kernels]: at radius 0, whether it is the identity and not a turn
 
 
+def damping(filters: np.ndarray, limit: float) -> np.ndarray:
+    """A symmetric matrix for the noise that combines these filters, [transforms, k², filters].
+
+    It keeps their gain on white noise, and holds their gain on a constant image to `limit` times
+    that. Interpolation blurs a filter, which would otherwise amplify real images in each layer.
+    """
+    sums = filters.sum(axis=1)
+    constant, white = (sums**2).sum(), (filters**2).sum()
+    if constant <= limit * white or filters.shape[2] == 1:
+        return np.eye(filters.shape[2])
+    direction = sums.sum(axis=0) / np.linalg.norm(sums.sum(axis=0))
+    along = ((filters @ direction) ** 2).sum()
+    kept = limit * (white - along) / (constant - limit * along)
+    damped = np.eye(len(direction)) - (1 - kept**0.5) * np.outer(direction, direction)
+    return damped * np.sqrt(white / (white - (1 - kept) * along))
+
+
 class FilterSpace(ABC):
     """T_g is kept in factors, T_hc = T_h T_c with T_h a permutation, so the grid stays exact."""
 
