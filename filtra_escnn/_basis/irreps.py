@@ -1,6 +1,5 @@
 """Blocks with no regular side: a basis for each pair of irreps, and a change of basis."""
 
-import math
 from itertools import product
 
 import numpy as np
@@ -89,12 +88,14 @@ class IrrepBlock(Block):
         return kernel.permute(3, 0, 4, 1, 2).reshape(out_fields * self.out_size, -1, self.area)
 
     def start(self, noise: Tensor) -> Tensor:
-        # These kernels rotate well already. Between scalars, they are rings that overlap.
+        # These kernels rotate well already. Between equal irreps, they are rings that overlap.
         for (o, i), span in self.spans.items():
-            if self.ins[i].irrep == self.outs[o].irrep == (0, 0):
-                rings = self.space.kernels_at((0, 0), (0, 0), np.arange(self.area))[:, :, 0, 0]
-                limit = self.area / math.ceil(self.space.size / 2)  # That of separate rings.
-                damp = table_like(damping(rings.T[None], limit), noise)
-                noise[..., span] = noise[..., span] @ damp
+            irrep = self.ins[i].irrep
+            if irrep == self.outs[o].irrep:
+                values = self.space.kernels_at(irrep, irrep, np.arange(self.area))
+                at_the_centre = 1 if self.space.group.has_mirror else values.shape[2]
+                usual = self.area * at_the_centre / len(values)  # If none overlapped.
+                damp = damping(values.reshape(len(values), self.area, -1).T, usual)
+                noise[..., span] = noise[..., span] @ table_like(damp, noise)
         sizes = np.array([len(self.outs[link.out_copy].rows) for link in self.links])
         return noise / table_like(self.gains * np.sqrt(sizes * len(sizes)), noise)

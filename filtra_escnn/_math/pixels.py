@@ -13,7 +13,6 @@ from .space import FilterSpace, IrrepKernels, damping
 # basis element and is not equivariant. Squaring the mean this many times makes the residue fade.
 SQUARINGS = 3
 NEW_KERNEL_DISTANCE = 0.01
-CONSTANT_GAIN = 1.25  # What kriging has at 3×3.
 
 
 class PixelFilters(FilterSpace):
@@ -46,7 +45,7 @@ class PixelFilters(FilterSpace):
         metric = tap_covariance(self.size)[self.taps]
         inside = np.linalg.solve(metric[:, self.taps], metric @ modes)
         span = np.linalg.qr(inside)[0]
-        return span @ damping(self.per_coset @ span, CONSTANT_GAIN) @ span.T
+        return span @ damping(self.per_coset @ span, 1.0) @ span.T
 
     def _transforms(self, wanted: np.ndarray) -> np.ndarray:
         unmoved = (np.arange(self.area)[:, None] == wanted)[None].astype(np.float64)

@@ -11,6 +11,8 @@ from .grid import Orbits, tap_sources
 from .group import Irrep, PlanarGroup
 from .modes import Modes
 
+CONSTANT_GAIN = 1.25  # What kriging has at 3×3.
+
 
 class IrrepKernels(NamedTuple):
     """The equivariant kernels between two irreps, each of squared norm `out size`."""
@@ -20,20 +22,20 @@ class IrrepKernels(NamedTuple):
     is_plain: np.ndarray  # [kernels]: at radius 0, whether it is the identity and not a turn
 
 
-def damping(filters: np.ndarray, limit: float) -> np.ndarray:
-    """A symmetric matrix for the noise that combines these filters, [transforms, k², filters].
+def damping(filters: np.ndarray, usual: float) -> np.ndarray:
+    """A symmetric matrix for the noise that combines these filters, [entries, k², filters].
 
-    It keeps their gain on white noise, and holds their gain on a constant image to `limit` times
-    that. Interpolation blurs a filter, which would otherwise amplify real images in each layer.
+    It keeps their gain on white noise, and holds their gain on a constant image near the `usual`
+    multiple of that. Interpolation blurs filters, which would amplify real images in each layer.
     """
-    sums = filters.sum(axis=1)
-    constant, white = (sums**2).sum(), (filters**2).sum()
-    if constant <= limit * white or filters.shape[2] == 1:
+    _, gains, directions = np.linalg.svd(filters.sum(axis=1), full_matrices=False)
+    directions = directions[gains > gains[0] / 2]
+    constant, white, limit = (gains**2).sum(), (filters**2).sum(), CONSTANT_GAIN * usual
+    along = ((filters @ directions.T) ** 2).sum()
+    if constant <= limit * white or len(directions) == filters.shape[2]:
         return np.eye(filters.shape[2])
-    direction = sums.sum(axis=0) / np.linalg.norm(sums.sum(axis=0))
-    along = ((filters @ direction) ** 2).sum()
     kept = limit * (white - along) / (constant - limit * along)
-    damped = np.eye(len(direction)) - (1 - kept**0.5) * np.outer(direction, direction)
+    damped = np.eye(filters.shape[2]) - (1 - kept**0.5) * directions.T @ directions
     return damped * np.sqrt(white / (white - (1 - kept) * along))
 
 

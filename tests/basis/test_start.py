@@ -29,7 +29,7 @@ def output_size(group, kind, size, basis="harmonic", interpolation=None):
     sizes = []
     for seed in range(21):
         torch.manual_seed(seed)
-        x = smooth_images(fields.size, 10, batch=1, sigma=3.0, seed=seed)
+        x = smooth_images(fields.size, 3 * size + 1, batch=1, sigma=3.0, seed=seed)
         for _ in range(10):
             getattr(layer, "reset_parameters", he)()
             x = run(layer, x).relu()
