@@ -1,4 +1,15 @@
-"""FILTRA convolutions for escnn and e2cnn. Importing this gives their layers `basis=`."""
+"""FILTRA convolutions for escnn and e2cnn.
+
+Importing this gives `R2Conv`, `R2ConvTransposed` and escnn's `Linear` the argument `basis=`.
+`use_basis` switches a whole model as it is built, and `convert` switches a trained one.
+
+>>> import filtra_escnn
+>>> from escnn import gspaces, nn
+>>> space = gspaces.rot2dOnR2(8)
+>>> image, features = space.type(space.trivial_repr), space.type(space.regular_repr)
+>>> nn.R2Conv(image, features, 5, basis="filtra-full").filter.shape
+torch.Size([8, 1, 5, 5])
+"""
 
 from importlib import import_module
 from importlib.util import find_spec

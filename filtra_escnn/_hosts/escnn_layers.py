@@ -11,24 +11,28 @@ FILTRA = ClassDefault("filtra")
 
 
 class R2Conv(nn.R2Conv):
-    """escnn's `R2Conv`, with `basis="filtra"` as its default.
+    """escnn's `R2Conv`, with `basis="filtra"` as its default. It needs escnn.
 
-    It takes a `GeometricTensor` of shape [batch, in_type.size, height, width].
+    It maps a `GeometricTensor` of shape [batch, in_type.size, height, width] to one of shape
+    [batch, out_type.size, new height, new width], whose sides are those of `torch.nn.Conv2d`.
 
     Args:
-        basis: "filtra" (the paper's kernels), "filtra-full" (the complete space) or "harmonic"
-            (escnn's own). Left out, it follows an enclosing `use_basis`.
-        interpolation: how a filter is rotated off the grid: "kriging" (the default), "bilinear",
-            "bicubic" or "nearest".
+        basis: "filtra" (the paper's kernels), "filtra-full" (the complete space), "filtra-smooth"
+            (filters that rotate exactly, for SO(2) and O(2) too) or "harmonic" (escnn's own).
+            Left out, it follows an enclosing `use_basis`.
+        interpolation: how the first two rotate a filter by other angles than quarter turns:
+            "kriging" (the default), "bilinear", "bicubic" or "nearest".
         algorithm: "auto" (the default for the FILTRA bases), "dense" or "fourier".
         harmonic_options: escnn's `sigma`, `rings` and so on, for `basis="harmonic"` only.
 
-    The other arguments are escnn's; `device` and `dtype` are torch's.
+    The other arguments are escnn's, and `device` and `dtype` are torch's.
 
-    >>> from escnn import gspaces
+    >>> import torch, filtra_escnn
+    >>> from escnn import gspaces, nn
     >>> space = gspaces.rot2dOnR2(8)
     >>> features = nn.FieldType(space, [space.regular_repr] * 2)
-    >>> R2Conv(features, features, 5)(features(torch.ones(1, 16, 9, 9))).shape
+    >>> conv = filtra_escnn.R2Conv(features, features, 5, basis="filtra-full")
+    >>> conv(features(torch.ones(1, 16, 9, 9))).shape
     torch.Size([1, 16, 5, 5])
     """
 
@@ -68,7 +72,19 @@ class R2Conv(nn.R2Conv):
 
 
 class R2ConvTransposed(nn.R2ConvTransposed):
-    """escnn's `R2ConvTransposed`, with `basis="filtra"` as its default. See `R2Conv`."""
+    """escnn's `R2ConvTransposed`, with `basis="filtra"` as its default. It needs escnn.
+
+    Its arguments and shapes are like those of `R2Conv`, and the output's sides are those of
+    `torch.nn.ConvTranspose2d`.
+
+    >>> import torch, filtra_escnn
+    >>> from escnn import gspaces, nn
+    >>> space = gspaces.rot2dOnR2(8)
+    >>> features = nn.FieldType(space, [space.regular_repr] * 2)
+    >>> up = filtra_escnn.R2ConvTransposed(features, features, 3, padding=1, stride=2)
+    >>> up(features(torch.ones(1, 16, 9, 9))).shape
+    torch.Size([1, 16, 17, 17])
+    """
 
     __module__ = "filtra_escnn"
 
