@@ -2,14 +2,22 @@
 
 import doctest
 import re
+import runpy
 
 import pytest
 from support import ROOT, python
 
-import filtra_escnn._hosts.escnn_layers
+import filtra_escnn
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+def text(page):
+    return page.read_text(encoding="utf-8")
+
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# The two layers are left out of `__all__`, so that `import *` works with e2cnn alone.
+PUBLIC_NAMES = [*filtra_escnn.__all__, "R2Conv", "R2ConvTransposed"]
 
 
 def final_error(output):
@@ -40,22 +48,43 @@ def test_torchrun(torchrun):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if PYTHON_BLOCK.search(page.read_text())], ids=lambda p: p.name
+    "page", [page for page in PAGES if PYTHON_BLOCK.search(text(page))], ids=lambda p: p.name
 )
 def test_the_code_on_a_page_runs(page, tmp_path):
     script = tmp_path / "page.py"
-    script.write_text("\n".join(PYTHON_BLOCK.findall(page.read_text())) + "\nprint('ran')")
+    script.write_text("\n".join(PYTHON_BLOCK.findall(text(page))) + "\nprint('ran')", "utf-8")
     assert python(script, cwd=tmp_path).endswith("ran\n")
+
+
+def leads_somewhere(page, path, anchor):
+    target = page.parent / path if path else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", text(target), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_on_a_page_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text(page))
+    assert [link for link in links if not leads_somewhere(page, *link)] == []
 
 
-def test_the_docstring_example():
-    module = filtra_escnn._hosts.escnn_layers
-    (example,) = doctest.DocTestFinder().find(module.R2Conv, globs=vars(module))
-    failed, attempted = doctest.DocTestRunner().run(example)
+def test_the_readme_links_to_every_page():
+    readme, *others = PAGES
+    links = [f"]({page.relative_to(ROOT).as_posix()})" for page in others]
+    assert [link for link in links if link not in text(readme)] == []
+
+
+@pytest.mark.parametrize("name", [None, *PUBLIC_NAMES], ids=lambda name: name or "the package")
+def test_a_docstring_has_an_example_that_runs_on_its_own(name):
+    docstring = (getattr(filtra_escnn, name) if name else filtra_escnn).__doc__
+    example = doctest.DocTestParser().get_doctest(docstring, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
     assert attempted and not failed
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    assert sorted(sum(script["TOPICS"].values(), [])) == sorted(PUBLIC_NAMES)
+    assert text(script["PAGE"]) == script["page"](), "run: python docs/make_api.py"
