@@ -33,7 +33,8 @@ class Convolution:
             self._refuse_if_required(self.fourier)
         self._cache: tuple[Algorithm, list[Tensor], Expanded] | None = None
         self._dense_shape: torch.Size | None = None  # The last one that was too small to gain.
-        self._watches_centring = basis.name != HARMONIC and max(geometry.stride, default=1) > 1
+        can_drift = max(geometry.stride, default=1) > 1 or any(geometry.output_padding or ())
+        self._watches_centring = basis.name != HARMONIC and can_drift
 
     def forward(self, layer: Layer, x: Tensor, own_filter: bool) -> Tensor:
         """`own_filter` says that the layer overrides `expand_parameters`, which must be obeyed."""
@@ -102,12 +103,12 @@ class Convolution:
         geometry, group = self.geometry, self.basis.group
         if len(size) != geometry.dimensions or not any(geometry.leftover(size)) or group is None:
             return
-        self._watches_centring = False
         # An axis that the group leaves alone may be off centre. Rows run along y, the last axis.
         moved = np.abs(group.matrices - np.eye(len(size))).max(axis=(0, 1))[::-1] > 1e-9
         leftover = np.array(geometry.leftover(size)) * moved
         if not leftover.any():
             return
+        self._watches_centring = False
         if geometry.output_padding is not None:
             remedy = f"output_padding={geometry.output_padding} adds to one end only; use 0"
         else:
