@@ -15,6 +15,7 @@ from .._math.grid import tap_covariance
 from .._torch import own_modules
 from .host import Host
 from .protocols import FieldType, HostLayer
+from .repairs import zeros_of
 
 
 class _Block(NamedTuple):
@@ -61,8 +62,8 @@ class HarmonicBasis(Basis):
             self._runs = [(int(run[0]), int(run[-1]) + 1) for run in runs]
 
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:
-        # Between mixed fields, e2cnn gives float32 whatever it is given.
-        kernel = layer.basisexpansion(weights).to(weights.dtype)
+        with zeros_of(weights.dtype):
+            kernel = layer.basisexpansion(weights)
         if self._input_groups == 1:
             return kernel
         return kernel.unflatten(1, (self._input_groups, -1)).transpose(0, 1).flatten(0, 1)

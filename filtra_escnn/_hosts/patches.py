@@ -10,6 +10,7 @@ from . import attributes, construct, forward, layers, modules, reducers, repairs
 from .attributes import derived
 from .host import OTHER_LAYERS, Host, Patch, registered
 from .layers import delegate
+from .modules.expansions import EXPANSIONS
 from .reducers import reducing
 
 CONVOLUTIONS = "nn.R2Conv", "nn.R2ConvTransposed"
@@ -31,6 +32,7 @@ DERIVED = "such a layer stores no filter, so none can go stale"
 NP_MATRIX = "scikit-learn's refuses escnn's np.matrix; without it, escnn takes scipy's"
 WAVES = "it measures on plane waves, and needs no scikit-image"
 LAMBDAS = "the host's objects hold lambdas, which pickle refuses"
+OWN_CHECKPOINTS = "a stock layer between interleaved fields could not load its own checkpoint"
 
 # fmt: off
 PATCHES = (
@@ -64,6 +66,7 @@ PATCHES = (
     Patch(SOLUTIONS, "__hash__", repairs.solution_hash, "numpy 2.3 has no tostring"),
     Patch(("kernels.utils",), "np", repairs.Numpy1, "numpy 2 refuses e2cnn's copy=False"),
     Patch(SAMPLED_BASIS, "__init__", repairs.with_boolean_masks, "torch refuses a mask of bytes"),
+    Patch(EXPANSIONS, "_load_from_state_dict", repairs.with_writable_indices, OWN_CHECKPOINTS),
 
     *modules.PATCHES,
 )

@@ -1,7 +1,8 @@
-"""Repairs to e2cnn, where it cannot build its own harmonic basis. No value changes."""
+"""Repairs where a host cannot build, run or load its own harmonic basis. No value changes."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -20,7 +21,12 @@ def solution_hash(host: Host, stock: Callable) -> Callable:
     return __hash__
 
 
-class _BooleanMasks(TorchFunctionMode):
+class _Replacing(TorchFunctionMode):
+    """A block in which one of torch's functions gives way to another."""
+
+    def __init__(self, old: Callable, new: Callable) -> None:
+        self.old, self.new = old, new
+
     def __torch_function__(
         self,
         function: Callable,
@@ -28,20 +34,40 @@ class _BooleanMasks(TorchFunctionMode):
         args: Sequence[object] = (),
         kwargs: Mapping[str, object] | None = None,
     ) -> object:
-        if function is torch.Tensor.__setitem__:
-            tensor, index, value = args
-            if isinstance(index, torch.Tensor) and index.dtype == torch.uint8:
-                args = tensor, index.bool(), value
-        return function(*args, **kwargs or {})
+        return (self.new if function is self.old else function)(*args, **kwargs or {})
+
+
+def zeros_of(dtype: torch.dtype) -> AbstractContextManager[object]:
+    """Between mixed fields, e2cnn writes its filter into zeros of the default dtype."""
+    if dtype == torch.get_default_dtype():
+        return nullcontext()
+    return _Replacing(torch.zeros, functools.partial(torch.zeros, dtype=dtype))
+
+
+def _set_item(tensor: torch.Tensor, index: torch.Tensor | slice, value: torch.Tensor) -> None:
+    is_bytes = isinstance(index, torch.Tensor) and index.dtype == torch.uint8
+    tensor[index != 0 if is_bytes else index] = value
 
 
 def with_boolean_masks(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
     def __init__(*args: object, **keywords: object) -> None:
-        with _BooleanMasks():
+        with _Replacing(torch.Tensor.__setitem__, _set_item):
             stock(*args, **keywords)
 
     return __init__
+
+
+def with_writable_indices(host: Host, stock: Callable) -> Callable:
+    """Between interleaved fields, an index may be one number broadcast, which cannot be loaded."""
+
+    @functools.wraps(stock)
+    def method(expansion: torch.nn.Module, *args: object, **keywords: object) -> None:
+        for name, indices in list(expansion.named_buffers(recurse=False)):
+            expansion.register_buffer(name, indices.contiguous())
+        stock(expansion, *args, **keywords)
+
+    return method
 
 
 class Numpy1:
