@@ -1,7 +1,8 @@
 """The only code that reads torch's private names."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import torch
@@ -98,11 +99,19 @@ def may_return_its_argument(node: torch.fx.Node) -> bool:
     return any(result.alias_info is not None for result in returns)
 
 
-def one_is_like_any_size() -> AbstractContextManager:
-    """Keeps torch.export from tying a graph to whether each size in it is 1."""
+@contextmanager
+def few_size_conditions() -> Iterator[None]:
+    """Keeps torch.export from tying a graph to whether a size is 1, or a pool is off centre."""
+    from unittest import mock
+
     from torch.fx.experimental import _config
 
-    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    with (
+        _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+        # Older versions of this floor division look at its remainder.
+        mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True),
+    ):
+        yield
 
 
 def take_size_conditions(size: torch.SymInt) -> list["sympy.Basic"]:
@@ -114,12 +123,6 @@ def take_size_conditions(size: torch.SymInt) -> list["sympy.Basic"]:
     assumed = [*sizes.guards, *sizes.deferred_runtime_asserts.pop(None, ())]
     sizes.guards.clear()
     return [entry.expr for entry in assumed]
-
-
-def evaluate(formula: "sympy.Basic", values: Mapping["sympy.Symbol", object]) -> object:
-    from torch.utils._sympy import interp, reference
-
-    return interp.sympy_interp(reference.PythonReferenceAnalysis, dict(values), formula)
 
 
 # An `assert` that graphs keep, and the check of dtype and device that torch.export adds to them.

@@ -1,7 +1,9 @@
 """Calling a model that may take `GeometricTensor`s or plain tensors."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
@@ -16,6 +18,14 @@ Wrapping = tuple[FieldType | None, ...]  # The type that each input is given; No
 def wrap(tensors: Sequence[torch.Tensor], wrapping: Wrapping) -> list[object]:
     pairs = zip(tensors, wrapping, strict=True)
     return [x if field_type is None else geometric(x, field_type) for x, field_type in pairs]
+
+
+@contextmanager
+def at_any_size() -> Iterator[None]:
+    """For calls on sizes that the user did not choose, which a layer has no reason to warn of."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is off centre")
+        yield
 
 
 def typical_tensor(module: torch.nn.Module) -> torch.Tensor:

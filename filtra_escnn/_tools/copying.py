@@ -28,6 +28,8 @@ def copy_model(model: Model) -> Model:
         part = reference.target
         if is_group_theory(part):
             copies[key] = part
+        elif isinstance(part, torch.nn.UninitializedBuffer):
+            copies[key] = copy.copy(part)
         elif isinstance(part, torch.Tensor) and not part.is_leaf:
             copies[key] = part.detach().clone()
     copied = copy.deepcopy(model, copies)

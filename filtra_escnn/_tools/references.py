@@ -67,9 +67,14 @@ def closed_over(function: FunctionType) -> dict[int, object]:
     return values
 
 
+def is_library(scope: dict[str, object]) -> bool:
+    """Whether these are the global variables of torch, a host or the like."""
+    return str(scope.get("__name__")).partition(".")[0] in LIBRARIES
+
+
 def globals_read(function: FunctionType) -> dict[str, object]:
     scope = function.__globals__
-    if scope.get("__name__", "").partition(".")[0] in LIBRARIES:
+    if is_library(scope):
         return {}
     return {name: scope[name] for name in _global_names(function.__code__) if name in scope}
 

@@ -19,6 +19,7 @@ def watching(
 ) -> Iterator[None]:
     """Observe every module that is called, so that a plain function's are seen too."""
     with (
+        torch.compiler.set_stance("force_eager"),
         register_module_forward_pre_hook(entering),
         register_module_forward_hook(lambda module, arguments, output: leaving(module, output)),
     ):

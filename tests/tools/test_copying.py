@@ -146,3 +146,9 @@ def test_a_layer_in_three_dimensions_is_copied():
     x = torch.randn(1, 1, 4, 4, 4)
     copied = copy_model(layer)
     assert copied.weights is not layer.weights and torch.equal(run(copied, x), run(layer, x))
+
+
+def test_lazy_modules_are_copied():
+    model = torch.nn.Sequential(torch.nn.LazyLinear(2), torch.nn.LazyBatchNorm1d())
+    assert copy_model(model)(torch.randn(4, 3)).shape == (4, 2)
+    assert all(layer.has_uninitialized_params() for layer in model)

@@ -123,6 +123,18 @@ def test_other_causes(host):
     assert found.module == "1" and "subgroup" in found.message
 
 
+@pytest.mark.filterwarnings("ignore:Using `torch.compile")
+def test_a_compiled_model():
+    model = torch.compile(conv(ESCNN, stride=2), backend="eager")
+    assert diagnosis(model, 8).sizes == ((7, 7), (9, 9))
+
+
+def test_the_sizes_that_are_tried_raise_no_warnings(recwarn):
+    pool = ESCNN.nn.PointwiseAvgPool(conv(ESCNN).in_type, 2)
+    assert diagnosis(ESCNN.nn.SequentialModule(pool, conv(ESCNN, stride=2)), 11).sizes
+    assert not [warning for warning in recwarn if "off centre" in str(warning.message)]
+
+
 def test_the_layers_of_a_function_are_seen():
     layer = conv(ESCNN, stride=2)
     found = diagnosis(lambda x: layer(x), 8, layer.in_type)

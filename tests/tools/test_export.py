@@ -72,7 +72,9 @@ def test_the_result_scripts_exports_and_runs_in_onnxruntime():
     expected = run(model, x)
     assert_close(torch.jit.script(plain)(x), expected)
     assert_close(torch.export.export(plain, (x,)).module()(x), expected)
-    graph = torch.onnx.export(plain, (x,), input_names=["x"], verbose=False).model_proto
+    graph = torch.onnx.export(
+        plain, (x,), input_names=["x"], dynamo=True, verbose=False
+    ).model_proto
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     assert_close(torch.from_numpy(session.run(None, {"x": x.numpy()})[0]), expected)
 
@@ -236,7 +238,10 @@ def test_a_train_method_that_returns_nothing(examples):
 def test_a_model_whose_input_is_unknown_asks_for_examples(host):
     layer = host.layer()
     unwrap = Steps(lambda m, y: y.tensor)
+    by_rows = Steps(lambda m, x: sum(m.layer(x).tensor.unbind(2)), layer=layer)
+    by_rows.in_type = layer.in_type
     for model, name in [
+        (by_rows, r"model \(Steps\)"),
         (torch.nn.Sequential(Steps(lambda m, x: m.layer(x), layer=layer)), r"model\.0 \(Steps\)"),
         (torch.nn.Sequential(layer, unwrap), r"model \(Sequential\)"),
     ]:

@@ -4,6 +4,8 @@ import collections
 import copy
 import dataclasses
 import itertools
+import pickle
+import re
 
 import pytest
 import torch
@@ -16,7 +18,7 @@ from filtra_escnn import export
 
 
 def operators(module):
-    return [str(node.target) for node in module.graph.nodes if "aten." in str(node.target)]
+    return [name for name in re.findall(r"torch\.([\w.]+)\(", module.code) if name != "_assert"]
 
 
 def scrambled(model):
@@ -34,7 +36,7 @@ def test_a_layer_and_its_norm_become_one_convolution(host, algorithm):
     model = scrambled(host.nn.SequentialModule(*layers)).train()
     plain = export(model, images(model))
     assert model.training and not plain.training and conv.algorithm == algorithm
-    assert operators(plain) == ["aten.conv2d"]
+    assert operators(plain) == ["conv2d"]
     x = torch.randn(1, fields.size, 5, 9)
     assert_close(plain(x), run(model.eval(), x))
 
@@ -60,7 +62,7 @@ def test_a_norm_for_any_field_is_folded_too():
     model = scrambled(ESCNN.nn.SequentialModule(layer, ESCNN.nn.IIDBatchNorm2d(layer.out_type)))
     x = images(model)
     plain = export(model, x)
-    assert operators(plain) == ["aten.conv2d"]
+    assert operators(plain) == ["conv2d"]
     assert_close(plain(x), run(model, x))
 
 
@@ -124,17 +126,29 @@ def test_nested_inputs_and_outputs(host):
     [
         (lambda x: x.view(x.shape[0], -1), lambda b, n: True),
         (lambda x: F.pad(x, (0, 1)) if x.shape[3] % 2 else x, lambda b, n: n % 2 == 0),
+        (lambda x: x if int(x.shape[3] / 2.5) == 2 else -x, lambda b, n: n > 4),
+        (lambda x: x if round(x.shape[3] / 5) == 1 else -x, lambda b, n: n == 6),
         (lambda x: x + torch.ones(6, 6), lambda b, n: n == 6),
         (lambda x: sum(x[..., i] for i in range(x.shape[3])), lambda b, n: n == 6),
         (lambda x: x if x.shape[0] > 1 else -x, None),
         (lambda x: torch.stack([row * 2 for row in x]), None),
     ],
-    ids=["free", "branch on a size", "fixed size", "loop", "branch on the batch", "fixed batch"],
+    ids=[
+        "free",
+        "branch on a size",
+        "float",
+        "round",
+        "fixed size",
+        "loop",
+        "branch on the batch",
+        "fixed batch",
+    ],
 )
 @pytest.mark.parametrize("batch", [1, 3])
 def test_any_other_input_gets_the_models_output_or_an_error(forward, taken, batch):
     plain = export(Steps(lambda m, x: forward(x)), torch.randn(batch, 2, 6, 6))
-    for b, n in itertools.product((1, 2, 3), (4, 5, 6)):
+    plain = pickle.loads(pickle.dumps(plain))
+    for b, n in itertools.product((1, 2, 3), (2, 4, 5, 6)):
         x = torch.randn(b, 2, n, n)
         try:
             y = plain(x)
@@ -143,6 +157,15 @@ def test_any_other_input_gets_the_models_output_or_an_error(forward, taken, batc
             assert not (taken(b, n) if taken else b == batch)
         else:
             assert_close(y, forward(x))
+
+
+def test_len_does_not_fix_the_batch():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return x.view(len(x), len("ab"), -1)
+
+    assert export(Model(), torch.ones(2, 4))(torch.ones(5, 6)).shape == (5, 2, 3)
+    assert "len" not in globals()
 
 
 def test_operators_in_place_act_afresh_in_each_call():
@@ -208,8 +231,16 @@ def test_refusals_name_their_cause():
     with pytest.raises(TypeError, match=r"model\.calls changes in each call"):
         export(counter, x)
 
-    with pytest.raises(TypeError, match=r"model\.weight is made in the first call"):
+    stream = Steps(lambda m, x: (x - m.previous, setattr(m, "previous", x))[0])
+    stream.previous = x
+    with pytest.raises(TypeError, match=r"model\.previous changes in each call"):
+        export(stream, x)
+
+    with pytest.raises(TypeError, match=r"model\.weight has no values yet"):
         export(torch.nn.LazyLinear(2), x)
+    late = Steps(lambda m, x: m.add_module("late", torch.nn.Linear(3, 3)) or m.late(x))
+    with pytest.raises(TypeError, match=r"model\.late\.weight is made in the first call"):
+        export(late, x)
     with pytest.raises(TypeError, match="model returns a set"):
         export(Steps(lambda m, x: {x}), x)
     with pytest.raises(TypeError, match=r"examples\[0\] is a ndarray"):

@@ -35,7 +35,7 @@ for path in Path(sys.argv[1]).glob("*.pt"):
 
 @functools.cache
 def exported(name, host):
-    """A network in eval mode and its exported form. Both hosts' get the same weights."""
+    """A network in eval mode and its exported form."""
     torch.manual_seed(0)
     model, inputs = small_network(name, HOSTS[host])
     model(*inputs)  # Moves the running statistics.
@@ -44,13 +44,15 @@ def exported(name, host):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_the_batch_and_the_image_size_are_free(name, host):
+def test_the_batch_and_the_image_size_are_free(name, host, request):
+    if name == "encoder" and torch.__version__ < "2.10":
+        request.applymarker(pytest.mark.xfail(reason="a map of one pixel ties the trace to it"))
     model, plain = exported(name, host.name)
     for batch, size in (1, model.small_size), (3, model.small_size + 8):
         inputs = model.inputs(batch, size)
         assert_close(tensors(plain(*tensors(inputs))), tensors(model(*inputs)))
     # A norm at the start of a residual branch has no layer to itself.
-    assert plain.code.count("aten.batch_norm") == (3 if name == "wide-resnet" else 0)
+    assert plain.code.count("torch.batch_norm") == (3 if name == "wide-resnet" else 0)
 
 
 def test_the_results_run_without_this_package(tmp_path):

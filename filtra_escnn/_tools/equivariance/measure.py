@@ -8,6 +8,7 @@ import torch
 from ..._checks import pair, whole_number
 from ..._hosts.protocols import FieldType
 from ..._math.group import PlanarGroup
+from ..calling import at_any_size
 from ..precision import full_precision
 from .actions import Action, gap
 from .centre import Centre
@@ -98,6 +99,7 @@ def assert_equivariant(
     report.require(on_grid, off_grid)
 
 
+@at_any_size()
 @full_precision()
 def _measure(
     module: Callable[..., object],

@@ -4,10 +4,12 @@ import torch
 
 from ..._hosts.host import layers
 from ..._hosts.layers import convolution_of
+from ..calling import at_any_size
 from ..copying import copy_model
 from ..precision import full_precision
 
 
+@at_any_size()
 @full_precision()
 @torch.no_grad()
 def export(model: torch.nn.Module, *examples: object) -> torch.nn.Module:
@@ -46,6 +48,9 @@ def export(model: torch.nn.Module, *examples: object) -> torch.nn.Module:
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; use a torch.nn.Module")
+    for name, tensor in *model.named_parameters(), *model.named_buffers():
+        if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise TypeError(f"model.{name} has no values yet; load them, or call the model once")
     model = copy_model(model)
     for _, layer, _ in layers(model):
         if convolution_of(layer) is not None:

@@ -1,6 +1,6 @@
 """Finishing a graph as a module that moves, saves and compiles like any other."""
 
-import operator
+import sys
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -12,14 +12,27 @@ from .memory import changed_by, owner
 
 aten = torch.ops.aten
 DROPOUTS = aten.dropout, aten.dropout_, aten.feature_dropout, aten.feature_dropout_
+# For the commonest operators, torch's function of the same signature is quicker to call.
+FUNCTIONS: dict[object, object] = {
+    getattr(aten, name): getattr(torch, name)
+    for name in ("conv2d", "conv_transpose2d", "batch_norm", "relu", "relu_", "max_pool2d", "cat")
+}
 
 
 def remove_idle_nodes(graph: Graph) -> None:
-    """Dropout in eval mode, and the checks that would tie the graph to one dtype and device."""
     for node in list(graph.nodes):
-        if node.target is METADATA_CHECK or (operator_of(node) in DROPOUTS and not node.args[2]):
+        if _is_idle(node):
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
+
+
+def _is_idle(node: Node) -> bool:
+    """Dropout in eval mode, `[:]`, and the checks that would tie a graph to a dtype and device."""
+    if operator_of(node) in DROPOUTS:
+        return not node.args[2]
+    if operator_of(node) is aten.slice:
+        return node.args[2:] == (0, sys.maxsize)
+    return node.target is METADATA_CHECK
 
 
 def assembled(
@@ -27,7 +40,7 @@ def assembled(
 ) -> GraphModule:
     _reshape_for_view(graph)
     _follow(graph, first_input, like)
-    _spell_for_scripting(graph)
+    _respell(graph)
     root = torch.nn.Module()
     for node, value in constants.items():
         if node.users:
@@ -63,15 +76,14 @@ def _follow(graph: Graph, first_input: Node, like: torch.Tensor) -> None:
                     )
 
 
-def _spell_for_scripting(graph: Graph) -> None:
-    """`torch.jit.script` knows no overloads, and none of the functions on symbolic sizes."""
+def _respell(graph: Graph) -> None:
+    """`torch.jit.script` knows no overloads, and no `sym_size`."""
     for node in graph.nodes:
-        if operator_of(node) is aten.sym_size:
+        kind = operator_of(node)
+        if kind is aten.sym_size:
             node.op, node.target = "call_method", "size"
-        elif node.target is torch.sym_not and node.args[0].target is operator.eq:
-            node.target, node.args = operator.ne, node.args[0].args
-        else:
-            node.target = operator_of(node) or node.target
+        elif kind is not None:
+            node.target = FUNCTIONS.get(kind, kind)
 
 
 def _store(root: torch.nn.Module, value: torch.Tensor | torch.nn.Module, name: str) -> str:

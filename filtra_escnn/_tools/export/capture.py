@@ -1,12 +1,17 @@
 """Recording a model with `torch.export`."""
 
+import inspect
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FunctionType
 
 import sympy
 import torch
 from torch.export import Dim, ExportedProgram
 
 from ... import _torch
+from ..references import is_library
 from .examples import Examples
 
 
@@ -37,9 +42,28 @@ def capture(model: torch.nn.Module, examples: Examples) -> tuple[ExportedProgram
 
     tensors = [x.clone() for x in examples.tensors]
     free = [{axis: Dim.AUTO for axis, size in enumerate(x.shape) if size > 1} for x in tensors]
-    with _torch.one_is_like_any_size():
+    with _torch.few_size_conditions(), _free_lengths(model):
         program = torch.export.export(Flat(), (tensors,), dynamic_shapes=(free,), strict=False)
     return program, notes
+
+
+@contextmanager
+def _free_lengths(model: torch.nn.Module) -> Iterator[None]:
+    """Python's `len(x)` must return an int, which would fix the batch size. Shadow it."""
+
+    def length(thing: Sized) -> int:
+        return thing.shape[0] if isinstance(thing, torch.Tensor) else len(thing)
+
+    forwards = {inspect.unwrap(type(module).forward) for module in model.modules()}
+    scopes = [f.__globals__ for f in forwards if isinstance(f, FunctionType)]
+    scopes = [scope for scope in scopes if "len" not in scope and not is_library(scope)]
+    try:
+        for scope in scopes:
+            scope["len"] = length
+        yield
+    finally:
+        for scope in scopes:
+            scope.pop("len", None)
 
 
 def _formula(size: int | torch.SymInt) -> sympy.Expr:

@@ -4,6 +4,7 @@ import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from operator import methodcaller
 
 import torch
 from torch.nn.utils.prune import BasePruningMethod
@@ -38,17 +39,26 @@ def plain_modules(module: torch.nn.Module, name: str) -> torch.nn.Module:
         return torch.nn.Sequential(OrderedDict(steps))
 
     forms = _written_forms(module) if all(map(_is_unaltered, module.modules())) else iter(())
+    refusal = TypeError(
+        f"{name} ({type(module).__name__}) cannot be exported without knowing its input; pass "
+        "examples too, as in export(model, x)"
+    )
+    probes = _probes(module)
     try:
-        examples = _probe(module, name)
-    except Exception:
+        probe = next(probes)
+    except Exception as error:
         for form in forms:  # Nothing can be run to check it, so its author is trusted.
             return form
-        raise
-    expected = examples.outputs(module)
+        raise (refusal if isinstance(error, StopIteration) else error) from None
+    expected = probe.outputs(module)
     for form in forms:
-        if difference(form.eval(), examples, expected) is None:
+        if difference(form.eval(), probe, expected) is None:
             return form
-    return traced(module, examples.wrapped(examples.tensors), name)
+    form = traced(module, probe.wrapped(probe.tensors), name)
+    other = next(probes, None)
+    if other is not None and difference(form, other, other.outputs(module)) is not None:
+        raise refusal  # The trace is tied to the probe's size, which is not the user's.
+    return form
 
 
 def _is_sequence(module: torch.nn.Module) -> bool:
@@ -82,8 +92,8 @@ def _written_forms(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
         if hasattr(host.nn, class_name) and cls.forward is getattr(host.nn, class_name).forward
     ]
     author = next(base for base in cls.__mro__ if {"forward", "export"} & vars(base).keys())
-    if "export" in vars(author):
-        writers.append(functools.partial(vars(author)["export"], copy_model(module)))
+    if "export" in vars(author) or author.__module__.startswith(HOST_NAMES):
+        writers.append(lambda: methodcaller("export")(copy_model(module)))
     for write in writers:
         with suppress(Exception):  # It does not cover this module, which is traced instead.
             form = write()
@@ -92,20 +102,13 @@ def _written_forms(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
                 yield form
 
 
-def _probe(module: torch.nn.Module, name: str) -> Examples:
-    """Random inputs of the module's `in_type` that it accepts."""
+def _probes(module: torch.nn.Module) -> Iterator[Examples]:
+    """Random inputs of the module's `in_type`, in those of a few sizes that it accepts."""
     in_types = list(filter(is_field_type, leaves(getattr(module, "in_type", None)).values()))
-    like, random, failure = typical_tensor(module), torch.Generator().manual_seed(0), None
+    like, random = typical_tensor(module), torch.Generator().manual_seed(0)
+    caller = Caller(module, *in_types)
     for sides in probe_sizes(module, in_types[0].gspace.dimensionality) if in_types else ():
-        inputs = [torch.randn(2, t.size, *sides, generator=random).to(like) for t in in_types]
-        caller = Caller(module, *in_types)
-        try:
-            Examples(tuple(inputs), (None,) * len(inputs)).outputs(caller)
-        except (AssertionError, IndexError, RuntimeError, ValueError) as error:  # A wrong size.
-            failure = error
-        else:
-            return Examples(tuple(inputs), caller.wrapping)
-    raise TypeError(
-        f"{name} ({type(module).__name__}) has a forward or a hook of its own, and its input "
-        "is not known; pass example inputs too, as in export(model, x)"
-    ) from failure
+        inputs = tuple(torch.randn(2, t.size, *sides, generator=random).to(like) for t in in_types)
+        with suppress(AssertionError, IndexError, RuntimeError, ValueError):  # A wrong size.
+            Examples(inputs, (None,) * len(inputs)).outputs(caller)
+            yield Examples(inputs, caller.wrapping)

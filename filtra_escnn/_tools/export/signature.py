@@ -9,9 +9,10 @@ import torch
 from torch.fx import Graph, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
-from ..._torch import evaluate, graph_assert, pytree
+from ..._torch import graph_assert, pytree
 from .capture import Notes
 from .examples import Examples, Extent
+from .formulas import can_be_written, write
 
 ADVICE = "export the model with an example like this input"
 
@@ -31,18 +32,23 @@ def write_arguments(graph: Graph, model: torch.nn.Module, examples: Examples) ->
 
 
 def write_checks(
-    inputs: dict[str, Proxy], examples: Examples, notes: Notes, ones: Collection[Extent]
+    graph: Graph,
+    inputs: dict[str, Proxy],
+    examples: Examples,
+    notes: Notes,
+    ones: Collection[Extent],
 ) -> None:
     """`ones` may be 1 wherever they may be 2, which a trace does not vouch for by itself."""
-    sizes, labels = {}, {}
-    for (label, x), formulas in zip(inputs.items(), notes.sizes, strict=True):
-        graph_assert(x.dim() == len(formulas), f"{label} needs {len(formulas)} axes")
+    sizes, labels, seen = {}, {}, {}
+    for label, example, formulas in zip(inputs, examples.tensors, notes.sizes, strict=True):
+        graph_assert(inputs[label].dim() == len(formulas), f"{label} needs {len(formulas)} axes")
         for axis, formula in enumerate(formulas):
-            size, name = x.size(axis), f"{label}.shape[{axis}]"
+            size, name = inputs[label].size(axis), f"{label}.shape[{axis}]"
             if formula.is_number:
                 graph_assert(size == int(formula), f"{name} is not {formula}; {ADVICE}")
-            else:
-                sizes[formula], labels[formula] = size, sympy.Symbol(name, integer=True)
+                continue
+            sizes[formula], labels[formula] = size.node, sympy.Symbol(name, integer=True)
+            seen[formula] = example.shape[axis]
 
     def symbols(extent: Extent) -> list[sympy.Expr]:
         pairs = zip(examples.tensors, notes.sizes, strict=True)
@@ -51,12 +57,14 @@ def write_checks(
 
     several = [] if "batch" in ones else [batch >= 2 for batch in symbols("batch")]
     for condition in dict.fromkeys([*notes.conditions, *several]):
+        if not can_be_written(condition):  # It is known to hold for the example's sizes.
+            condition = sympy.And(*[sympy.Eq(s, seen[s]) for s in condition.free_symbols])
         message = f"the input breaks the condition {condition.xreplace(labels)}; {ADVICE}"
         for free in map(symbols, ones):
             if not condition.free_symbols.isdisjoint(free):
                 as_two = condition.xreplace(dict.fromkeys(free, sympy.Integer(2)))
                 condition |= sympy.And(as_two, *[sympy.Eq(symbol, 1) for symbol in free])
-        graph_assert(evaluate(condition, sizes), message)
+        graph.call_function(graph_assert, (write(graph, condition, sizes), message))
 
 
 def _names(model: torch.nn.Module) -> Iterator[str]:

@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
-from ..._torch import pytree
+from ..._torch import own_buffers, own_parameters, pytree
 from ..copying import copy_model
 from .assembly import assembled, remove_idle_nodes
 from .capture import Notes, capture
@@ -22,11 +22,11 @@ from .signature import write_arguments, write_checks
 
 def traced(model: torch.nn.Module, arguments: tuple[object, ...], name: str) -> GraphModule:
     """The freest and fastest module that gives the model's outputs. `name` is for errors."""
-    parameters = {key: torch.nn.parameter.is_lazy(p) for key, p in model.named_parameters()}
+    parameters = dict(model.named_parameters())
     examples = examples_for(model, arguments)
     expected = examples.outputs(model)
     for key, _ in model.named_parameters():
-        if parameters.get(key, True):
+        if key not in parameters:
             raise TypeError(f"{name}.{key} is made in the first call; call the model once first")
 
     fault = None
@@ -54,7 +54,7 @@ def _modules(model: torch.nn.Module, examples: Examples, name: str) -> Iterator[
     def build(ones: Collection[Extent], folds: bool) -> GraphModule:
         graph, constants = Graph(), Constants()
         arguments = write_arguments(graph, model, examples)
-        write_checks(arguments, examples, notes, ones)
+        write_checks(graph, arguments, examples, notes, ones)
         inputs = [x.node for x in arguments.values()]
         outputs = copy_varying(program, graph, inputs, constants)
         graph.output(pytree.tree_map(outputs.__getitem__, notes.outputs))
@@ -77,22 +77,39 @@ def _modules(model: torch.nn.Module, examples: Examples, name: str) -> Iterator[
 
 def _record(model: torch.nn.Module, examples: Examples, name: str) -> tuple[ExportedProgram, Notes]:
     """`capture`, with a refusal that names the module or the tensor that stands in its way."""
-    tensors = *model.named_parameters(prefix=name), *model.named_buffers(prefix=name)
+    before = _tensors(model, name)
     try:
         program, notes = capture(model, examples)
     except Exception as error:
         names = {id(module): key for key, module in model.named_modules(prefix=name)}
-        running = [
-            frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)
-        ]
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        running = [frame.f_locals.get("self") for frame in frames]
         culprit = [model, *[module for module in running if id(module) in names]][-1]
+        reason = str(error).strip().partition("\n")[0]
         raise TypeError(
             f"{names[id(culprit)]} ({type(culprit).__name__}) cannot be exported, because "
-            f"torch.export cannot follow it: {str(error).strip().partition(chr(10))[0]}"
+            f"torch.export cannot follow it: {reason}"
         ) from error
-    state = state_of(program)
-    for node in program.graph.nodes:
-        for changed in changed_by(node) & state.keys():
-            key = next((key for key, t in tensors if t is state[changed]), f"a tensor of {name}")
-            raise TypeError(f"{key} changes in each call, in eval mode too; make it an argument")
+
+    # A graph has no memory of its last call: it may not read a tensor that a call changes.
+    keys = {id(tensor): key for key, tensor in before.items()}
+    after = _tensors(model, name)
+    written = {owner for node in program.graph.nodes for owner in changed_by(node)}
+    for node, tensor in state_of(program).items():
+        key = keys.get(id(tensor))
+        if node in written or (key is not None and node.users and after.get(key) is not tensor):
+            raise TypeError(
+                f"{key or 'a tensor that the model holds'} changes in each call, in eval mode "
+                "too; make it an argument and an output"
+            )
     return program, notes
+
+
+def _tensors(model: torch.nn.Module, name: str) -> dict[str, torch.Tensor]:
+    """Parameters, buffers and plain attributes."""
+    return {
+        f"{prefix}.{key}": value
+        for prefix, module in model.named_modules(prefix=name)
+        for key, value in (vars(module) | own_parameters(module) | own_buffers(module)).items()
+        if isinstance(value, torch.Tensor)
+    }
