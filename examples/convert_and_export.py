@@ -1,4 +1,4 @@
-"""Move a trained harmonic model to FILTRA, then deploy it as plain torch modules."""
+"""Move a trained harmonic model to FILTRA, then deploy it as a module that needs only torch."""
 
 import torch
 from escnn import gspaces, nn
@@ -27,6 +27,9 @@ converted, residuals = filtra_escnn.convert(trained, "filtra-full")
 for name, residual in residuals.items():
     print(f"layer {name}: residual {residual:.1e}")
 
-plain = torch.jit.script(filtra_escnn.export(converted))
-torch.testing.assert_close(plain(x), trained.eval()(image(x)).tensor, atol=1e-4, rtol=1e-4)
-print("the scripted model gives the same outputs")
+plain = filtra_escnn.export(converted, x)
+larger = torch.randn(3, 1, 24, 32)
+torch.testing.assert_close(
+    plain(larger), trained.eval()(image(larger)).tensor, atol=1e-4, rtol=1e-4
+)
+print("the exported model gives the same outputs, at another size too")
