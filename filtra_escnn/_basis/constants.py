@@ -4,6 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._torch import is_eager
+
+Place = tuple[torch.device, torch.dtype]
+
 
 class Constants:
     """Tensors that are made afresh from float64 masters whenever their module moves.
@@ -15,30 +19,39 @@ class Constants:
     def __init__(self, **masters: np.ndarray) -> None:
         self._masters = {name: np.ascontiguousarray(table) for name, table in masters.items()}
         self._tensors: dict[str, Tensor] = {}
-        self._place: tuple[torch.device, torch.dtype] | None = None
+        self._place: Place | None = None
+        self._elsewhere: dict[Place, dict[str, Tensor]] = {}
 
     def move(self, device: torch.device, dtype: torch.dtype) -> None:
         if self._place != (device, dtype):
-            self._tensors = {
-                name: torch.tensor(
-                    table, device=device, dtype=dtype if table.dtype.kind == "f" else torch.int64
-                )
-                for name, table in self._masters.items()
-            }
+            self._tensors, self._elsewhere = self._make(device, dtype), {}
             self._place = device, dtype
 
     def like(self, weights: Tensor) -> dict[str, Tensor]:
-        if self._place == (weights.device, weights.dtype):
+        """The weights are not where the module is in a replica, or under `functional_call`."""
+        place = weights.device, weights.dtype
+        if self._place == place:
             return self._tensors
-        # The weights were swapped behind the module's back, as `functional_call` does. Keep
-        # nothing: under a tracer or a transform, new tensors must not outlive the call.
+        if not is_eager():  # Under a tracer or a transform, new tensors must not outlive the call.
+            return {
+                name: torch.as_tensor(
+                    self._masters[name],
+                    device=weights.device,
+                    dtype=weights.dtype if tensor.is_floating_point() else torch.int64,
+                )
+                for name, tensor in self._tensors.items()
+            }
+        if place not in self._elsewhere:
+            with torch.inference_mode(False):  # Or they could never take part in a gradient.
+                self._elsewhere[place] = self._make(*place)
+        return self._elsewhere[place]
+
+    def _make(self, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
         return {
-            name: torch.as_tensor(
-                self._masters[name],
-                device=weights.device,
-                dtype=weights.dtype if tensor.is_floating_point() else torch.int64,
+            name: torch.tensor(
+                table, device=device, dtype=dtype if table.dtype.kind == "f" else torch.int64
             )
-            for name, tensor in self._tensors.items()
+            for name, table in self._masters.items()
         }
 
 
