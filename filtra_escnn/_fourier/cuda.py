@@ -1,6 +1,8 @@
 """The back end for CUDA. Triton is imported by the first call."""
 
 import importlib.util
+import re
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -9,8 +11,20 @@ from .backend import Backend
 from .plan import FourierPlan, Pair
 from .problem import Problem
 
-# Settled on import, so that torch.compile sees a constant.
-HAS_TRITON = importlib.util.find_spec("triton") is not None
+OLDEST_TRITON = 3, 6
+
+
+def _triton_version() -> tuple[int, ...]:
+    """From its source: the import is slow, and its distributions go by several names."""
+    spec = importlib.util.find_spec("triton")
+    source = Path(spec.origin).read_text(encoding="utf-8") if spec and spec.origin else ""
+    version = re.search(r"__version__ = .(\d+)\.(\d+)", source)
+    return tuple(map(int, version.groups())) if version else ()
+
+
+# Settled on import, so that torch.compile sees constants.
+TRITON_VERSION = _triton_version()
+HAS_TRITON = bool(TRITON_VERSION)
 
 
 class Cuda(Backend):
@@ -19,6 +33,11 @@ class Cuda(Backend):
     def obstacle(self, x: Tensor) -> str | None:
         if not HAS_TRITON:
             return "the GPU kernel needs Triton, which is not installed; pip install triton"
+        if TRITON_VERSION < OLDEST_TRITON:
+            return (
+                "the GPU kernel needs Triton {}.{} or later, which torch 2.11 or later brings, "
+                "and this is Triton {}.{}".format(*OLDEST_TRITON, *TRITON_VERSION)
+            )
         if x.dtype not in (torch.float32, torch.float16, torch.bfloat16):
             return f"the GPU kernel takes float32, float16 and bfloat16, and the input is {x.dtype}"
         if torch.version.hip is not None:
