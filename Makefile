@@ -1,6 +1,8 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 VENV ?= .venv
+# Kept apart from the Triton that torch may pin.
+OLDEST_TRITON := triton==3.6.0; sys_platform == 'linux'
 DEVICE ?= cuda
 COMPARE_cuda := --input 64,1,33,33
 COMPARE_cpu := --input 1,1,17,17 --width 0.125 --rounds 1
@@ -13,8 +15,9 @@ SOURCES := Makefile pyproject.toml setup.py stand_ins/escnn.txt $(wildcard filtr
 demo: $(VENV)/demo-ready
 	$(BIN)/filtra train --architecture small --width 1 --epochs 4 --out out/demo
 
-test: $(VENV)/test-ready
-	$(BIN)/pytest -n 2
+test: $(VENV)/test-ready $(VENV)/oldest-triton-ready
+	$(BIN)/pytest -n 2 --ignore tests/fourier/test_triton_sass.py
+	PYTHONPATH=$(VENV)/oldest-triton $(BIN)/pytest tests/fourier/test_triton_sass.py
 
 lint: $(VENV)/test-ready
 	$(BIN)/ruff check .
@@ -39,6 +42,11 @@ gpu-deps:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/oldest-triton-ready: Makefile | $(BIN)/python
+	rm -rf $(VENV)/oldest-triton
+	$(BIN)/pip install --no-deps --no-compile --target $(VENV)/oldest-triton "$(OLDEST_TRITON)"
+	touch $@
 
 # What requirements.txt installs, but with the package editable.
 $(VENV)/demo-ready: EXTRAS = examples

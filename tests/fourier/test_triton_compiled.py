@@ -3,9 +3,10 @@
 import re
 
 import pytest
+import sass
 import torch
 from fourier_reference import Case
-from triton_without_a_card import CARDS, compile_launches
+from triton_without_a_card import CARDS, PRODUCTS, compile_launches
 
 from filtra_escnn._fourier import cuda
 from filtra_escnn._fourier.gpu import tiles
@@ -20,9 +21,9 @@ OPERANDS = {"float32": "tf32", "tf32": "tf32", "float16": "f16", "bfloat16": "bf
 @pytest.mark.parametrize(
     "capability, order, precision, layout, has_bias",
     [
-        (90, 8, "tf32", torch.channels_last, False),
+        (90, 8, "tf32", torch.contiguous_format, False),
         (90, 4, "bfloat16", torch.contiguous_format, False),
-        (80, 4, "float16", torch.contiguous_format, False),
+        (80, 4, "float16", torch.channels_last, False),
         (80, 4, "float32", torch.channels_last, True),
     ],
     ids=str,
@@ -34,13 +35,15 @@ def test_the_products_use_tensor_cores_and_fit(capability, order, precision, lay
         k.asm["cubin"] and k.metadata.shared <= CARDS[capability].shared_bytes for k in kernels
     )
 
-    products = [k for k in kernels if k.name in ("convolve", "correlate")]
+    products = [k for k in kernels if k.name in PRODUCTS]
     assert len(products) == 3
     instruction = r"wgmma\.mma_async" if capability == 90 else r"\smma\.sync"
     for ptx in (k.asm["ptx"] for k in products):
         assert re.search(rf"{instruction}\S*\.f32\.{OPERANDS[precision]}\.", ptx)
         assert re.search(r"cp\.async\.cg\.shared\.global .*0x10", ptx), "no 16-byte prefetch"
         assert not re.search(r"\s(atom|red)\.", ptx), "atomics are not deterministic"
+    if capability == 90:
+        assert not any(sass.races(sass.parse(sass.disassemble(k.asm["cubin"]))) for k in products)
 
 
 @pytest.mark.parametrize("capability", CARDS)

@@ -17,7 +17,10 @@ CARDS = {
     80: tiles.Card(108, 163 * 1024),
     86: tiles.Card(82, 99 * 1024),
     90: tiles.Card(132, 227 * 1024),
+    100: tiles.Card(148, 227 * 1024),
+    120: tiles.Card(170, 99 * 1024),
 }
+PRODUCTS = "convolve", "correlate"
 DTYPES = {
     "float32": torch.float32,
     "tf32": torch.float32,
@@ -39,7 +42,7 @@ def output_and_gradients(case: Case, precision):
     return case.solved_by(cuda.Cuda(), DTYPES[precision])
 
 
-def compile_launches(case, precision, capability):
+def compile_launches(case, precision, capability, only=None):
     """The kernels that the three operators would launch on such a card, compiled and not run."""
     from triton.backends.compiler import GPUTarget
     from triton.runtime import JITFunction, driver
@@ -50,7 +53,8 @@ def compile_launches(case, precision, capability):
     compiled, run = [], JITFunction.run
 
     def compile_only(kernel, *arguments, warmup, **options):
-        compiled.append(run(kernel, *arguments, warmup=True, **options))
+        if only is None or kernel.__name__ in only:
+            compiled.append(run(kernel, *arguments, warmup=True, **options))
 
     with (
         mock.patch.object(type(driver), "active", property(lambda _: card), create=True),

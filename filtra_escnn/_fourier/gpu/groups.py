@@ -2,6 +2,7 @@
 
 import triton
 import triton.language as tl
+from triton.language.target_info import cuda_capability_geq
 
 
 @triton.jit
@@ -79,6 +80,21 @@ def _add_two_products(
 
 
 @triton.jit
+def _awaited(total: tl.tensor) -> tl.tensor:
+    """The same sum, once every product that was started so far has finished.
+
+    On Hopper, Triton 3.6 leaves a loop's last product running while the next turn overwrites the
+    registers that it reads (triton-lang/triton#9433). It has to wait before a move that it cannot
+    see through.
+    """
+    if cuda_capability_geq(9) and not cuda_capability_geq(10):
+        total = tl.inline_asm_elementwise(
+            "mov.b32 $0, $1;", "=r,r", [total], tl.float32, is_pure=True, pack=1
+        )
+    return total
+
+
+@triton.jit
 def multiply_add(
     y: tl.tuple, u: tl.tuple, w: tl.tuple, ORDER: tl.constexpr, PRECISION: tl.constexpr
 ) -> tl.tuple:
@@ -89,13 +105,13 @@ def multiply_add(
     if ORDER == 4:
         sums += (
             _add_two_products(y[2], u[2], w[2], u[3], w[3], PRECISION),
-            _add_two_products(y[3], u[3], w[2], -u[2], w[3], PRECISION),
+            _awaited(_add_two_products(y[3], u[3], w[2], -u[2], w[3], PRECISION)),
         )
     else:
         sums += (
             _add_two_products(y[4], u[4], w[4], u[5], w[5], PRECISION),
             _add_two_products(y[5], u[4], w[6], u[5], w[7], PRECISION),
             _add_two_products(y[6], u[6], w[4], u[7], w[5], PRECISION),
-            _add_two_products(y[7], u[6], w[6], u[7], w[7], PRECISION),
+            _awaited(_add_two_products(y[7], u[6], w[6], u[7], w[7], PRECISION)),
         )
     return sums

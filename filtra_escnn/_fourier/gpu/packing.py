@@ -1,7 +1,7 @@
 """Kernels that copy operands into the layouts that the products read, and the result out of one.
 
 Orbits are taken DEPTH at a time, a chunk, and filled up with zeros. Then every load of a product
-is aligned, 16 bytes wide and unmasked, whatever the channel tables and the memory format.
+is aligned and unmasked, whatever the channel tables and the memory format.
 
     images      [chunk, h, pixel of the padded batch, DEPTH]
     factors     [tile, step, Fourier component, COLUMNS, DEPTH]

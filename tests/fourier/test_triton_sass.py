@@ -1,0 +1,76 @@
+"""Faults that depend on Triton's version. `make test` runs this file under the oldest one."""
+
+import re
+
+import pytest
+import sass
+import torch
+from fourier_reference import Case
+from support import ROOT
+from triton_without_a_card import CARDS, PRODUCTS, compile_launches
+
+from filtra_escnn._fourier import cuda
+
+pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+needs_triton = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
+
+
+def products(order, precision, capability, only=PRODUCTS):
+    """With no bias, the output and the input's gradient share one kernel."""
+    return compile_launches(Case(order, 64, 64, has_bias=False), precision, capability, only)[1:]
+
+
+@needs_triton
+@pytest.mark.parametrize("order, precision", [(4, "bfloat16"), (8, "bfloat16"), (8, "tf32")])
+def test_no_operand_is_overwritten_while_hopper_multiplies_it(order, precision):
+    for kernel in products(order, precision, 90):
+        program = sass.parse(sass.disassemble(kernel.asm["cubin"]))
+        assert any(map(sass.left_operand, program)), "no product reads registers"
+        assert sass.races(program) == [], kernel.name
+
+
+@needs_triton
+def test_split_operands_fit_on_blackwell():
+    (kernel,) = products(8, "float32", 100, only=["convolve"])
+    assert kernel.metadata.shared <= CARDS[100].shared_bytes
+    assert kernel.metadata.tmem_size <= 512  # Columns of tensor memory.
+
+
+def test_make_test_installs_the_oldest_triton_that_is_accepted():
+    assert "triton=={}.{}.0;".format(*cuda.OLDEST_TRITON) in (ROOT / "Makefile").read_text()
+
+
+@needs_triton
+def test_an_older_triton_is_refused(monkeypatch):
+    from triton import __version__
+
+    assert __version__.startswith("{}.{}.".format(*cuda.TRITON_VERSION))
+    assert cuda.Cuda().obstacle(torch.ones(1)) is None
+    monkeypatch.setattr(cuda, "TRITON_VERSION", (3, 5))
+    assert re.search("Triton 3.6 or later.* is Triton 3.5", cuda.Cuda().obstacle(torch.ones(1)))
+
+
+PRODUCT = "HGMMA.64x64x16.F32.BF16 R24, R{}, gdesc[UR12], R24"
+FIRST, SECOND = (PRODUCT.format(register) + ", gsb0" for register in (152, 160))
+WAIT = "WARPGROUP.DEPBAR.LE gsb0, 0x{}"
+
+
+@pytest.mark.parametrize(
+    "loop, is_a_race",
+    [
+        (["MOV R155, R1", FIRST], True),
+        (["MOV R155, R1", FIRST, WAIT.format(0)], False),
+        (["MOV R155, R1", FIRST, WAIT.format(1)], True),
+        (["MOV R155, R1", FIRST, SECOND, WAIT.format(1)], False),
+        (["MOV R155, R1", FIRST, "@P1 BRA `(.L_x_0)", WAIT.format(0)], True),
+        ([PRODUCT.format(152), WAIT.format(0), "MOV R152, R1"], True),
+        ([FIRST, "MOV R156, R152", "STS [R1], R152", "ISETP.GT.AND P0, PT, R152, R1, PT"], False),
+        ([FIRST, "LDSM.16.M88.4 R149, [R1]"], True),
+        ([FIRST, "IMAD.WIDE.U32 R151, R1, R2, R4"], True),
+        ([FIRST, "SHFL.IDX PT, R153, R1, RZ, 0x1f"], True),
+    ],
+)
+def test_the_reader_on_small_loops(loop, is_a_race):
+    lines = [*loop, "@P0 BRA `(.L_x_0)", "EXIT"]
+    text = ".L_x_0:\n" + "".join(f"  /*01a0*/  {line} ;\n" for line in lines)
+    assert bool(sass.races(sass.parse(text))) == is_a_race
