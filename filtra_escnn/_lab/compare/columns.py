@@ -12,6 +12,7 @@ from ..._tools.copying import copy_model
 from ..contenders import CONTENDERS, HARMONIC, SMOOTH, use_contender
 from ..timing import seconds_per_call
 from .first_call import first_calls, named_layers
+from .results import Agreement
 from .subject import Subject
 
 Build = Callable[[], torch.nn.Module]
@@ -22,6 +23,7 @@ class Column(NamedTuple):
     subjects: dict[str, Subject]  # By algorithm.
     inputs: dict[str, torch.Tensor]  # By layer, on the meta device.
     build_seconds: list[float]
+    agreements: dict[str, Agreement]  # By layer, for those that are tried with "fourier".
 
 
 def build_columns(build: Build, x: torch.Tensor, notes: list[str]) -> dict[str, Column]:
@@ -43,7 +45,7 @@ def build_columns(build: Build, x: torch.Tensor, notes: list[str]) -> dict[str, 
                 seconds[name].append(took)
                 if turn == BUILDS - 1:
                     inputs = _called(model, name, x, notes)
-                    columns[name] = Column(_subjects(model, x), inputs, seconds[name])
+                    columns[name] = Column(_subjects(model, x), inputs, seconds[name], {})
             except ValueError as error:
                 cause = " ".join(str(error.__cause__ or error).split())
                 notes.append(f"The basis {name} cannot build this model, and is left out: {cause}")
@@ -102,4 +104,5 @@ def _others(column: Column, contender: str) -> Iterator[str]:
 
 
 def _subjects(model: torch.nn.Module, x: torch.Tensor) -> dict[str, Subject]:
-    return {"auto": Subject(copy_model(model), x, "auto"), "dense": Subject(model, x, "dense")}
+    auto = Subject(copy_model(model), x, "auto")
+    return {"dense": Subject(model, x, "dense"), "auto": auto}

@@ -18,12 +18,11 @@ from ..models import count_weights
 from ..records import checked_device, environment
 from ..steps import expand, layer_step
 from ..timing import interleaved, summarise
+from . import fourier
 from .columns import Column, build_columns
 from .first_call import require_memory
 from .report import pictures, tables
 from .results import FORMAT, BasisResults, LayerResults, Results
-
-ALGORITHMS = "dense", "auto"
 
 
 @dataclass(frozen=True)
@@ -93,6 +92,8 @@ def compare(
         torch.manual_seed(0)
         columns = build_columns(build, torch.randn(shape, device=device), notes)
         status.update("Measuring")
+        if device.type in fourier.DEVICES:
+            fourier.add_fourier(columns, notes)
         bases = _measure(columns, device, rounds, invariant, notes)
     notes = list(dict.fromkeys(notes))
     settings: dict[str, object] = {"input_shape": shape, "device": str(device), "rounds": rounds}
@@ -108,7 +109,7 @@ def compare(
 def _measure(
     columns: dict[str, Column], device: torch.device, rounds: int, invariant: bool, notes: list[str]
 ) -> dict[str, BasisResults]:
-    subjects = {(n, a): column.subjects[a] for n, column in columns.items() for a in ALGORITHMS}
+    subjects = {(n, a): s for n, column in columns.items() for a, s in column.subjects.items()}
     dense = {name: column.subjects["dense"] for name, column in columns.items()}
     # These come first, as the training steps change the statistics of batch normalisation.
     errors = {name: subject.model_error(invariant, notes) for name, subject in dense.items()}
@@ -132,9 +133,9 @@ def _measure(
             "layers": {layer: layers[layer][name] for layer in layers},
             "error": errors[name] if all(errors.values()) else None,
             "expansion_seconds": expansion[name],
-            "training_step_seconds": {a: training[name, a] for a in ALGORITHMS},
-            "inference_seconds": {a: inference[name, a] for a in ALGORITHMS},
-            "peak_memory_bytes": {a: subjects[name, a].peak_memory() for a in ALGORITHMS},
+            "training_step_seconds": {a: training[name, a] for a in column.subjects},
+            "inference_seconds": {a: inference[name, a] for a in column.subjects},
+            "peak_memory_bytes": {a: subjects[name, a].peak_memory() for a in column.subjects},
         }
         for name, column in columns.items()
     }
@@ -143,7 +144,7 @@ def _measure(
 def _measure_layer(
     columns: dict[str, Column], layer: str, x: torch.Tensor, rounds: int
 ) -> dict[str, LayerResults]:
-    built = {(n, a): c.subjects[a].layers[layer] for n, c in columns.items() for a in ALGORITHMS}
+    built = {(n, a): s.layers[layer] for n, c in columns.items() for a, s in c.subjects.items()}
     calls = {key: layer_step(module, x, backward=True) for key, module in built.items()}
     calls |= {(name, "expansion"): partial(expand, [built[name, "dense"]]) for name in columns}
     times = interleaved(calls, x.device, rounds)
@@ -155,7 +156,8 @@ def _measure_layer(
             "reason": choices[name].reason,
             "error": column.subjects["dense"].layer_error(layer, x.shape),
             "expansion_seconds": times[name, "expansion"],
-            "step_seconds": {a: times[name, a] for a in ALGORITHMS},
+            "step_seconds": {a: times[name, a] for a in column.subjects},
+            "fourier": column.agreements.get(layer),
         }
         for name, column in columns.items()
     }

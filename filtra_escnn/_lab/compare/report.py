@@ -43,10 +43,17 @@ def tables(results: Results) -> Report:
         row(f"{of} off the grid", lambda b: f"{np.max([e['off_grid'] for e in _errors(b)]):.2g}"),
     ]
     choices = [line for name in first["layers"] for line in _choices(bases, name)]
+    fourier = []
+    if "fourier" in first["training_step_seconds"]:
+        title = "The effect of 'fourier' in every layer that can run it"
+        fourier.append(Table(title, ["", *bases], by_algorithm("fourier")))
+        title = "'fourier' per layer, forward and backward: speed over 'dense' / gap from it"
+        fourier.append(per_layer(title, _fourier_over_dense))
     return [
         Table("The effect of the basis (algorithm='dense')", ["", *bases], main),
         Table("The effect of the algorithm ('auto')", ["", *bases], by_algorithm("auto")),
         Table("What 'auto' ran", ["layer", "input", "bases", "algorithm", "why"], choices),
+        *fourier,
         per_layer(
             "Filter expansion per layer, forward and backward, ms",
             lambda layer: _milliseconds(layer["expansion_seconds"]),
@@ -68,6 +75,14 @@ def _choices(bases: dict[str, BasisResults], name: str) -> list[list[str]]:
         made.setdefault((layer["algorithm"], layer["reason"]), []).append(basis)
     shape = "×".join(map(str, layer["input_shape"]))
     return [[name, shape, ", ".join(b) if len(made) > 1 else "all", *c] for c, b in made.items()]
+
+
+def _fourier_over_dense(layer: LayerResults) -> str:
+    agreement, seconds = layer["fourier"], layer["step_seconds"]
+    if agreement is None:
+        return "dense only"
+    speed = seconds["dense"]["median"] / seconds["fourier"]["median"]
+    return (f"{speed:.2f}×" if agreement["agrees"] else "WRONG") + f" / {agreement['gap']:.1g}"
 
 
 def _milliseconds(timing: Timing) -> str:
@@ -102,12 +117,14 @@ def _draw_errors(bases: dict[str, BasisResults]) -> Figure:
 
 
 def _draw_layer_times(bases: dict[str, BasisResults]) -> Figure:
-    names = list(next(iter(bases.values()))["layers"])
+    first = next(iter(bases.values()))
+    names, algorithms = list(first["layers"]), list(first["training_step_seconds"])
     figure = Figure(figsize=(11, 1.5 + 0.45 * len(names)), layout="constrained")
-    panels = figure.subplots(1, 3, sharey=True)
-    panels[2].sharex(panels[1])
+    panels = figure.subplots(1, 1 + len(algorithms), sharey=True)
+    for axes in panels[2:]:
+        axes.sharex(panels[1])
     height = 0.8 / len(bases)
-    for axes, algorithm in zip(panels, (None, "dense", "auto"), strict=True):
+    for axes, algorithm in zip(panels, (None, *algorithms), strict=True):
         for position, (name, base) in enumerate(bases.items()):
             times = [
                 layer["step_seconds"][algorithm] if algorithm else layer["expansion_seconds"]
