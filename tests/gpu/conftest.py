@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 import torch
 
@@ -18,3 +20,21 @@ def cuda(request):
 @pytest.fixture(autouse=True)
 def full_float32(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture
+def never_waiting():
+    """A context in which waiting for the card raises."""
+
+    @contextlib.contextmanager
+    def context():
+        one = torch.ones((), device="cuda")
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+            with pytest.raises(RuntimeError, match="synchroniz"):
+                one.item()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    return context

@@ -5,7 +5,7 @@ import io
 
 import pytest
 import torch
-from support import ESCNN, FILTRA_BASES, images, relative_gap, run
+from support import ESCNN, FILTRA_BASES, Plain, images, relative_gap, run
 
 import filtra_escnn
 
@@ -44,7 +44,7 @@ def output_and_gradients(model, x, autocast=None):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("group,basis", list(zip(["C8", "D8"], FILTRA_BASES, strict=True)))
+@pytest.mark.parametrize("group,basis", list(zip(["C8", "D8", "C8"], FILTRA_BASES, strict=True)))
 def test_outputs_and_gradients(device, host, group, basis, precision, monkeypatch):
     autocast, tf32, tolerance = PRECISIONS[precision]
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", tf32)
@@ -53,6 +53,33 @@ def test_outputs_and_gradients(device, host, group, basis, precision, monkeypatc
     expected = output_and_gradients(copy.deepcopy(model).to("cpu", torch.float64), x.double())
     actual = output_and_gradients(model, x.to(device), autocast)
     assert all(gap < tolerance for gap in map(relative_gap, actual, expected))
+
+
+@pytest.mark.parametrize("basis", ["harmonic", "filtra-smooth"])
+def test_a_continuous_group(device, host, basis):
+    space = host.dihedral(-1, maximum_frequency=2)
+    fields = host.nn.FieldType(space, [space.trivial_repr, space.irrep(1, 1), space.irrep(1, 2)])
+    layer = host.nn.R2Conv(fields, fields, 5, basis=basis, algorithm="auto")
+    x = images(layer, 9)
+    expected = output_and_gradients(copy.deepcopy(layer).double(), x.double())
+    actual = output_and_gradients(layer.to(device), x.to(device))
+    assert all(gap < 1e-5 for gap in map(relative_gap, actual, expected))
+
+
+def test_ten_exact_layers_pass_while_tf32_is_allowed(device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    fields = ESCNN.regular(ESCNN.space("D4"), 8)
+    layers = (ESCNN.nn.R2Conv(fields, fields, 3, padding=1, basis="filtra") for _ in range(10))
+    filtra_escnn.assert_equivariant(ESCNN.nn.SequentialModule(*layers).to(device), size=9)
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_data_parallel(cuda):
+    model = Plain(network(ESCNN, device=cuda))
+    x = images(model.layer, 9, batch=4, device=cuda)
+    parallel = torch.nn.DataParallel(model, [0, torch.cuda.device_count() - 1])
+    for _ in range(2):  # The second call finds the replicas' tables in place.
+        assert relative_gap(parallel(x), model(x)) < 1e-5
 
 
 def test_exact_on_the_grid(device, host):
@@ -95,19 +122,14 @@ def training_step(model, optimiser, x):
     optimiser.step()
 
 
-def test_no_synchronisation(cuda, host):
+def test_no_synchronisation(cuda, never_waiting, host):
     model = network(host, device=cuda)
     optimiser, x = torch.optim.SGD(model.parameters(), lr=1e-3), images(model, 9, device=cuda)
     training_step(model, optimiser, x)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with never_waiting():
         training_step(model, optimiser, x)
         with torch.no_grad():
             run(model.eval(), x)
-        with pytest.raises(RuntimeError, match="synchroniz"):
-            x.sum().item()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 def test_a_captured_training_step_matches_eager(cuda):

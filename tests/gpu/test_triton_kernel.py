@@ -29,7 +29,7 @@ def build(device, group="C8", size=3, layout=NCHW, batch=5, **options):
     space = ESCNN.space(group)
     fields = ESCNN.regular(space, 17), ESCNN.regular(space, 33)
     options = {"padding": size // 2, "basis": "filtra", "algorithm": "fourier", **options}
-    layer = ESCNN.nn.R2Conv(*fields, size, device=device, **options)
+    layer = ESCNN.nn.R2Conv(*fields, size, **options).to(device)
     torch.nn.init.normal_(layer.bias)
     x = torch.randn(batch, fields[0].size, 9, 12, device=device)
     return layer, x.contiguous(memory_format=layout)
@@ -73,7 +73,32 @@ def test_outputs_and_gradients(cuda, precision, group, size, layout, stride, mon
     results = output_and_gradients(layer, x, autocast)
     assert results[0].is_contiguous(memory_format=layout)
     assert largest_error(results, layer, x) < tolerance
-    assert all(map(torch.equal, results, output_and_gradients(layer, x, autocast)))
+    # The parameters' gradients pass through torch's atomic additions, so their last bits vary.
+    assert all(map(torch.equal, results[:2], output_and_gradients(layer, x, autocast)))
+
+
+@pytest.mark.parametrize("basis", ["harmonic", "filtra-full", "filtra-smooth"])
+def test_the_other_bases(cuda, basis):
+    layer, x = build(cuda, basis=basis)
+    assert largest_error(output_and_gradients(layer, x), layer, x) < 1e-5
+
+
+@pytest.mark.parametrize("order", [4, 8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_busy_card_gives_the_same_bits_every_time(cuda, order, dtype, monkeypatch):
+    """A race would show here, with long loops on every multiprocessor."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    plan = FourierPlan(*(torch.randperm(order * 64).view(order, -1) for _ in range(2)), 3)
+    shapes = (64, order * 64, 28, 28), plan.rows_shape
+    x, rows = (torch.randn(s, device=cuda, dtype=dtype, requires_grad=True) for s in shapes)
+
+    def step():
+        y = torch.ops.filtra_escnn.fourier_conv2d(x, rows, None, plan.key, (1, 1), (1, 1))
+        return y.detach(), *torch.autograd.grad(y, (x, rows), y.detach())
+
+    first = step()
+    for _ in range(20):
+        assert all(map(torch.equal, first, step()))
 
 
 @pytest.mark.parametrize("name", ["", "_input_gradient", "_weight_gradient"])
@@ -90,16 +115,11 @@ def test_opcheck(cuda, name):
     torch.library.opcheck(operator, (*operands, plan.key, (1, 1), (1, 1)))
 
 
-def test_no_synchronisation(cuda):
+def test_no_synchronisation(cuda, never_waiting):
     layer, x = build(cuda)
     output_and_gradients(layer, x)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with never_waiting():
         output_and_gradients(layer, x)
-        with pytest.raises(RuntimeError, match="synchroniz"):
-            x.sum().item()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 def test_a_captured_step_follows_its_input_and_weights(cuda):
