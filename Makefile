@@ -28,13 +28,25 @@ benchmark: $(VENV)/demo-ready
 	$(BIN)/python benchmarks/layer.py
 	$(BIN)/python benchmarks/convolution.py
 
-# Runs in $(PYTHON)'s own environment, with its own torch and with no network.
-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/stand_ins/lie-learn:$(CURDIR)/stand_ins/py3nj:$(CURDIR)/.gpu-deps
+# Runs in $(PYTHON)'s own environment, with its own torch and with no network. The steps are in
+# order of value. Each appends its output to out/gpu as it comes, and a failure stops no other step.
+GPU_STEPS := gpu-speed gpu-tests gpu-compare gpu-parts gpu-compiled
+gpu-speed: STEP = benchmarks/gpu.py --device $(DEVICE) eager fourier captured
+gpu-tests: STEP = -m pytest tests/gpu -v -rs -k $(DEVICE)
+gpu-compare: STEP = -m filtra_escnn compare --device $(DEVICE) --group D8 $(COMPARE_$(DEVICE)) --out out/gpu
+gpu-parts: STEP = benchmarks/gpu.py --device $(DEVICE) expansion modules
+gpu-compiled: STEP = benchmarks/gpu.py --device $(DEVICE) compiled
+.PHONY: $(GPU_STEPS)
+
 gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(0 if '$(DEVICE)' == 'cpu' or torch.cuda.is_available() else 'make gpu: torch finds no GPU; DEVICE=cpu rehearses without one')"
-	$(PYTHON) -m pytest tests/gpu -rs -k "$(DEVICE)"
-	$(PYTHON) -m filtra_escnn compare --device $(DEVICE) --group D8 $(COMPARE_$(DEVICE)) --out out/gpu
-	$(PYTHON) benchmarks/gpu.py --device $(DEVICE)
+	$(MAKE) --keep-going --jobs=1 $(GPU_STEPS)
+
+$(GPU_STEPS): export PYTHONPATH := $(CURDIR):$(CURDIR)/stand_ins/lie-learn:$(CURDIR)/stand_ins/py3nj:$(CURDIR)/.gpu-deps
+$(GPU_STEPS): SHELL := bash
+$(GPU_STEPS):
+	mkdir -p out/gpu
+	set -o pipefail; $(PYTHON) -u $(STEP) 2>&1 | tee -a out/gpu/$@.txt
 
 # The packages that a GPU machine seldom has, to be taken there with the checkout.
 gpu-deps:

@@ -1,111 +1,164 @@
-"""The layer and the Triton kernel against stock escnn on cuDNN, in the same precision.
+"""Networks, layers and modules on a GPU, against the stock hosts on cuDNN in the same precision.
 
-python benchmarks/gpu.py [--device cuda] [--batch 128]
+python benchmarks/gpu.py [--device cuda] [--batch 128] [section ...]
+
+The sections run in order of value, and each figure is printed as it comes. One that fails is
+reported in its place, and the exit status is then 1. The stock figures come from a process that
+never imports filtra_escnn. That process runs this file too, so only functions import the package.
 """
 
 import argparse
-import dataclasses
 import itertools
+import multiprocessing
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
+import gpu_work as work
 import torch
-from shared import FORMATS, GROUPS, backbone_in, medians, trainer
+from gpu_work import STOCK, Setting
+from published import NETWORKS
 
-from filtra_escnn._hosts import preferred_host
-from filtra_escnn._hosts.host import convolutions
-from filtra_escnn._lab.parts import Kind, Parts, equivariant_parts
-from filtra_escnn._lab.records import environment
-from filtra_escnn._lab.steps import expand, layer_step
-
-# channels, kernel size, image size
-LAYERS = {"cuda": [(256, 3, 28), (512, 3, 14)], "cpu": [(32, 3, 6)]}
-# The autocast dtype of each precision. torch's default for float32 on cuDNN is TF32.
-PRECISIONS = {"cuda": {"TF32": None, "bfloat16": torch.bfloat16}, "cpu": {"float32": None}}
+BASES = "harmonic", "filtra-full", "filtra-smooth"
+FOURIER_TARGETS = {"C8": 1.5, "D8": 2.0}
+# channels, and the image's side
+SHAPES = {"cuda": [(256, 28), (512, 14)], "cpu": [(32, 6)]}
+PRECISIONS = {"TF32": torch.float32, "bfloat16": torch.bfloat16}
 BATCH = {"cuda": 128, "cpu": 2}
-WIDTH = {"cuda": 1.0, "cpu": 0.125}
-ALGORITHM = {"cuda": "fourier", "cpu": "auto"}  # A bare checkout has no CPU kernel.
 ROUNDS = {"cuda": 7, "cpu": 1}
-FOURIER_TARGETS = {"C8": 1.3, "D8": 1.8}
+REPEATS = {"cuda": 10, "cpu": 1}  # For each message to a process, so that its cost is lost.
 
 
-def quick_parts(group: str) -> Parts:
-    """Draws weights directly: escnn's initialiser takes longer than the measurements."""
-    parts = equivariant_parts(group)
-
-    def conv(source: Kind, target: Kind, size: int, **options: object) -> torch.nn.Module:
-        layer = parts.conv(source, target, size, initialize=False, **options)
-        torch.nn.init.normal_(layer.weights, std=(source.size * size**2) ** -0.5)
-        return layer
-
-    return dataclasses.replace(parts, conv=conv)
+class Row(NamedTuple):
+    label: str
+    make: Callable[[str, Setting], work.Work]
+    target: float = 1.0
+    bases: tuple[str, ...] = BASES
 
 
-def compare(label: str, target: float, stock: list, ours: list, device: torch.device) -> None:
-    """Each side is a list of calls, of which its fastest counts."""
-    times = list(medians(dict(enumerate(stock + ours)), ROUNDS[device.type], device).values())
-    theirs, mine = min(times[: len(stock)]), min(times[len(stock) :])
-    print(
-        f"  {label}: {theirs / mine:.2f}× (H100 target {target:g}×), "
-        f"escnn {1e3 * theirs:.2f} ms, ours {1e3 * mine:.2f} ms",
-        flush=True,
-    )
+def networks(mode: str, target: float, bases: tuple[str, ...], setting: Setting) -> Iterator[Row]:
+    for name, cls in NETWORKS.items():
+        label = f"{name}, {cls.group}, {cls.batch}×{cls.size}², {mode} training step"
+        yield Row(label, partial(work.network, name, mode), target, bases)
 
 
-def backbones(group: str, device: torch.device, batch: int) -> None:
-    parts, width = quick_parts(group), WIDTH[device.type]
-    models = [backbone_in(parts, b, "dense", width).to(device) for b in ("harmonic", "filtra")]
-    stock, ours = (partial(expand, [c for _, c, _ in convolutions(m)]) for m in models)
-    compare(f"{group} filter expansion, forward and backward", 2, [stock], [ours], device)
-
-    x = torch.randn(batch, 1, 28, 28, device=device)
-    stock, ours = (trainer(parts, model, x) for model in models)
-    compare(f"{group} training step, algorithm='dense'", 1, [stock], [ours], device)
+def fourier(setting: Setting) -> Iterator[Row]:
+    cases = itertools.product(SHAPES[setting.device], PRECISIONS.items(), FOURIER_TARGETS.items())
+    for (channels, side), (precision, dtype), (group, target) in cases:
+        label = f"Fourier 3×3, {group}, {setting.batch}×{channels}×{side}², {precision}"
+        yield Row(label, partial(work.fourier, group, channels, side, dtype), target)
 
 
-def fourier_layers(group: str, device: torch.device, batch: int) -> None:
-    """In training mode, so that both sides prepare their weights each time."""
-    parts = quick_parts(group)
-    for channels, size, side in LAYERS[device.type]:
-        fields = parts.features(channels)
-        pair = [
-            parts.conv(fields, fields, size, basis=basis, algorithm=algorithm).to(device)
-            for basis, algorithm in (("harmonic", "dense"), ("filtra", ALGORITHM[device.type]))
-        ]
-        x = torch.randn(batch, channels, side, side, device=device)
-        precisions = PRECISIONS[device.type].items()
-        for (name, autocast), backward in itertools.product(precisions, (False, True)):
-            inputs = [x.to(autocast or x.dtype, memory_format=f) for f in FORMATS.values()]
-            stock, ours = ([layer_step(c, i, backward, autocast) for i in inputs] for c in pair)
-            label = f"{group} {channels} channels, {size}×{size} on {side}×{side}, {name}, "
-            label += "forward and backward" if backward else "forward"
-            compare(label, FOURIER_TARGETS[group], stock, ours, device)
+def expansion(setting: Setting) -> Iterator[Row]:
+    channels, _ = SHAPES[setting.device][0]
+    for group in FOURIER_TARGETS:
+        label = f"Expanding a 3×3 filter, {group}, {channels} channels"
+        yield Row(label, partial(work.expansion, group, channels))
+
+
+def modules(setting: Setting) -> Iterator[Row]:
+    channels, side = SHAPES[setting.device][0]
+    for name in work.MODULES:
+        label = f"{name}, C8, {setting.batch}×{channels}×{side}²"
+        yield Row(label, partial(work.module, name, channels, side), bases=BASES[:1])
+
+
+SECTIONS = {
+    "eager": partial(networks, "eager", 1.2, BASES),
+    "fourier": fourier,
+    "captured": partial(networks, "captured", 2.0, BASES),
+    "expansion": expansion,
+    "modules": modules,
+    "compiled": partial(networks, "compiled", 2.0, ("filtra-full",)),  # Compiling is slow.
+}
+
+
+class Processes(dict[str, ProcessPoolExecutor]):
+    """One for each contender, started when it is first needed."""
+
+    def __missing__(self, contender: str) -> ProcessPoolExecutor:
+        spawn = multiprocessing.get_context("spawn")
+        self[contender] = ProcessPoolExecutor(1, spawn, work.start, (contender,))
+        return self[contender]
+
+    def call(self, contender: str, *arguments: object) -> None:
+        self[contender].submit(work.run, *arguments).result()
+
+    def end(self, *contenders: str) -> None:
+        for contender in contenders:
+            self.pop(contender).shutdown()
+
+
+def measure(row: Row, setting: Setting, processes: Processes) -> bool:
+    """Print the row, and say whether every contender ran."""
+    from shared import medians
+
+    device, contenders = setting.device, (STOCK, *row.bases)
+    pending = {c: processes[c].submit(work.prepare, row.make, c, setting) for c in contenders}
+    calls, remarks, cells = {}, {}, []
+    for contender, preparation in pending.items():
+        if error := preparation.exception():
+            traceback.print_exception(error)
+            cells.append(f"{contender} FAILED ({type(error).__name__})")
+            processes.end(contender)  # An error on a card can spoil all that its process does next.
+            continue
+        count, remarks[contender] = preparation.result()
+        for i in range(count):
+            calls[contender, i] = partial(processes.call, contender, i, REPEATS[device], device)
+
+    times = medians(calls, ROUNDS[device])
+    best = {c: min(t for (of, _), t in times.items() if of == c) / REPEATS[device] for c in remarks}
+    for contender, seconds in best.items():
+        figures = [f"{1e3 * seconds:.2f} ms", remarks[contender]]
+        if contender != STOCK and STOCK in best:
+            figures[0] = f"{best[STOCK] / seconds:.2f}×"
+        cells.append(" ".join([contender, *filter(None, figures)]))
+    print(f"{row.label} (target {row.target:g}×): {', '.join(cells)}", flush=True)
+    return len(best) == len(contenders)
 
 
 def main() -> None:
+    from filtra_escnn._hosts import preferred_host
+    from filtra_escnn._lab.records import environment
+    from filtra_escnn._lab.reports import machine
+
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", help=f"default: {' '.join(SECTIONS)}")
     parser.add_argument("--device", choices=BATCH, default="cuda", help="cpu only rehearses")
-    parser.add_argument("--batch", type=int, help=f"default: {BATCH['cuda']} on cuda")
+    parser.add_argument("--batch", type=int, help=f"of single layers; default: {BATCH['cuda']}")
     options = parser.parse_args()
-    device = torch.device(options.device)
-    batch = BATCH[device.type] if options.batch is None else options.batch
-    if batch < 1:
-        parser.error(f"--batch must be at least 1, got {batch}")
-    if device.type == "cuda" and not torch.cuda.is_available():
+    setting = Setting(
+        options.device, BATCH[options.device] if options.batch is None else options.batch
+    )
+    if unknown := set(options.sections) - SECTIONS.keys():
+        parser.error(f"unknown sections {sorted(unknown)}; use {', '.join(SECTIONS)}")
+    if setting.batch < 1:
+        parser.error(f"--batch must be at least 1, got {setting.batch}")
+    if not setting.is_rehearsal and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch finds none; --device cpu rehearses")
 
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = True
     preferred_host()  # So that its version is listed.
-    description = environment(device)
-    print(description["hardware"]["gpu"] or "A rehearsal on the CPU: these figures mean nothing")
-    print(description["versions"])
-    print(f"Speed over stock escnn: the paper's backbone, batch {batch}, 28×28")
-    for group in GROUPS:
-        backbones(group, device, batch)
-    algorithm = ALGORITHM[device.type]
-    print(f"Layers with {algorithm=}, batch {batch}, each side in its better memory format")
-    for group in GROUPS:
-        fourier_layers(group, device, batch)
+    print(machine(environment(torch.device(setting.device))))
+    if setting.is_rehearsal:
+        print("A rehearsal on the CPU, at the smallest sizes: these figures mean nothing.")
+    print(
+        "Forward and backward: the stock host's time when eager, and the speed over it", flush=True
+    )
+    processes, failures = Processes(), 0
+    for section in options.sections or SECTIONS:
+        for row in SECTIONS[section](setting):
+            try:
+                failures += not measure(row, setting, processes)
+            except Exception:
+                print(f"{row.label}: FAILED while timing\n{traceback.format_exc()}", flush=True)
+                failures += 1
+                processes.end(*processes)
+    processes.end(*processes)
+    if failures:
+        sys.exit(f"{failures} rows have a failure")
 
 
 if __name__ == "__main__":
