@@ -31,6 +31,10 @@ class Host:
         )
 
     def space(self, name, axis=np.pi / 2):
+        if name == "SO2":
+            return self.rotations(-1, maximum_frequency=6)
+        if name == "O2":
+            return self.dihedral(-1, maximum_frequency=6, axis=axis)
         order = int(name[1:])
         if name[0] == "C":
             return self.rotations(order) if order > 1 else self.trivial()
@@ -48,12 +52,16 @@ class Host:
         fields = [space.regular_repr, space.trivial_repr, vector(space), space.regular_repr]
         return self.nn.FieldType(space, fields)
 
+    def frequencies(self, space, *frequencies):
+        """One irrep for each frequency."""
+        mirrors = space.fibergroup.name[0] in "DO"
+        irreps = [space.irrep(min(k, 1), k) if mirrors else space.irrep(k) for k in frequencies]
+        return self.nn.FieldType(space, irreps)
+
     def layer(self, group="C4", basis="filtra", **options):
         fields = self.mixed(group)
-        layer = self.nn.R2Conv(fields, fields, 3, **{"padding": 1, "basis": basis, **options})
-        if layer.bias is not None:
-            torch.nn.init.normal_(layer.bias)
-        return layer
+        options = {"padding": 1, "basis": basis, **options}
+        return with_random_bias(self.nn.R2Conv(fields, fields, 3, **options))
 
 
 ESCNN = Host(escnn, ["rot2dOnR2", "flipRot2dOnR2", "flip2dOnR2", "trivialOnR2"])
@@ -65,13 +73,29 @@ def vector(space):
     return space.irrep(1) if space.fibergroup.name[0] == "C" else space.irrep(1, 1)
 
 
+def on_a_point(group):
+    """Mixed fields for escnn's `Linear`."""
+    if group.order() > 0:
+        fields = [group.regular_representation, *group.irreps()[::-1], group.regular_representation]
+    else:
+        fields = [group.bl_regular_representation(2), *group.irreps()[3::-1]]
+    return escnn.gspaces.no_base_space(group).type(*fields)
+
+
+def with_random_bias(layer):
+    if layer.bias is not None:
+        torch.nn.init.normal_(layer.bias)
+    return layer
+
+
 def run(module, tensor):
     host = ESCNN if isinstance(module.in_type, escnn.nn.FieldType) else E2CNN
     return module(host.nn.GeometricTensor(tensor, module.in_type)).tensor
 
 
 def images(module, size=7, batch=2, **options):
-    return torch.randn(batch, module.in_type.size, size, size, **options)
+    sides = [size] * module.in_type.gspace.dimensionality
+    return torch.randn(batch, module.in_type.size, *sides, **options)
 
 
 def smooth_images(channels, size, batch=2, sigma=2.0, seed=0):

@@ -17,6 +17,7 @@ from torch import Tensor
 from .._basis.expansion import Expansion
 from .._math.fields import FieldKind, Fields
 from .._math.group import PlanarGroup
+from .options import describe
 
 MARKER_START = "filtra_format_"
 KEY_START = f"{MARKER_START}1__"  # Format 1 fixed the key's name, and held a zero in it.
@@ -46,9 +47,16 @@ def find_key(keys: Iterable[str], prefix: str = "") -> str | None:
     return next((key.removeprefix(prefix) for key in keys if key.startswith(start)), None)
 
 
+def weight_keys(keys: Iterable[str], prefix: str) -> list[str]:
+    """Those of a layer's weights, also after pruning or a parametrisation."""
+    starts = f"{prefix}weights_", f"{prefix}parametrizations.weights."
+    return [key for key in keys if key == f"{prefix}weights" or key.startswith(starts)]
+
+
 def refusal(marker: Marker | None, state: Mapping[str, Tensor], prefix: str) -> str | None:
     """Why a layer with this marker (None if it is harmonic) cannot load this checkpoint."""
-    if prefix + "weights" not in state and find_key(state, prefix) is None:
+    has_weights = bool(weight_keys(state, prefix))
+    if not has_weights and find_key(state, prefix) is None:
         return None
     where = f"layer {prefix[:-1]!r}" if prefix else "the layer"
     expected, found = None if marker is None else marker.key, find_key(state, prefix)
@@ -65,12 +73,12 @@ def refusal(marker: Marker | None, state: Mapping[str, Tensor], prefix: str) -> 
             f"that.{bare * (found is None)}"
         )
     # A layer that is left out of a checkpoint may leave its marker behind.
-    if marker is None or not any(key.startswith(prefix + "weights") for key in state):
+    if marker is None or not has_weights:
         return None
     record = _read(state[prefix + marker.key])
     if record is None or record == RECORD_START + marker.record:
         return None
-    if not record.startswith(RECORD_START):
+    if not record.startswith(RECORD_START) or state[prefix + marker.key].numel() % 8:
         return (
             f"{where} cannot read the checkpoint's record {record[:40]!r}; it is damaged, or "
             "needs you to upgrade filtra-escnn"
@@ -82,18 +90,18 @@ def refusal(marker: Marker | None, state: Mapping[str, Tensor], prefix: str) -> 
     )
 
 
-def _read(value: Tensor) -> str | None:
+def _read(value: object) -> str | None:
     """The record, or None if there is none to read, as in format 1."""
+    if not isinstance(value, Tensor):
+        return ""
     if value.is_meta or value.numel() <= 1:
         return None
-    return np.packbits((value.float() > 0).tolist()).tobytes().decode("ascii", "replace")
+    return np.packbits((value.flatten().float() > 0).tolist()).tobytes().decode("ascii", "replace")
 
 
 def _describe(key: str | None) -> str:
     basis, *interpolation = ["harmonic"] if key is None else key.split("__")[1:]
-    return f"basis={basis.replace('_', '-')!r}" + "".join(
-        f", interpolation={i!r}" for i in interpolation
-    )
+    return describe(basis.replace("_", "-"), *interpolation[:1])
 
 
 def _group_name(group: PlanarGroup) -> str:

@@ -7,10 +7,9 @@ from .._checks import require_one_of, whole_number
 
 MAX_KERNEL_SIZE = 33
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
-ATTRIBUTES = (
-    *("kernel_size", "stride", "padding", "dilation", "groups"),
-    *("padding_mode", "output_padding"),  # A layer has one of these.
-)
+_COMMON = "kernel_size", "stride", "padding", "dilation", "groups"
+ORDINARY, TRANSPOSED = (*_COMMON, "padding_mode"), (*_COMMON, "output_padding")
+ATTRIBUTES = frozenset(ORDINARY + TRANSPOSED)
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,15 @@ class Geometry:
                 "or the dilation"
             )
         return cls(size, dilation, groups, stride, before, after, output_padding=extra)
+
+    def require_even_padding(self) -> None:
+        """Not part of `of`, since models that were pickled in format 1 may have such a padding."""
+        if self.before != self.after:
+            raise ValueError(
+                f"padding='same' at kernel_size={self.kernel_size} would pad one side more, which "
+                f"is not equivariant; use padding={self.before[0]} or padding={self.after[0]}, "
+                "or an odd kernel"
+            )
 
     @property
     def dimensions(self) -> int:

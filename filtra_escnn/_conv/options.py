@@ -51,6 +51,10 @@ def checked_options(basis: str, interpolation: str | None, algorithm: str | None
     return Options(str(basis), interpolation, algorithm)
 
 
+def describe(basis: str, interpolation: str | None = None) -> str:
+    return f"basis={basis!r}" + f", interpolation={interpolation!r}" * bool(interpolation)
+
+
 @contextmanager
 def use_basis(
     basis: str, *, interpolation: str | None = None, algorithm: str | None = None

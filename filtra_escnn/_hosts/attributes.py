@@ -1,7 +1,7 @@
 """Reading, setting and deleting a layer's attributes: each takes effect, or raises."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from .._conv.options import BASES, HARMONIC
 from .._torch import own_buffers, own_modules
 from .expansion import FiltraBasisExpansion
 from .host import Host
-from .layers import EXPANDED, attach, convolution_of, geometry_of, is_filtra
+from .layers import EXPANDED, attach, convolution_of, geometry_arguments, geometry_of, is_filtra
 from .protocols import HostLayer
 from .saving import refresh_marker
 
@@ -22,6 +22,10 @@ FIXED = {
     **dict.fromkeys((*EXPANDED, "bias_expansion"), _FIT),
     **dict.fromkeys(("basis", "interpolation"), "call filtra_escnn.convert"),
     **dict.fromkeys(("kernel_size", "groups"), "build a new layer"),
+}
+WITHOUT_EFFECT: dict[str, Sequence[object]] = {
+    "padding_mode": ["zeros"],
+    "output_padding": [0, (0, 0)],
 }
 WATCHED = frozenset((*FIXED, *ATTRIBUTES, "algorithm"))
 
@@ -73,31 +77,43 @@ def _took_effect(host: Host, layer: HostLayer, name: str, value: object) -> bool
     """False leaves the assignment to torch."""
     convolution = convolution_of(layer)
     if convolution is None:
-        is_built = "_basisexpansion" in own_modules(layer)
-        if is_built and name == "algorithm" and isinstance(value, str) and value != "dense":
-            attach(host, layer, value)
-        elif (
-            is_built
-            and name == "basis"
-            and isinstance(value, str)
-            and value in set(BASES) - {HARMONIC}
-        ):
-            raise AttributeError(f"basis={value!r} cannot be set on a built layer; {FIXED[name]}")
-        return False
-    if name in own_buffers(layer):
+        if "_basisexpansion" in own_modules(layer) and isinstance(value, str):
+            _set_on_stock(host, layer, name, value)
+    elif name in ATTRIBUTES and not convolution.geometry.dimensions:
+        pass  # On a `Linear`, these names are a subclass's own.
+    elif name in own_buffers(layer):
         convolution.forget()
-        return False
-    if name in FIXED:
-        if not _equal(getattr(layer, name, None), value):
+    elif name in FIXED:
+        current = getattr(layer, name, HARMONIC if name == "basis" else None)
+        if not (_equal(current, value) or name == "kernel_size" and value == (current, current)):
             raise AttributeError(
                 f"{name} follows from how the layer was built and its parameters; {FIXED[name]}"
             )
         return True
-    algorithm = str(value) if name == "algorithm" else convolution.algorithm
-    geometry = geometry_of(layer, **({name: value} if name in vars(layer) else {}))
-    vars(layer)["_convolution"] = Convolution(geometry, convolution.basis, algorithm)
-    vars(layer)["_reversed_padding_repeated_twice"] = geometry.margins
+    elif name == "algorithm":
+        vars(layer)["_convolution"] = Convolution(
+            convolution.geometry, convolution.basis, str(value)
+        )
+    elif name in geometry_arguments(host, layer):
+        geometry = geometry_of(host, layer, **{name: value})
+        geometry.require_even_padding()
+        vars(layer).update(
+            _convolution=Convolution(geometry, convolution.basis, convolution.algorithm),
+            _reversed_padding_repeated_twice=geometry.margins,
+        )
+    elif value not in WITHOUT_EFFECT[name]:
+        raise AttributeError(
+            f"{name}={value!r} would be ignored: only a transposed layer has an output_padding, "
+            "and only an ordinary one a padding_mode"
+        )
     return False
+
+
+def _set_on_stock(host: Host, layer: HostLayer, name: str, value: str) -> None:
+    if name == "algorithm" and value != "dense":
+        attach(host, layer, value)
+    if name == "basis" and value in BASES and value != HARMONIC:
+        raise AttributeError(f"basis={value!r} cannot be set on a built layer; {FIXED[name]}")
 
 
 def _equal(current: object, value: object) -> bool:

@@ -11,7 +11,6 @@ from .._conv.geometry import ATTRIBUTES, Geometry
 from .._conv.options import (
     HARMONIC,
     HARMONIC_ARGUMENTS,
-    SMOOTH,
     Options,
     checked_options,
     resolve,
@@ -128,7 +127,7 @@ def _build_filtra(
     _one_group("out_type", host, out_type, geometry.groups)
     basis, interpolation = options.basis, options.interpolation
     if not geometry.dimensions:  # With no taps to rotate, a `Linear` always has every matrix.
-        basis, interpolation = SMOOTH if host.is_continuous(in_type) else "filtra-full", None
+        basis, interpolation = basis if host.is_continuous(in_type) else "filtra-full", None
     expansion = FiltraBasisExpansion(
         _one_group("in_type", host, in_type, geometry.groups),
         out_type,
@@ -172,12 +171,7 @@ def _checked_geometry(
         place = "the plane; use a gspace on R2" if dimensions else "a point; use no_base_space"
         raise ValueError(f"in_type={in_type} does not lie on {place}")
     geometry = Geometry.of(arguments, dimensions)
-    if geometry.before != geometry.after:
-        raise ValueError(
-            f"padding='same' at kernel_size={geometry.kernel_size} would pad one side more, which "
-            f"is not equivariant; use padding={geometry.before[0]} or padding={geometry.after[0]}, "
-            "or an odd kernel"
-        )
+    geometry.require_even_padding()
     return geometry
 
 

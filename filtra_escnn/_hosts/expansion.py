@@ -9,7 +9,7 @@ from .._basis.basis import full_precision
 from .._basis.expansion import ElementInfo, Expansion, Recipe
 from .._checks import require_one_of, whole_number
 from .._conv.geometry import MAX_KERNEL_SIZE
-from .._conv.options import PIXEL_BASES, SMOOTH, checked_options
+from .._conv.options import PIXEL_BASES, SMOOTH, checked_options, describe
 from .._math.group import MAX_FREQUENCY, MAX_ROTATIONS, PlanarGroup
 from .host import Host, host_of
 from .protocols import FieldType
@@ -74,7 +74,7 @@ class FiltraBasisExpansion(torch.nn.Module):
         self._follow(torch.empty(0))
 
     def forward(self, weights: Tensor) -> Tensor:
-        with full_precision(weights):
+        with full_precision(_floating(weights)):
             return self._expansion.filter(weights)
 
     def dimension(self) -> int:
@@ -83,7 +83,7 @@ class FiltraBasisExpansion(torch.nn.Module):
 
     def initialize(self, weights: Tensor) -> None:
         """Fill the weights, in place, as those of a fresh layer."""
-        with torch.no_grad(), full_precision(weights):
+        with torch.no_grad(), full_precision(_floating(weights)):
             self._expansion.initialize(weights)
 
     def get_element_info(self, name: int | str) -> ElementInfo:
@@ -100,9 +100,7 @@ class FiltraBasisExpansion(torch.nn.Module):
         return [str(index) for index in range(self.dimension())]
 
     def extra_repr(self) -> str:
-        return f"basis={self.basis!r}" + f", interpolation={self.interpolation!r}" * bool(
-            self.interpolation
-        )
+        return describe(self.basis, self.interpolation)
 
     def _follow(self, tensor: Tensor) -> None:
         with torch.inference_mode(False):  # Or nothing here could take part in a gradient.
@@ -124,12 +122,21 @@ class FiltraBasisExpansion(torch.nn.Module):
         self._follow(self._anchor)
 
 
+def _floating(weights: Tensor) -> Tensor:
+    if not isinstance(weights, Tensor) or not weights.is_floating_point():
+        kind = weights.dtype if isinstance(weights, Tensor) else type(weights).__name__
+        raise TypeError(f"weights is of type {kind}; use a floating-point tensor")
+    return weights
+
+
 def checked_host(in_type: FieldType, out_type: FieldType) -> Host:
     for argument, value in ("in_type", in_type), ("out_type", out_type):
         host = host_of(value)
         if host is None or not isinstance(value, host.nn.FieldType):
             raise TypeError(f"{argument}={value!r} is not a field type; use the host's FieldType")
-    if host is None or host is not host_of(in_type) or in_type.gspace != out_type.gspace:
+    if host is None or host is not host_of(in_type):
+        raise ValueError("in_type and out_type come from escnn and e2cnn; use one library for both")
+    if in_type.gspace != out_type.gspace:
         raise ValueError(
             f"in_type lies on {in_type.gspace.name} and out_type on {out_type.gspace.name}; "
             "use one gspace for both"

@@ -12,7 +12,8 @@ from torch import Tensor
 from .._basis.basis import Basis, FiltraBasis
 from .._conv.checkpoint import Marker
 from .._conv.convolution import Convolution, Expanded
-from .._conv.geometry import ATTRIBUTES, Geometry
+from .._conv.geometry import ORDINARY, TRANSPOSED, Geometry
+from .._conv.options import describe
 from .._torch import own_buffers
 from .expansion import FiltraBasisExpansion
 from .harmonic import HarmonicBasis, unshare
@@ -41,14 +42,22 @@ def marker_of(layer: HostLayer) -> Marker | None:
     return Marker.of(convolution.basis.expansion, convolution.geometry.groups)
 
 
-def geometry_of(layer: HostLayer, **changes: object) -> Geometry:
-    given = {name: vars(layer)[name] for name in ATTRIBUTES if name in vars(layer)}
-    return Geometry.of(given | changes, layer.in_type.gspace.dimensionality)
+def geometry_arguments(host: Host, layer: HostLayer) -> dict[str, object]:
+    """By the layer's class: a subclass may use the other names for itself."""
+    if not isinstance(layer, host.convolutions):
+        return {}
+    names = TRANSPOSED if isinstance(layer, host.nn.R2ConvTransposed) else ORDINARY
+    return {name: vars(layer)[name] for name in names}
+
+
+def geometry_of(host: Host, layer: HostLayer, **changes: object) -> Geometry:
+    given = geometry_arguments(host, layer) | changes
+    return Geometry.of(given, layer.in_type.gspace.dimensionality)
 
 
 def new_convolution(host: Host, layer: HostLayer, algorithm: str) -> Convolution:
     """One that would run this layer, be it ours or a stock one. The layer is not changed."""
-    geometry, expansion = geometry_of(layer), layer.basisexpansion
+    geometry, expansion = geometry_of(host, layer), layer.basisexpansion
     basis: Basis
     if isinstance(expansion, FiltraBasisExpansion):
         expansion._follow(layer.weights)
@@ -63,6 +72,7 @@ def attach(host: Host, layer: HostLayer, algorithm: str) -> None:
     convolution = new_convolution(host, layer, algorithm)
     if isinstance(convolution.basis, HarmonicBasis):
         unshare(layer.basisexpansion)
+        layer.basisexpansion.to(layer.weights)  # Another layer may have moved the shared blocks.
     for name in EXPANDED:
         own_buffers(layer).pop(name, None)
         vars(layer).pop(name, None)
@@ -126,7 +136,7 @@ def output_shape(
 def extra_repr(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
     def method(layer: HostLayer) -> str:
-        ours = [layer.basisexpansion.extra_repr()] if is_filtra(layer) else []
+        ours = [describe(layer.basis, layer.interpolation)] if is_filtra(layer) else []
         return ", ".join(filter(None, [stock(layer), *ours]))
 
     return method

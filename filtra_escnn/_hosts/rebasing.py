@@ -4,11 +4,10 @@ from collections.abc import Mapping
 
 import torch
 
-from .._conv.geometry import ATTRIBUTES
 from .._conv.options import HARMONIC, use_basis
 from .._torch import own_buffers, own_modules, own_parameters
 from .host import Host
-from .layers import EXPANDED, geometry_of, marker_of
+from .layers import EXPANDED, geometry_arguments, geometry_of, marker_of
 from .protocols import HostLayer
 
 _STOCK_STATE = *EXPANDED, "bias_expansion", "_rings", "_sigma", "_maximum_frequency"
@@ -24,10 +23,10 @@ def empty_like(
     host: Host, layer: HostLayer, basis: str, options: Mapping[str, object]
 ) -> HostLayer:
     """A layer of the same types and geometry, in another basis."""
-    arguments = {name: vars(layer)[name] for name in ATTRIBUTES if name in vars(layer)}
-    geometry = geometry_of(layer)
+    arguments, geometry = geometry_arguments(host, layer), geometry_of(host, layer)
     if basis == HARMONIC and geometry.dimensions and geometry.before == geometry.after:
         arguments["padding"] = layer.padding if isinstance(layer.padding, int) else geometry.before
+        arguments["dilation"] = geometry.dilation
     if not geometry.dimensions:
         options = {"algorithm": "auto"} if options.get("algorithm") in ("auto", "fourier") else {}
     with use_basis(HARMONIC):  # Whatever block the caller is in.

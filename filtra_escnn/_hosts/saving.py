@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._conv.checkpoint import find_key, refusal
+from .._conv.checkpoint import find_key, refusal, weight_keys
 from .._conv.options import HARMONIC, use_basis
 from .._torch import own_buffers
 from .expansion import FiltraBasisExpansion
@@ -40,7 +40,10 @@ def save(host: Host, stock: Callable) -> Callable:
             kernel.contiguous()
         )
         if bias is not None:
-            destination[prefix + "expanded_bias"] = bias
+            # A new transposed layer has room for one group's only.
+            geometry = convolution.geometry
+            parts = 1 if geometry.output_padding is None else geometry.groups
+            destination[prefix + "expanded_bias"] = bias[: len(bias) // parts]
 
     return method
 
@@ -62,13 +65,21 @@ def load(host: Host, stock: Callable) -> Callable:
             _from_stock_linear(host, layer, state, prefix)
         if reason := refusal(marker, state, prefix):
             errors.append(reason)
+            for key in weight_keys(state, prefix):  # Or a parametrisation would load its own.
+                del state[key]
             return
         # A stock layer in training mode has no place for these either, and makes them anew.
         for name in set(EXPANDED) - own_buffers(layer).keys():
             state.pop(prefix + name, None)
         if marker is not None and prefix + marker.key in state:
             state[prefix + marker.key] = marker.tensor(state[prefix + marker.key])
+        key, stored = prefix + "expanded_bias", own_buffers(layer).get("expanded_bias")
+        misfits = stored is not None and key in state and state[key].shape != stored.shape
+        if stored is not None and misfits:  # Its size depends on the mode: see `save`.
+            state[key] = stored
         stock(layer, state, prefix, metadata, strict, missing, unexpected, errors)
+        if misfits and not layer.training:
+            layer.register_buffer("expanded_bias", layer.expand_parameters()[1])
         if convolution is not None:
             convolution.forget()
         if isinstance(layer.basisexpansion, FiltraBasisExpansion):
@@ -78,7 +89,7 @@ def load(host: Host, stock: Callable) -> Callable:
 
 
 def _from_stock_linear(host: Host, layer: HostLayer, state: State, prefix: str) -> None:
-    """Rewrite a stock `Linear`'s entries for one of ours, which spans the same matrices.
+    """Rewrite a stock `Linear`'s entries for one of ours, if that can hold the same matrix.
 
     In format 1, a `Linear` that was built under `use_basis` was the host's own.
     """
@@ -86,14 +97,23 @@ def _from_stock_linear(host: Host, layer: HostLayer, state: State, prefix: str) 
     is_stock = any(key.startswith(f"{prefix}_basisexpansion.") for key in state)
     if convolution is None or marker is None or not is_stock or find_key(state, prefix):
         return
+    has_bias = layer.bias is not None and prefix + "bias" in state
     with use_basis(HARMONIC, algorithm="auto"), torch.device("cpu"):
-        twin = host.nn.Linear(
-            layer.in_type, layer.out_type, layer.bias is not None, initialize=False
-        )
-    keys = [prefix + name for name in twin.state_dict() if prefix + name in state]
+        twin = host.nn.Linear(layer.in_type, layer.out_type, has_bias, initialize=False).double()
+    own = twin.state_dict(keep_vars=True)
+    found = {name: state.get(prefix + name) for name in own}
+    if any(value is None or value.shape != own[name].shape for name, value in found.items()):
+        return
+    twin.load_state_dict(found)
+    matrix, bias = twin.expand_parameters()
+    values = fitted_parameters(layer, convolution, matrix, bias)
     like = state[prefix + "weights"]
-    twin.double().load_state_dict({key.removeprefix(prefix): state.pop(key) for key in keys})
-    values = fitted_parameters(layer, convolution, *twin.expand_parameters())
+    # The checkpoint brings its own basis, which may be another group's.
+    gap = convolution.dense.operand(layer, values["weights"]) - matrix
+    if gap.norm() > max(1e-5, torch.finfo(like.dtype).eps) * matrix.norm():
+        return
+    for name in own:
+        del state[prefix + name]
     state.update({prefix + name: value.to(like) for name, value in values.items()})
     state[prefix + marker.key] = marker.tensor(like)
 

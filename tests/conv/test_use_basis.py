@@ -49,11 +49,33 @@ def test_a_block_is_local_to_its_thread(host):
         assert pool.submit(built, host).result() == ("harmonic", None)
 
 
-def test_harmonic_arguments_are_ignored(host):
-    with use_basis("filtra"):
-        assert built(host, sigma=0.5, frequencies_cutoff=lambda r: r, rings=[0.0])[0] == "filtra"
-        with pytest.raises(ValueError, match="sigma=0.5"):
-            built(host, basis="filtra", sigma=0.5)
+def test_harmonic_arguments_are_named_once_for_each_block(host):
+    with pytest.warns(UserWarning) as caught:
+        for _ in range(2):
+            with use_basis("filtra"):
+                for _ in range(2):
+                    assert built(host, sigma=0.5, basis_filter=bool)[0] == "filtra"
+    assert ["ignoring sigma, basis_filter" in str(w.message) for w in caught] == [True, True]
+    assert caught[0].filename.endswith("support.py")
+    with use_basis("filtra"), pytest.raises(ValueError, match="sigma=0.5"):
+        built(host, basis="filtra", sigma=0.5)
+
+
+def test_a_layer_in_space_is_named_once():
+    scalars = ESCNN.scalars(ESCNN.gspaces.rot2dOnR3(4))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for basis in "filtra", "harmonic":
+            with use_basis(basis):
+                ESCNN.nn.R3Conv(scalars, scalars, 3), ESCNN.nn.R3Conv(scalars, scalars, 3)
+    (ours,) = (warning for warning in caught if "use_basis" in str(warning.message))
+    assert "R3Conv has no FILTRA basis" in str(ours.message) and ours.filename == __file__
+
+
+def test_continuous_groups_follow_the_smooth_basis(host):
+    with use_basis("filtra-smooth"):
+        for fields in (host.scalars(host.space(name)) for name in ("SO2", "O2")):
+            assert options_of(host.nn.R2Conv(fields, fields, 3)) == ("filtra-smooth", None)
 
 
 def test_continuous_groups_stay_harmonic_with_one_warning(host):
