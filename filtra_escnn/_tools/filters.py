@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,7 +37,7 @@ def base_filters(layer: HostLayer) -> Tensor:
     return kernel[basis.targets[0].channels[:, 0].tolist()]
 
 
-def set_base_filters(layer: HostLayer, filters: Tensor) -> float:
+def set_base_filters(layer: HostLayer, filters: Tensor | np.ndarray) -> float:
     """Make each output field's first channel respond as a given filter does, as nearly as it can.
 
     Args:
@@ -60,7 +61,12 @@ def set_base_filters(layer: HostLayer, filters: Tensor) -> float:
     convolution, basis = _checked(layer)
     size = convolution.geometry.kernel_size
     shape = [len(basis.targets[0].channels), basis.expansion.in_size, size, size]
-    filters = torch.as_tensor(filters).detach()
+    if not isinstance(filters, Tensor | np.ndarray | list):
+        raise TypeError(
+            f"filters is a {type(filters).__name__}; use a tensor, such as a Conv2d's weight"
+        )
+    # numpy's copy has no negative strides, which torch refuses and a flipped array has.
+    filters = filters.detach() if isinstance(filters, Tensor) else torch.tensor(np.array(filters))
     if list(filters.shape) != shape:
         raise ValueError(
             f"filters has shape {list(filters.shape)}; this layer needs {shape}, which is "
