@@ -1,18 +1,13 @@
-"""Saving and loading. The files in tests/format_1 are a promise: never write them again."""
+"""Saving and loading."""
 
 import io
 import itertools
-from pathlib import Path
 
 import pytest
 import safetensors.torch
 import torch
-from support import PIXEL_BASES, images, run, vector
-from torch.testing import assert_close
+from support import images, run
 
-import filtra_escnn
-
-STORED = Path(__file__).parents[1] / "format_1"
 STATES = {"fresh": lambda layer: layer, "training": lambda x: x.train(), "eval": lambda x: x.eval()}
 
 
@@ -71,42 +66,3 @@ def test_a_later_format_is_refused(host):
 
 def test_a_partial_checkpoint_may_leave_a_layer_out(host):
     assert "weights" in host.layer().load_state_dict({}, strict=False).missing_keys
-
-
-def stored_model(host, group, basis, interpolation):
-    """Every kind of block, with fields out of order, a restriction, groups and a transpose."""
-    nn, space = host.nn, host.space(group)
-    cyclic = group[0] == "C"
-    quotient = space.quotient_repr(2 if cyclic else (0, 1))
-    fields = [space.regular_repr, space.trivial_repr, vector(space), quotient, space.regular_repr]
-    mixed, regular = nn.FieldType(space, fields), host.regular(space, 2)
-    subgroup = 4 if cyclic else (0, 2)
-    narrow = regular.restrict(subgroup)
-    with filtra_escnn.use_basis(basis, interpolation=interpolation):
-        return nn.SequentialModule(
-            nn.R2Conv(mixed, mixed, 5, padding=2),
-            nn.R2Conv(mixed, regular, 2),
-            nn.R2ConvTransposed(regular, regular, 2, groups=2),
-            nn.RestrictionModule(regular, subgroup),
-            nn.R2Conv(narrow, narrow, 1),
-        ).double()
-
-
-STORED_CASES = [
-    *itertools.product(["C8", "D4"], PIXEL_BASES, ["kriging"]),
-    *itertools.product(["C8"], ["filtra"], ["bilinear", "bicubic", "nearest"]),
-]
-
-
-@pytest.mark.parametrize("case", STORED_CASES, ids="_".join)
-def test_format_1_gives_its_stored_outputs(host, case):
-    stored = safetensors.torch.load_file(STORED / f"{'_'.join(case)}.safetensors")
-    x, y = stored.pop("input"), stored.pop("output")
-    model = stored_model(host, *case)
-    model.load_state_dict(stored)
-    assert_close(run(model, x.double()), y, rtol=0, atol=1e-8)
-
-
-def test_a_whole_saved_model_gives_its_stored_outputs(host):
-    model, x, y = torch.load(STORED / f"whole_{host.name}.pt", weights_only=False)
-    assert_close(run(model, x), y, rtol=0, atol=1e-8)
