@@ -1,9 +1,11 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 from escnn import nn
 from hypothesis import given, settings
-from support import ESCNN, FILTRA_BASES, images, layers, run
+from support import ESCNN, FILTRA_BASES, PIXEL_BASES, images, layers, run
 from torch.testing import assert_close
 
 
@@ -49,8 +51,11 @@ def test_the_output_has_unit_variance_with_groups(host, transposed, stock):
 
 
 @pytest.mark.parametrize("size", [1, 3, 5])
-@pytest.mark.parametrize("basis", FILTRA_BASES)
-@pytest.mark.parametrize("group", ["C4", "C7", "C8", "D4", "D8"])
+@pytest.mark.parametrize(
+    "group,basis",
+    # On the grid, the smooth basis is the full one.
+    [*product(["C4", "D4"], PIXEL_BASES), *product(["C7", "C8", "D8"], FILTRA_BASES)],
+)
 def test_delta_orthonormal(host, group, basis, size):
     fields = host.mixed(group)
     space = fields.gspace

@@ -131,7 +131,7 @@ def test_a_fresh_layer_beats_escnn_at_45_degrees(size, share):
     assert ours <= share * theirs
 
 
-@pytest.mark.parametrize("basis", FILTRA_BASES)
+@pytest.mark.parametrize("basis", ["filtra", "filtra-smooth"])
 @pytest.mark.parametrize("subgroup", [(0, 4), (1, 4), (None, 4), (0, 1)])
 def test_a_restricted_regular_field_is_several_regular_ones(host, subgroup, basis):
     restricted = host.regular(host.space("D8"), 2).restrict(subgroup)

@@ -174,6 +174,7 @@ def test_everything_else_is_kept_and_the_original_is_untouched(host, old, new):
     assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot hold")
 def test_a_converted_checkpoint_loads_into_a_model_built_in_that_basis(host):
     converted, _ = convert(host.layer(basis="harmonic").eval(), "filtra", interpolation="bicubic")
     fresh = host.layer(interpolation="bicubic")
@@ -181,6 +182,7 @@ def test_a_converted_checkpoint_loads_into_a_model_built_in_that_basis(host):
     assert torch.equal(fresh.filter, converted.filter)
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot hold")
 def test_a_harmonic_layer_keeps_its_own_rings():
     layer = ESCNN.layer(basis="harmonic", sigma=0.9)
     with filtra_escnn.use_basis("filtra"):
