@@ -62,4 +62,4 @@ def with_a_free_batch(module, *inputs):
     shapes = torch.export.ShapesCollection()
     for x in tensors(inputs):
         shapes[x] = {0: torch.export.Dim.DYNAMIC}
-    return torch.export.export(module, inputs, dynamic_shapes=shapes)
+    return torch.export.export(module, inputs, dynamic_shapes=shapes, strict=False)

@@ -12,6 +12,8 @@ from . import (
 )
 from .calling import Replacement, lean, unless_rewritten
 
+RESTRICTABLE = "group.Representation", "gspaces.GSpace"
+
 NUMPY = "torch.compile cannot follow the host's numpy"
 READS = "the host reads values back from the device"
 FLOAT32 = "the host returns float32, whatever it is given"
@@ -30,6 +32,7 @@ PATCHES: tuple[Patch, ...] = (
     Patch(("nn.FieldType",), "fields_start", field_types.boundaries(0), NUMPY),
     Patch(("nn.FieldType",), "fields_end", field_types.boundaries(1), NUMPY),
     Patch(("nn.FieldType",), "restrict", field_types.restriction, NUMPY),
+    Patch(RESTRICTABLE, "_keep_restriction", field_types.restriction_keeper, NUMPY),
     Patch(("nn",), "GeometricTensor", field_types.as_container, "torch.export takes it"),
     Patch(("nn.GeometricTensor",), "split", routing.split, "the host changes the caller's list"),
     Patch(("nn.GeometricTensor",), "__getitem__", routing.indexing, "a step waits for the device"),

@@ -21,6 +21,7 @@ class _Type(FieldType, Protocol):
 
 class _Restrictable(Protocol):
     restrict: Callable
+    _keep_restriction: Callable
 
 
 def equality(host: Host, stock: Callable) -> Callable:
@@ -61,7 +62,7 @@ def constructor(host: Host, stock: Callable) -> Callable:
             "size": sum([field.size for field in representations]),
             "_unique_representations": tuple(distinct.values()),
             "_uniform": len(distinct) == 1,
-            "_hash": hash(gspace.name + ": {" + ", ".join(names) + "}"),
+            "_hash": _hash_of(gspace.name + ": {" + ", ".join(names) + "}"),
             "_representation": None,
             "_field_start": None,
             "_field_end": None,
@@ -70,6 +71,11 @@ def constructor(host: Host, stock: Callable) -> Callable:
             setattr(self, name, value)
 
     return initialise
+
+
+@run_while_compiling
+def _hash_of(text: str) -> int:
+    return hash(text)
 
 
 def boundaries(first: int) -> Callable[..., property]:
@@ -99,19 +105,29 @@ def restriction(host: Host, stock: Callable) -> Callable:
         representations = [restricted[field.name] for field in fields.representations]
         # The compiler cannot call a class from the closure of a type that it has built itself.
         field_type: Callable = type(fields.index_select([0]))
-        return field_type(_subspace(fields.gspace, id), representations)
+        return field_type(_restricted(fields.gspace, id), representations)
 
     return restrict
 
 
-@run_while_compiling
-def _subspace(space: Space, id: object) -> Space:
-    return cast(_Restrictable, space).restrict(id)[0]
+def _restricted(whole: Space | Representation, id: object) -> object:
+    return getattr(whole, cast(_Restrictable, whole)._keep_restriction(id))
 
 
-@run_while_compiling
-def _restricted(field: Representation, id: object) -> Representation:
-    return cast(_Restrictable, field).restrict(id)
+def restriction_keeper(host: Host, absent: Callable) -> Callable:
+    """Restricts outside the graph, and leaves the result where the compiler can read and guard it.
+
+    It is a method because the compiler of torch 2.7 passes no other object to such a function.
+    """
+
+    @run_while_compiling
+    def _keep_restriction(whole: _Restrictable, id: object) -> str:
+        name, result = f"_restricted_{repr(id).encode().hex()}", whole.restrict(id)
+        # A gspace comes with two maps between the groups.
+        vars(whole).setdefault(name, result[0] if isinstance(result, tuple) else result)
+        return name
+
+    return _keep_restriction
 
 
 def as_container(host: Host, stock: Callable) -> type:

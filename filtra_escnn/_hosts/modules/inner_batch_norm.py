@@ -37,6 +37,8 @@ def _are_alike(norms: list[Norm]) -> bool:
     """Whether one call can stand for them all. Users freeze, hook and replace single norms."""
     if any(type(norm) is not Norm or _torch.has_hooks(norm) for norm in norms):
         return False
+    if any((norm.weight is None) != (norm.bias is None) for norm in norms):
+        return False
     settings = [(n.eps, n.training, n.weight is None, n.running_mean is None) for n in norms]
     return all(setting == settings[0] for setting in settings[1:])
 

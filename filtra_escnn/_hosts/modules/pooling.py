@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import _torch
-from .channels import Channels, by_size, sizes_of
+from .channels import Channels, Group, by_size, sizes_of
 from .protocols import AdaptiveMaxPool, BlurredMaxPool, Grouped, MaxPool, NormMaxPool, Pair, Window
 
 # Below this many values, the calls of the separable maximum cost more than they save.
@@ -117,7 +117,7 @@ def _largest(module: Grouped, fields: Tensor) -> Tensor:
 
 
 def _scalars(channels: Channels, parts: list[Tensor]) -> Tensor:
-    groups = [group._replace(size=1) for group in channels.groups]
+    groups = [Group(group.key, group.fields, 1) for group in channels.groups]
     y = Channels(channels.module, groups, "out_indices_{}").join(parts).contiguous()
     # `amax` and the norm keep their result for the gradient, and an in-place ReLU may follow.
     return y.clone() if y.requires_grad and len(parts) == 1 and not _torch.is_exporting() else y

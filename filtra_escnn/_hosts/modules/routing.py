@@ -71,7 +71,7 @@ def indexing(host: Host, stock: Callable) -> Callable:
 
     @functools.wraps(stock)
     def get(self: GeometricTensor, slices: object) -> GeometricTensor:
-        if isinstance(slices, tuple) and len(slices) > 1 and isinstance(slices[0], slice | int):
+        if isinstance(slices, tuple) and len(slices) > 1 and isinstance(slices[0], (slice, int)):
             samples, fields, *pixels = slices
             stepped = isinstance(fields, slice) and fields.step not in (None, 1)
             if stepped and not self.tensor.is_cpu and not points_of(self):

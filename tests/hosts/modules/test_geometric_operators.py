@@ -30,6 +30,9 @@ OPERATORS = {
         x.tensor.repeat(1, 2, 1, 1), x.type + y.type
     ),
     "restriction": lambda nn, x, y: nn.tensor_directsum([x, y]).restrict((0, 2)),
+    "two restrictions": lambda nn, x, y: nn.tensor_directsum(
+        [x.restrict((None, 4)), y.restrict((None, 4))]
+    ).restrict(2),
 }
 
 
@@ -80,3 +83,12 @@ def test_a_cloud_of_points_is_one_too():
     fields = ESCNN.mixed()
     x = fields(torch.randn(5, fields.size), torch.randn(5, 2))
     assert tree_map(torch.Tensor.double, x).coords.dtype == torch.float64
+
+
+def test_a_graph_restricts_each_type_that_it_is_given(host):
+    restrict = in_one_graph(lambda x: x.restrict((0, 2)))
+    for group, axis in ("D4", 0.0), ("D8", 0.0), ("D4", 0.5):
+        fields = host.regular(host.space(group, axis), 2)
+        x = host.nn.GeometricTensor(torch.randn(1, fields.size, 2, 2), fields)
+        actual, expected = restrict(x).type, fields.restrict((0, 2))
+        assert actual == expected and actual.gspace.name == expected.gspace.name

@@ -57,6 +57,10 @@ def stop_tracking(module):
     next(module.children()).track_running_stats = False
 
 
+def drop_a_bias(module):
+    next(module.children()).bias = None
+
+
 def synchronise(module):
     torch.nn.SyncBatchNorm.convert_sync_batchnorm(module)
 
@@ -66,7 +70,16 @@ def replace_one(module):
 
 
 @pytest.mark.parametrize(
-    "change", [freeze_one, hook_one, hook_one_in_inference, stop_tracking, synchronise, replace_one]
+    "change",
+    [
+        freeze_one,
+        hook_one,
+        hook_one_in_inference,
+        stop_tracking,
+        drop_a_bias,
+        synchronise,
+        replace_one,
+    ],
 )
 def test_changes_to_the_norms_inside_take_effect(module, change):
     change(module.double())

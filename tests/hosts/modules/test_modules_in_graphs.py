@@ -26,7 +26,7 @@ def test_the_hosts_own_code_would_fail_that(host):
     module = build(host, "InnerBatchNorm", "uniform")
     with hosts_own_code(module), Launches() as seen:
         run(module, batch(module))
-    assert seen.reads == 4
+    assert len(seen.reads) == 4
 
 
 class Each(torch.nn.ModuleList):

@@ -53,12 +53,12 @@ def test_induced_gates_can_be_kept():
     assert grid_error(module) < 1e-12
 
 
-def test_a_merge_takes_a_pool_that_rounds_up(host):
-    fields = host.regular(host.space("C4"), 1)
-    pool = host.nn.PointwiseMaxPool(fields, 2, ceil_mode=True)
-    module = host.nn.MultipleModule(fields, ["all"], [(pool, "all")])
-    x = batch(module)
-    assert torch.equal(run(module, x), run(pool, x))
+def test_a_merge_refuses_clouds_on_different_points():
+    fields = ESCNN.mixed()
+    module = ESCNN.nn.MergeModule([(ESCNN.nn.IdentityModule(fields), label) for label in "ab"])
+    clouds = {label: fields(torch.randn(5, fields.size), torch.randn(5, 2)) for label in "ab"}
+    with pytest.raises(AssertionError, match="different coords"):
+        module(clouds)
 
 
 def test_splitting_leaves_the_list_of_breaks_alone(host):
