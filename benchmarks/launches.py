@@ -10,19 +10,22 @@ FREE = "view", "empty", "detach", "alias"
 class Launches(TorchDispatchMode):
     """The operators that would launch a kernel, the reads, and the devices that are touched."""
 
-    def __init__(self):
+    def __init__(self, keep_calls=True):
+        """Autograd copies a gradient that a kept call still holds, which adds launches."""
         super().__init__()
-        self.calls, self.operators, self.devices, self.reads = [], [], set(), 0
+        self.keep_calls = keep_calls
+        self.calls, self.operators, self.devices, self.reads = [], [], set(), []
 
     def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
         result = operator(*arguments, **keywords or {})
         if operator.namespace != "aten":
             return result
-        self.calls.append((operator, (arguments, keywords or {}), result))
+        if self.keep_calls:
+            self.calls.append((operator, (arguments, keywords or {}), result))
         tensors = [t for t in tree_leaves((arguments, result)) if isinstance(t, torch.Tensor)]
         self.devices.update(tensor.device.type for tensor in tensors)
         if torch.Tag.data_dependent_output in operator.tags:
-            self.reads += 1
+            self.reads.append(arguments[0])
         elif not operator.is_view and not any(word in str(operator) for word in FREE):
             self.operators.append(str(operator))
         return result

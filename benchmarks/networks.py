@@ -61,13 +61,16 @@ def step(name: str, contender: str, training: bool) -> None:
 
 
 def count(name: str, contender: str) -> str:
-    model = build(name, contender, 1, algorithm="dense")
+    model = build(name, contender, 2, algorithm="dense")
     optimiser = torch.optim.SGD(model.parameters(), 1e-6, foreach=True)
     inputs = model.inputs(2, model.small_size)
     training_step(model, optimiser, inputs)
-    with Launches() as seen:
+    with Launches(keep_calls=False) as seen:
         training_step(model, optimiser, inputs)
-    return f"{len(seen.operators)} + {seen.reads}"
+    # A stock layer also reads tensors that are no buffers, and so would stay on the CPU.
+    buffers = {buffer.untyped_storage().data_ptr() for buffer in model.buffers()}
+    reads = sum(tensor.untyped_storage().data_ptr() in buffers for tensor in seen.reads)
+    return f"{len(seen.operators)} + {reads if contender == STOCK else len(seen.reads)}"
 
 
 @contextlib.contextmanager

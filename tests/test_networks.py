@@ -71,7 +71,7 @@ def test_layers_that_name_their_basis_need_no_further_call(host, basis, training
     with torch.set_grad_enabled(training):
         with Launches() as seen:
             expected = model(x)
-        assert seen.reads == 0
+        assert not seen.reads
         assert_close(in_one_graph(model)(x), expected)
 
 
@@ -85,4 +85,4 @@ def test_torch_export_takes_stock_convolutions_that_share_a_basis(host):
 def test_the_benchmark_counts_the_reads_of_a_stock_host():
     script = "import networks; print(networks.count('narrow-classifier', networks.STOCK))"
     operators, reads = python("-c", script, cwd=ROOT / "benchmarks").split("+")
-    assert int(operators) > int(reads) >= 16
+    assert int(operators) > int(reads) == 4 * 4  # Three batch norms and the group pooling.
