@@ -117,7 +117,8 @@ def step(module: torch.nn.Module, x: torch.Tensor) -> None:
     """Forward and backward, under autocast unless x is float32."""
     with torch.autocast(x.device.type, x.dtype, enabled=x.dtype != torch.float32):
         y = module(module.in_type(x)).tensor
-    torch.autograd.grad(y, [x, *module.parameters()], y.detach())
+    sources = [x, *(p for p in module.parameters() if p.requires_grad)]
+    torch.autograd.grad(y, sources, y.detach())
 
 
 def in_each_format(module: torch.nn.Module, x: torch.Tensor) -> list[Call]:
