@@ -15,9 +15,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
 needs_triton = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
 
 
-def products(order, precision, capability, only=PRODUCTS):
+def products(order, precision, capability, orbits=64, only=PRODUCTS):
     """With no bias, the output and the input's gradient share one kernel."""
-    return compile_launches(Case(order, 64, 64, has_bias=False), precision, capability, only)[1:]
+    case = Case(order, orbits, orbits, has_bias=False)
+    return compile_launches(case, precision, capability, only)[1:]
 
 
 @needs_triton
@@ -30,8 +31,9 @@ def test_no_operand_is_overwritten_while_hopper_multiplies_it(order, precision):
 
 
 @needs_triton
-def test_split_operands_fit_on_blackwell():
-    (kernel,) = products(8, "float32", 100, only=["convolve"])
+@pytest.mark.parametrize("precision, orbits", [("float32", 64), ("tf32", 5)])
+def test_the_largest_tiles_fit_on_blackwell(precision, orbits):
+    (kernel,) = products(8, precision, 100, orbits, only=["convolve"])
     assert kernel.metadata.shared <= CARDS[100].shared_bytes
     assert kernel.metadata.tmem_size <= 512  # Columns of tensor memory.
 

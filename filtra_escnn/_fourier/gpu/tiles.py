@@ -7,7 +7,7 @@ import torch
 
 ACCUMULATORS = 128  # float32 registers a thread, of 255
 MAX_STAGES = 4
-BARRIER_BYTES = 1024  # of shared memory, for what is not an operand
+SPARE_BYTES = 10 * 1024  # of shared memory: Blackwell needs up to 8,384 beyond its stages
 SMALLEST_TILE = 16
 MAX_WAVES = 4  # of programs, that splitting the weight gradient may lead to
 PROGRAM_COST = 16  # of starting one and writing its sums, in steps
@@ -54,9 +54,8 @@ def choose_tiles(card: Card, order: int, orbits: int, itemsize: int, precision: 
     # With 128 rows, the split operands of D4 would not fit in Blackwell's tensor memory.
     for rows in (64,) if precision == "tf32x3" and order == 8 else (128, 64):
         left, right = (order * length * depth * itemsize for length in (rows, columns))
-        # The stage at work has its left operand in registers, and may split its right one in two.
-        split = right if precision == "tf32x3" else 0
-        stages = (card.shared_bytes - BARRIER_BYTES - split + left) // (left + right)
+        # The left operand of the stage at work is in registers.
+        stages = (card.shared_bytes - SPARE_BYTES + left) // (left + right)
         if stages >= 3:
             break
     return Tiles(rows, columns, depth, rows // 16, min(stages, MAX_STAGES))
