@@ -24,9 +24,8 @@ lint: $(VENV)/test-ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/demo-ready
-	$(BIN)/python benchmarks/layer.py
-	$(BIN)/python benchmarks/convolution.py
+benchmark: $(VENV)/benchmark-ready
+	for script in layer fields convolution peer networks export; do $(BIN)/python benchmarks/$$script.py || exit; done
 
 # Runs in $(PYTHON)'s own environment, with its own torch and with no network. The steps are in
 # order of value. Each appends its output to out/gpu as it comes, and a failure stops no other step.
@@ -63,6 +62,7 @@ $(VENV)/oldest-triton-ready: Makefile | $(BIN)/python
 # What requirements.txt installs, but with the package editable.
 $(VENV)/demo-ready: EXTRAS = examples
 $(VENV)/test-ready: EXTRAS = examples,e2cnn,dev
-$(VENV)/demo-ready $(VENV)/test-ready: $(SOURCES) | $(BIN)/python
+$(VENV)/benchmark-ready: EXTRAS = examples,e2cnn,benchmark
+$(VENV)/demo-ready $(VENV)/test-ready $(VENV)/benchmark-ready: $(SOURCES) | $(BIN)/python
 	$(BIN)/pip install "$(TORCH)" "numpy>=2" -e ".[$(EXTRAS)]" -r stand_ins/escnn.txt
 	touch $@

@@ -1,50 +1,101 @@
 """Whole layers against torch.nn.Conv2d, and the backbone against stock escnn.
 
-python benchmarks/convolution.py [layers] [backbone] [auto]
+python benchmarks/convolution.py [layers] [few_pixels] [autocast] [backbone]
 """
 
 import itertools
-from functools import cache
+import warnings
 
 import torch
+from layers import Case
 from shared import FORMATS, GROUPS, backbone_in, medians, run_sections, trainer
+from torch.utils.flop_counter import FlopCounterMode
 
-import filtra_escnn
 from filtra_escnn._lab.parts import equivariant_parts
 from filtra_escnn._lab.steps import layer_step
 
-# group, channels, kernel size, image size
+OVER_THE_WHOLE_GROUP = [Case(), Case(channels=128, side=28), Case(size=5), Case("C16"), Case("D8")]
 LAYERS = [
-    ("C8", 128, 3, 28),
-    ("C8", 256, 5, 14),
-    ("D8", 256, 3, 14),
-    ("D4", 512, 3, 14),
-    ("C8", 32, 3, 32),
+    Case("C8", 128, 3, 28, "filtra"),
+    Case("C8", 256, 5, 14, "filtra"),
+    Case("D8", 256, 3, 14, "filtra"),
+    Case("D4", 512, 3, 14, "filtra"),
+    Case("C8", 32, 3, 32, "filtra"),
+    *(
+        case._replace(basis=b)
+        for b in ("filtra-smooth", "harmonic")
+        for case in OVER_THE_WHOLE_GROUP
+    ),
+    Case(transposed=True),
+    Case(dilation=2),
+    Case(size=9),
+    Case(size=4, stride=4, padding=0),
+    Case(fields="mixed"),
+    Case(groups=2),
+    Case(fields="quotient"),
+    Case(fields="irreps"),
+    Case("D6", 252),
+    Case("D1"),
 ]
-LIMITS = {"C": 16 / 5, "D": 64 / 11}  # Dense multiplications for each of the kernel's.
+
+
+def over_torch(
+    case: Case,
+    ours: torch.nn.Module,
+    backward: bool,
+    rounds: int,
+    autocast: torch.dtype | None = None,
+) -> list[float]:
+    """Our speed in each memory format, over torch's in its better one."""
+    calls = {}
+    for name, layout in FORMATS.items():
+        x = case.input(ours).contiguous(memory_format=layout)
+        calls["plain", name] = layer_step(
+            ours.export().to(memory_format=layout), x, backward, autocast
+        )
+        calls["ours", name] = layer_step(ours, x, backward, autocast)
+    times = medians(calls, rounds)
+    best = min(times["plain", name] for name in FORMATS)
+    return [best / times["ours", name] for name in FORMATS]
+
+
+def limit(case: Case, ours: torch.nn.Module) -> float:
+    """torch's multiplications for each of ours."""
+    counts = []
+    for layer in ours.export(), ours:
+        with FlopCounterMode(display=False) as counter:
+            layer_step(layer, case.input(ours), backward=False)()
+        by_operator = counter.get_flop_counts()["Global"].items()
+        counts.append(sum(count for operator, count in by_operator if "conv" in str(operator)))
+    return counts[0] / counts[1]
 
 
 def layers() -> None:
     """In training mode, so that the forward pass too prepares its weights each time."""
-    print("Speed over Conv2d in its better format, batch 32 (share of the limit)")
-    for (group, channels, size, side), backward in itertools.product(LAYERS, (False, True)):
-        parts = equivariant_parts(group)
-        fields = parts.features(channels)
-        ours = parts.conv(fields, fields, size, basis="filtra")
-        calls = {}
-        for name, layout in FORMATS.items():
-            x = torch.randn(32, channels, side, side).contiguous(memory_format=layout)
-            plain = torch.nn.Conv2d(channels, channels, size, padding=size // 2)
-            calls["plain", name] = layer_step(plain.to(memory_format=layout), x, backward)
-            calls["ours", name] = layer_step(ours, x, backward)
-        times = medians(calls, 11)
-        best = min(times["plain", name] for name in FORMATS)
-        ratios = {name: best / times["ours", name] for name in FORMATS}
-        print(
-            f"  {group} {channels} {size}×{size} on {side}×{side}, "
-            f"{'forward and backward' if backward else 'forward'}: "
-            + ", ".join(f"{n} {r:.2f}× ({r / LIMITS[group[0]]:.0%})" for n, r in ratios.items())
-        )
+    print("Speed over torch's layer, on NCHW (share of the limit) / channels-last: forward; both")
+    for case in LAYERS:
+        ours = case.layer()
+        most, rounds = limit(case, ours), 3 if case.size > 5 else 7
+        ratios = (over_torch(case, ours, backward, rounds) for backward in (False, True))
+        cells = [f"{nchw:.2f}× ({nchw / most:.0%}) / {last:.2f}×" for nchw, last in ratios]
+        print(f"  {case}: {'; '.join(cells)}", flush=True)
+
+
+def few_pixels() -> None:
+    print("Speed over Conv2d in inference at batch 1, on 1², 2², 4² and 7² pixels")
+    for group, basis, channels in itertools.product(
+        ("C8", "D4"), ("filtra-full",), (256, 512, 1024)
+    ):
+        cases = [Case(group, channels, 3, side, basis, batch=1) for side in (1, 2, 4, 7)]
+        ours = cases[0].layer().eval()
+        ratios = [f"{over_torch(case, ours, False, 9)[0]:.2f}×" for case in cases]
+        print(f"  {basis} {group}, {channels}: {', '.join(ratios)}")
+
+
+def autocast() -> None:
+    case = Case(batch=4)
+    ratio = over_torch(case, case.layer(), True, 3, torch.bfloat16)[0]
+    print(f"Under bfloat16 autocast, forward and backward, {case}: {ratio:.2f}× Conv2d")
 
 
 def whole_backbone() -> None:
@@ -59,36 +110,13 @@ def whole_backbone() -> None:
             print(f"  {group} {key[0]}, {key[1]}: {seconds:.2f} s, {ratio:.2f}×")
 
 
-@cache
-def both_algorithms(group: str, basis: str, channels: int, size: int, stride: int) -> dict:
-    parts = equivariant_parts(group)
-    fields = parts.features(channels)
-    options = {"stride": stride, "basis": basis, "initialize": basis != "harmonic"}
-    return {a: parts.conv(fields, fields, size, algorithm=a, **options) for a in ("auto", "dense")}
-
-
-def auto() -> None:
-    print("The time of 'auto' over 'dense': the five worst cases where they differ")
-    found = []
-    kinds = ("C8", "filtra"), ("D8", "filtra"), ("C8", "harmonic")
-    inputs = (1, 7), (1, 28), (16, 7)
-    shapes = itertools.product(kinds, (32, 64, 256), (1, 3, 5), inputs, (1, 2), (False, True))
-    for (group, basis), channels, size, (batch, side), stride, training in shapes:
-        pair = both_algorithms(group, basis, channels, size, stride)
-        x = torch.randn(batch, channels, side, side)
-        with torch.set_grad_enabled(training):
-            if filtra_escnn.which_algorithm(pair["auto"].train(training), x).algorithm == "dense":
-                continue
-        calls = {name: layer_step(c.train(training), x, training) for name, c in pair.items()}
-        times = medians(calls, 9)
-        case = f"{basis} {group} {channels} {size}×{size} stride {stride} on {batch}×{side}×{side}"
-        found.append(
-            (times["auto"] / times["dense"], case, "training" if training else "inference")
-        )
-    for ratio, case, mode in sorted(found, reverse=True)[:5]:
-        print(f"  {ratio:.2f}×: {case}, {mode}")
-    print(f"  of {len(found)} cases")
-
-
 if __name__ == "__main__":
-    run_sections({"layers": layers, "backbone": whole_backbone, "auto": auto})
+    warnings.filterwarnings("ignore", message=".* is off centre")
+    run_sections(
+        {
+            "layers": layers,
+            "few_pixels": few_pixels,
+            "autocast": autocast,
+            "backbone": whole_backbone,
+        }
+    )

@@ -1,171 +1,128 @@
-"""The sweep behind `algorithm="auto"`: the CPU kernel against conv2d with a ready dense filter.
+"""The sweep behind `algorithm="auto"`: random layers, each with both algorithms.
 
     python benchmarks/fourier_rule.py --shapes 200 --seed 0 --csv sweep.csv
 
-Prints how the rule did on random layers, and the layers on which it did worst.
+Prints how the rule did, and the layers on which it did worst.
 """
 
 import argparse
 import csv
-import dataclasses
 import random
 import statistics
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor
+from layers import Case
+from shared import CPU, FORMATS
 
-from filtra_escnn._fourier import FourierPlan, fourier_conv2d, native, why_slower
-from filtra_escnn._lab.timing import SHORTEST_SAMPLE_SECONDS, interleaved
+import filtra_escnn
+from filtra_escnn._lab.records import environment
+from filtra_escnn._lab.steps import layer_step
+from filtra_escnn._lab.timing import interleaved
 
 MAX_MULTIPLICATIONS = 1.5e9
 MAX_FILTER_FLOATS = 5e6
 ALLOWED_SPEED_UP = 1 / 1.1
 
 
-@dataclasses.dataclass(frozen=True)
-class Layer:
-    order: int
-    in_orbits: int
-    out_orbits: int
-    kernel_size: int
-    stride: int
-    padding: int
-    batch: int
-    size: int
-    channels_last: bool
-
-    def plan(self) -> FourierPlan:
-        inputs, outputs = (
-            np.arange(self.order * orbits).reshape(orbits, self.order).T
-            for orbits in (self.in_orbits, self.out_orbits)
-        )
-        return FourierPlan(inputs, outputs, self.kernel_size)
-
-    def input(self) -> Tensor:
-        return self.random(self.batch, self.order * self.in_orbits, self.size, self.size)
-
-    def random(self, *shape: int) -> Tensor:
-        layout = torch.channels_last if self.channels_last else torch.contiguous_format
-        return torch.empty(shape, memory_format=layout).uniform_(-1, 1)
-
-    def is_chosen(self) -> bool:
-        geometry = (self.stride,) * 2, (self.padding,) * 2
-        return why_slower(self.input(), self.plan(), *geometry) is None
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    layer: Layer
-    seconds: list[float]  # dense and Fourier inference, then dense and Fourier training
+class Result(NamedTuple):
+    case: Case
+    layout: str
+    training: bool
+    is_chosen: bool
+    dense: float
+    fourier: float
 
     @property
-    def inference(self) -> float:
-        return self.seconds[0] / self.seconds[1]
-
-    @property
-    def training(self) -> float:
-        return self.seconds[2] / self.seconds[3]
-
-    @property
-    def worst(self) -> float:
-        return min(self.inference, self.training)
+    def speed_up(self) -> float:
+        return self.dense / self.fourier
 
 
-def random_layers(seed: int) -> Iterator[Layer]:
+def random_cases(seed: int) -> Iterator[tuple[Case, str]]:
     choose = random.Random(seed).choice
-    widths = [1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128]
+    widths = [16, 32, 32, 48, 64, 64, 96, 128, 192, 256, 512]
     while True:
-        kernel_size, in_orbits = choose([1, 2, 3, 3, 3, 4, 5, 5, 6, 7]), choose(widths)
-        layer = Layer(
-            order=choose([4, 8]),
-            in_orbits=in_orbits,
-            out_orbits=choose([in_orbits, in_orbits * 3 // 2, choose(widths)]),
-            kernel_size=kernel_size,
-            stride=choose([1, 1, 2]),
-            padding=choose([0, kernel_size // 2, kernel_size // 2]),
+        size, channels = choose([1, 2, 3, 3, 3, 3, 4, 5, 5, 7, 9]), choose(widths)
+        case = Case(
+            group=choose(["C4", "C8", "C8", "C16", "D1", "D4", "D4", "D6", "D8"]),
+            channels=channels,
+            size=size,
+            side=choose([1, 3, 5, 7, 8, 14, 16, 28, 32, 56, 128]),
+            basis=choose(["filtra", "filtra-full", "filtra-smooth"]),
             batch=choose([1, 1, 2, 8, 32, 64]),
-            size=choose([1, 3, 5, 7, 8, 14, 16, 28, 32, 56, 128]),
-            channels_last=choose([False, True]),
+            fields=choose(["regular"] * 6 + ["mixed", "quotient", "irreps"]),
+            out_channels=choose([channels, 2 * channels, choose(widths)]),
+            stride=choose([1, 1, 1, 2, 2, 4]),
+            padding=choose([0, size // 2, size // 2]),
+            dilation=choose([1] * 7 + [2]),
+            groups=choose([1] * 7 + [2]),
+            transposed=choose([False] * 5 + [True]),
         )
-        side = (layer.size + 2 * layer.padding - kernel_size) // layer.stride + 1
-        weights = layer.order**2 * in_orbits * layer.out_orbits * kernel_size**2
-        multiplications = weights * layer.batch * max(side, layer.size // layer.stride) ** 2
-        if side > 0 and weights <= MAX_FILTER_FLOATS and multiplications <= MAX_MULTIPLICATIONS:
-            yield layer
+        weights = channels * case.out_channels * size**2 / case.groups
+        pixels = case.batch * (case.side / (1 if case.transposed else case.stride)) ** 2
+        fits = (
+            case.side + 2 * case.padding > case.dilation * (size - 1) and case.side > case.padding
+        )
+        is_small = weights <= MAX_FILTER_FLOATS and weights * pixels <= MAX_MULTIPLICATIONS
+        if fits and is_small and pixels * case.stride**2 * max(channels, case.out_channels) < 2e7:
+            yield case, choose(list(FORMATS))
 
 
-def fastest_times(contenders: list[Callable[[], object]], seconds: float) -> list[float]:
-    rounds = max(3, round(seconds / (len(contenders) * SHORTEST_SAMPLE_SECONDS)))
-    timings = interleaved(dict(enumerate(contenders)), torch.device("cpu"), rounds)
-    return [timing["low"] for timing in timings.values()]
-
-
-def measure(layer: Layer, seconds: float) -> Result:
-    plan, x = layer.plan(), layer.input().requires_grad_()
-    outputs, geometry = layer.order * layer.out_orbits, ((layer.stride,) * 2, (layer.padding,) * 2)
-    weight = layer.random(outputs, *plan.rows_shape[1:]).requires_grad_()
-    rows = torch.randn(plan.rows_shape, requires_grad=True)
-    bias = torch.randn(outputs, requires_grad=True)
-    grad = layer.random(layer.batch, outputs, *plan.output_size(x.shape[2:], *geometry))
-
-    def dense() -> Tensor:
-        return torch.conv2d(x, weight, bias, *geometry)
-
-    def fourier() -> Tensor:
-        return fourier_conv2d(x, rows, bias, plan, *geometry)
-
-    with torch.no_grad():
-        inference = fastest_times([dense, fourier], seconds / 4)
-    steps = [
-        lambda: torch.autograd.grad(dense(), (x, weight, bias), grad),
-        lambda: torch.autograd.grad(fourier(), (x, rows, bias), grad),
-    ]
-    return Result(layer, inference + fastest_times(steps, 3 * seconds / 4))
+def measure(case: Case, layout: str, training: bool, rounds: int) -> Result:
+    layers = {
+        name: case.layer(algorithm=name).train(training) for name in ("auto", "dense", "fourier")
+    }
+    x = case.input(layers["auto"]).contiguous(memory_format=FORMATS[layout])
+    with torch.set_grad_enabled(training):
+        is_chosen = filtra_escnn.which_algorithm(layers.pop("auto"), x).algorithm == "fourier"
+    calls = {name: layer_step(layer, x, training) for name, layer in layers.items()}
+    times = [timing["low"] for timing in interleaved(calls, CPU, rounds).values()]
+    return Result(case, layout, training, is_chosen, *times)
 
 
 def report(results: list[Result]) -> None:
-    print(f"{native.INSTRUCTION_SET}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    chosen = sorted((r for r in results if r.layer.is_chosen()), key=lambda r: r.worst)
-    for name, group in (("kernel", chosen), ("dense", [r for r in results if r not in chosen])):
-        if group:
-            inference = statistics.median(r.inference for r in group)
-            training = statistics.median(r.training for r in group)
-            print(
-                f"The rule chose {name} for {len(group)} layers. The kernel's median speed-up on "
-                f"them is {inference:.2f} in inference and {training:.2f} in training."
-            )
-    slow = sum(r.worst < ALLOWED_SPEED_UP for r in chosen)
-    print(f"It chose a kernel over 10% slower than dense for {slow}. Its worst choices:")
-    for result in chosen[:8]:
-        print(f"  {result.inference:.2f} {result.training:.2f} {result.layer}")
-
-
-def write_csv(path: str, results: list[Result]) -> None:
-    times = ["dense_inference", "fourier_inference", "dense_training", "fourier_training"]
-    with open(path, "w", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow([field.name for field in dataclasses.fields(Layer)] + times)
-        writer.writerows([*dataclasses.astuple(r.layer), *r.seconds] for r in results)
+    for is_chosen, training in (True, False), (True, True), (False, False), (False, True):
+        ratios = [r.speed_up for r in results if (r.is_chosen, r.training) == (is_chosen, training)]
+        print(
+            f"{'Training' if training else 'Inference'}, {'kernel' if is_chosen else 'dense'} "
+            f"chosen: {len(ratios)} layers. The kernel's speed-up is {min(ratios):.2f} to "
+            f"{max(ratios):.2f}, with a median of {statistics.median(ratios):.2f}."
+        )
+    chosen = sorted((r for r in results if r.is_chosen), key=lambda r: r.speed_up)
+    slow = sum(r.speed_up < ALLOWED_SPEED_UP for r in chosen)
+    print(f"It chose a kernel over 10% slower than dense {slow} times. Its worst choices:")
+    for result in chosen[:6]:
+        print(f"  {result.speed_up:.2f} {result[:3]}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--shapes", type=int, default=200, help="how many layers to draw")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--seconds", type=float, default=0.05, help="least time for each layer")
     parser.add_argument("--csv", help="a file for every layer's times")
     options = parser.parse_args()
-    layers = random_layers(options.seed)
-    results = [measure(next(layers), options.seconds) for _ in range(options.shapes)]
-    # A layer that looks slow is timed again for longer, in case the machine was busy.
-    for i, result in enumerate(results):
-        if result.worst < 1 and result.layer.is_chosen():
-            results[i] = measure(result.layer, 10 * options.seconds)
+    warnings.filterwarnings("ignore", message=".* is off centre")
+    print(environment(CPU))
+    results: list[Result] = []
+    for case, layout in random_cases(options.seed):
+        if len(results) == 2 * options.shapes:
+            break
+        try:
+            case.layer(algorithm="fourier", device="meta")
+        except ValueError:  # No filter joins these fields, or the groups do not divide them.
+            continue
+        for training in False, True:
+            result = measure(case, layout, training, rounds=2)
+            if result.is_chosen and result.speed_up < 1:  # The machine may have been busy.
+                result = measure(case, layout, training, rounds=10)
+            results.append(result)
     report(results)
     if options.csv:
-        write_csv(options.csv, results)
+        with open(options.csv, "w", newline="") as file:
+            rows = ([*result.case, *result[1:]] for result in results)
+            csv.writer(file).writerows([Case._fields + Result._fields[1:], *rows])
 
 
 if __name__ == "__main__":

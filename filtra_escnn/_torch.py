@@ -16,8 +16,9 @@ pytree = _pytree
 
 
 def is_exporting() -> bool:
-    # In torch 2.11, `is_exporting` is true under `torch.compile` as well. Its flag is not.
-    return torch.compiler.is_exporting() and torch.compiler._is_exporting_flag
+    if torch.compiler.is_dynamo_compiling():
+        return _dynamo_is_exporting()
+    return torch.compiler.is_exporting()
 
 
 def transforms_are_active() -> bool:
@@ -133,3 +134,18 @@ METADATA_CHECK = torch.ops.aten._assert_tensor_metadata.default
 def tensors_are_fake() -> bool:
     """Whether tensors have no values. torch.export gets there before `is_exporting` is true."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def bfloat16_instructions() -> str | None:
+    """The processor's own for multiplying in bfloat16: "amx", "avx512" or None."""
+    if torch.cpu._is_amx_tile_supported():
+        return "amx"
+    return "avx512" if torch.cpu._is_avx512_bf16_supported() else None
+
+
+@run_while_compiling
+def _dynamo_is_exporting() -> bool:
+    """Traced, torch's own answer can be true under `torch.compile`. Run, it can miss an export."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    return torch.compiler.is_exporting() or InstructionTranslator.current_tx().export

@@ -2,26 +2,29 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._math.fields import Fields
-from .._math.group import PlanarGroup
+from .._math.group import Irrep, PlanarGroup
 from .expansion import Expansion
 
 
-class Layer(Protocol):
-    """The module that holds the parameters. They are read at each call: torch may swap them."""
+class Layer(torch.nn.Module):
+    """The module that holds the parameters. They are read at each call: torch may swap them.
+
+    It is only a type: nothing is built from it.
+    """
 
     weights: Tensor
     bias: Tensor | None
-    training: bool
     basisexpansion: torch.nn.Module
     bias_expansion: Tensor
 
-    def expand_parameters(self) -> tuple[Tensor, Tensor | None]: ...
+    def expand_parameters(self) -> tuple[Tensor, Tensor | None]:
+        raise NotImplementedError
 
 
 class Basis(ABC):
@@ -31,14 +34,19 @@ class Basis(ABC):
     group: PlanarGroup | None  # None, with no fields, for a harmonic basis of any other group.
     sources: list[Fields]
     targets: list[Fields]
+    group_sizes: tuple[int, int]  # The input and the output channels of one of a layer's groups.
 
     @abstractmethod
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:
         """[out channels, in channels / groups, taps]"""
 
     @abstractmethod
-    def coset_rows(self, layer: Layer, weights: Tensor) -> Tensor:
-        """Between regular fields, the filter's rows for the first element of each coset of H."""
+    def first_rows(self, layer: Layer, weights: Tensor, of_cosets: bool) -> Tensor:
+        """Between regular fields, each output field's row for the identity, or for each coset."""
+
+    def rotating_filters(self) -> dict[Irrep, np.ndarray]:
+        """Filters of each irrep, [filters, irrep size, taps], that span a basis with no modes."""
+        return {}
 
     @abstractmethod
     def bias(self, layer: Layer, bias: Tensor) -> Tensor:
@@ -54,7 +62,8 @@ class Basis(ABC):
 
 
 class FiltraBasis(Basis):
-    def __init__(self, expansion: Expansion) -> None:
+    def __init__(self, expansion: Expansion, groups: int) -> None:
+        self.group_sizes = expansion.in_size, expansion.out_size // groups
         self.expansion = expansion
         self.name, self.group = expansion.recipe.basis, expansion.recipe.group
         self.sources, self.targets = expansion.sources, expansion.targets
@@ -62,8 +71,8 @@ class FiltraBasis(Basis):
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:
         return self.expansion.filter(weights)
 
-    def coset_rows(self, layer: Layer, weights: Tensor) -> Tensor:
-        return self.expansion.coset_rows(weights)
+    def first_rows(self, layer: Layer, weights: Tensor, of_cosets: bool) -> Tensor:
+        return self.expansion.first_rows(weights, of_cosets)
 
     def bias(self, layer: Layer, bias: Tensor) -> Tensor:
         return self.expansion.bias(bias)

@@ -92,12 +92,11 @@ class Expansion:
             kernel = rows[0] if len(rows) == 1 else torch.cat(rows)
         return self._reorder(self._reorder(kernel, 0, "out_order"), 1, "in_order")
 
-    def coset_rows(self, weights: Tensor) -> Tensor:
-        """Between regular fields, the filter's rows for the first element of each coset of H."""
+    def first_rows(self, weights: Tensor, of_cosets: bool) -> Tensor:
         block = self._blocks[0]
         if not self._is_one_block or not isinstance(block, RegularBlock):
-            raise ValueError("coset_rows needs regular fields on both sides")
-        return self._reorder(block.coset_rows(self._split(weights)[0]), 1, "in_order")
+            raise ValueError("first_rows needs regular fields on both sides")
+        return self._reorder(block.first_rows(self._split(weights)[0], of_cosets), 1, "in_order")
 
     def bias(self, bias: Tensor) -> Tensor:
         """One value for each output channel, from one for each trivial irrep."""

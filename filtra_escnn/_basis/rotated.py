@@ -118,9 +118,14 @@ class RegularBlock(RotatedBlock):
             filters = filters.view(-1, weights.shape[3]) @ factors["rotate"]
         return self._gather(filters, factors[sources], factors["field_starts"], out_fields)
 
-    def coset_rows(self, weights: Tensor) -> Tensor:
-        """One row for each coset of H in each output field. The others are permutations."""
-        return self._expand_factors(weights, self.constants.like(weights), "coset_sources")
+    def first_rows(self, weights: Tensor, of_cosets: bool) -> Tensor:
+        """Each output field's row for the identity, or for the first element of each coset of H."""
+        factors = self.constants.like(weights)
+        if of_cosets:
+            return self._expand_factors(weights, factors, "coset_sources")
+        filters = torch.bmm(factors["fourier"].expand(len(weights), -1, -1), weights.flatten(2))
+        by_field = filters.view(len(weights), self.in_size, weights.shape[2], -1).transpose(1, 2)
+        return by_field.flatten(1, 2) @ factors["rotate"].narrow(1, 0, self.area)
 
     def _solve(self, products: Tensor, metric: Tensor) -> Tensor:
         # The directions are orthogonal, so one Gram matrix serves all the filters.

@@ -1,19 +1,19 @@
 """The ways to convolve. Each asks the basis for the operand that it needs, and applies it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .._basis.basis import Basis, Layer
-from .._fourier import FourierPlan, fourier_conv2d, geometry_obstacle
-from .._math.group import PlanarGroup, rotation
+from .._fourier import Plan, fourier_conv2d, pack, why_slower
+from .._fourier.rule import AUTOCAST_SPEED, Call
 from .geometry import Geometry
 
-# C4 and then its mirror images, in the order of a plan's tables.
-GRID_SYMMETRIES = [rotation(r * np.pi / 2) @ np.diag([1, f]) for f in (1, -1) for r in range(4)]
+Frozen = Callable[[Tensor], Tensor]
 
 
 class Algorithm(ABC):
@@ -30,6 +30,20 @@ class Algorithm(ABC):
     @abstractmethod
     def convolve(self, x: Tensor, operand: Tensor, bias: Tensor | None) -> Tensor: ...
 
+    def frozen(self, operand: Tensor, bias: Tensor | None) -> Frozen:
+        """`convolve` for inference on the CPU, with all that can be done beforehand done."""
+        return lambda x: self.convolve(x, operand, bias)
+
+    def _filter(self, layer: Layer, weights: Tensor) -> Tensor:
+        kernel = self.oriented(self.basis.filter(layer, weights))
+        return kernel.view(kernel.shape[0], kernel.shape[1], *self._taps)
+
+    def oriented(self, kernel: Tensor) -> Tensor:
+        """From the basis's order of the channel axes to torch's, or back."""
+        if self.geometry.output_padding is None:
+            return kernel
+        return kernel.unflatten(0, (self.geometry.groups, -1)).transpose(1, 2).flatten(0, 1)
+
     def _padded(self, x: Tensor) -> Tensor:
         mode = self.geometry.padding_mode
         return F.pad(x, self.geometry.margins, "constant" if mode == "zeros" else mode)
@@ -39,14 +53,7 @@ class Dense(Algorithm):
     """torch's convolution, with the whole filter."""
 
     def operand(self, layer: Layer, weights: Tensor) -> Tensor:
-        kernel = self.oriented(self.basis.filter(layer, weights))
-        return kernel.view(kernel.shape[0], kernel.shape[1], *self._taps)
-
-    def oriented(self, kernel: Tensor) -> Tensor:
-        """From the basis's order of the channel axes to torch's, or back."""
-        if self.geometry.output_padding is None:
-            return kernel
-        return kernel.unflatten(0, (self.geometry.groups, -1)).transpose(1, 2).flatten(0, 1)
+        return self._filter(layer, weights)
 
     def convolve(self, x: Tensor, operand: Tensor, bias: Tensor | None) -> Tensor:
         g = self.geometry
@@ -87,40 +94,34 @@ class Dense(Algorithm):
 
 
 class Fourier(Algorithm):
-    """The Fourier convolution, which needs a quarter or an eighth of the filter's rows."""
+    """The Fourier convolution, by one plan."""
 
-    def __init__(self, geometry: Geometry, basis: Basis, group: PlanarGroup) -> None:
+    def __init__(self, geometry: Geometry, basis: Basis, plan: Plan) -> None:
         super().__init__(geometry, basis)
-        symmetries = [h for h in map(group.find, GRID_SYMMETRIES) if h is not None]
-        elements = group.product[symmetries][:, group.cosets]
-        in_table, out_table = (
-            side[0].channels[:, elements].swapaxes(0, 1).reshape(len(elements), -1)
-            for side in (basis.sources, basis.targets)
-        )
-        self.plan = FourierPlan(in_table, out_table, geometry.kernel_size)
-
-    @staticmethod
-    def or_reason(geometry: Geometry, basis: Basis) -> "Fourier | str":
-        """The algorithm for a layer, or why the layer can never run it."""
-        if geometry.dimensions != 2:
-            return "it is not a planar convolution"
-        if geometry.output_padding is not None:
-            return "it is transposed"
-        if geometry.groups != 1:
-            return f"it has groups={geometry.groups}"
-        if geometry.dilation != 1:
-            return f"it has dilation={geometry.dilation}"
-        if basis.group is None or basis.group.is_continuous or basis.group.rotations % 4:
-            return "the group is not C_N or D_N with N a multiple of 4"
-        if not all(fields.kind.is_regular for fields in basis.sources + basis.targets):
-            return "not all of its fields are regular"
-        reason = geometry_obstacle(geometry.kernel_size, geometry.stride)
-        return reason or Fourier(geometry, basis, basis.group)
+        self.plan = plan
 
     def operand(self, layer: Layer, weights: Tensor) -> Tensor:
-        return self.basis.coset_rows(layer, weights).unflatten(2, self._taps)
+        if self.plan.whole_filter:
+            return self._filter(layer, weights)
+        return self.basis.first_rows(layer, weights, self.plan.uses_taps).unflatten(2, self._taps)
 
-    def convolve(self, x: Tensor, operand: Tensor, bias: Tensor | None) -> Tensor:
+    def convolve(
+        self, x: Tensor, operand: Tensor, bias: Tensor | None, weights: Tensor | None = None
+    ) -> Tensor:
+        g = self.geometry
         if self._pads_first:
             x = self._padded(x)
-        return fourier_conv2d(x, operand, bias, self.plan, self.geometry.stride, self._padding)
+        size = None if g.output_padding is None else g.output_size(x.shape[2:])
+        return fourier_conv2d(x, operand, bias, self.plan, g.stride, self._padding, size, weights)
+
+    def frozen(self, operand: Tensor, bias: Tensor | None) -> Frozen:
+        return partial(self.convolve, operand=operand, bias=bias, weights=pack(operand, self.plan))
+
+    def why_slower(self, x: Tensor, expands: bool) -> str | None:
+        g = self.geometry
+        sizes = (x.shape[2], x.shape[3]), g.output_size(x.shape[2:])
+        in_size, out_size = sizes if g.output_padding is None else sizes[::-1]
+        speed = AUTOCAST_SPEED if torch.is_autocast_enabled("cpu") else 1
+        return why_slower(
+            x, Call(self.plan, x.shape[0], in_size, out_size, g.stride, expands, speed)
+        )

@@ -1,22 +1,35 @@
 """The object that does a layer's work. Start here to follow a forward pass."""
 
+import ctypes
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from .._basis.basis import Basis, Layer, full_precision
 from .._checks import require_one_of
-from .._fourier import input_obstacle, why_slower
-from .._torch import is_eager, is_exporting
-from .algorithms import Algorithm, Dense, Fourier
+from .._fourier import obstacle
+from .._fourier.rule import cheapest
+from .._torch import is_eager, is_exporting, own_parameters
+from .algorithms import Algorithm, Dense, Fourier, Frozen
 from .geometry import Geometry
 from .options import ALGORITHMS, HARMONIC
+from .planning import plans
 
 Expanded = tuple[Tensor, Tensor | None]  # An algorithm's operand, and a bias.
 OWN_FILTER = "it has its own expand_parameters"
+
+
+class _Cached(NamedTuple):
+    algorithm: Algorithm
+    dtype: torch.dtype
+    weights: bytes
+    bias: bytes
+    convolve: Frozen
 
 
 class Convolution:
@@ -26,13 +39,13 @@ class Convolution:
         require_one_of("algorithm", algorithm, ALGORITHMS)
         self.geometry, self.basis, self.algorithm = geometry, basis, algorithm
         self.dense = Dense(geometry, basis)
-        self.fourier = (
-            "algorithm='dense'" if algorithm == "dense" else Fourier.or_reason(geometry, basis)
+        found = "algorithm='dense'" if algorithm == "dense" else plans(geometry, basis)
+        self._no_plan = self._refuse_if_required(found if isinstance(found, str) else None)
+        self._fouriers = (
+            [] if isinstance(found, str) else [Fourier(geometry, basis, p) for p in found]
         )
-        if isinstance(self.fourier, str):
-            self._refuse_if_required(self.fourier)
-        self._cache: tuple[Algorithm, list[Tensor], Expanded] | None = None
-        self._dense_shape: torch.Size | None = None  # The last one that was too small to gain.
+        self._chosen: tuple[tuple[object, ...], Algorithm] = (), self.dense
+        self._cache: _Cached | None = None
         can_drift = max(geometry.stride, default=1) > 1 or any(geometry.output_padding or ())
         self._watches_centring = basis.name != HARMONIC and can_drift
 
@@ -45,28 +58,40 @@ class Convolution:
             self._refuse_if_required(OWN_FILTER)
             return self.dense.convolve(x, *layer.expand_parameters())
 
-        algorithm: Algorithm = self.dense
-        if isinstance(self.fourier, Fourier):
-            is_known_small = eager and x.shape == self._dense_shape and x.is_cpu
-            if not is_known_small and self.why_dense(x) is None:
-                algorithm = self.fourier
-        if eager and not layer.training and not torch.is_grad_enabled():
-            return algorithm.convolve(x, *self._expand_for_inference(layer, algorithm))
-        return algorithm.convolve(x, *self.expand(layer, algorithm))
+        expands = not eager or layer.training or torch.is_grad_enabled()
+        algorithm = self._choose_again(x, expands) if eager else self.choose(x, expands)[0]
+        if expands:
+            return algorithm.convolve(x, *self.expand(layer, algorithm))
+        return self._frozen(layer, algorithm)(x)
 
-    def why_dense(self, x: Tensor, own_filter: bool = False) -> str | None:
-        """Why this input gets the dense convolution; None if it gets the Fourier one."""
-        if isinstance(self.fourier, str):
-            return self.fourier
-        reason = OWN_FILTER if own_filter else input_obstacle(x)
-        if reason is not None or self.algorithm == "fourier":
-            return self._refuse_if_required(reason)
-        if is_exporting():
-            return "an exported program should run without this package"
-        reason = why_slower(x, self.fourier.plan, self.geometry.stride, self.geometry.before)
-        if reason is not None and is_eager() and x.is_cpu:
-            self._dense_shape = x.shape
-        return reason
+    def choose(self, x: Tensor, expands: bool, own_filter: bool = False) -> tuple[Algorithm, str]:
+        """The algorithm for this input, and why. `expands` is false in inference."""
+        if self._no_plan is not None:
+            return self.dense, self._no_plan
+        fourier = self._fouriers[0]
+        if reason := OWN_FILTER if own_filter else obstacle(x, fourier.plan, self.geometry.stride):
+            self._refuse_if_required(reason)
+            return self.dense, reason
+        if self.algorithm == "auto" and is_exporting():
+            return self.dense, "an exported program should run without this package"
+        if x.is_cpu and len(self._fouriers) > 1:
+            fourier = self._fouriers[cheapest(*[each.plan.key for each in self._fouriers])]
+        if self.algorithm == "fourier":
+            return fourier, "algorithm='fourier'"
+        reason = fourier.why_slower(x, expands)
+        return (self.dense, reason) if reason else (fourier, "it is faster at this shape")
+
+    def _choose_again(self, x: Tensor, expands: bool) -> Algorithm:
+        """The last choice stands for as long as all that it depends on does."""
+        if self._no_plan is not None:
+            return self.dense
+        case, chosen = (
+            (x.shape, x.dtype, x.device, expands, torch.is_autocast_enabled("cpu")),
+            self._chosen,
+        )
+        if chosen[0] != case:
+            chosen = self._chosen = case, self.choose(x, expands)[0]
+        return chosen[1]
 
     def expand(self, layer: Layer, algorithm: Algorithm) -> Expanded:
         weights, bias = layer.weights, layer.bias
@@ -74,23 +99,31 @@ class Convolution:
             operand = algorithm.operand(layer, weights)
             return operand, None if bias is None else self.basis.bias(layer, bias)
 
-    def _expand_for_inference(self, layer: Layer, algorithm: Algorithm) -> Expanded:
-        """On the CPU, the last result serves for as long as the parameters keep their values.
+    def _frozen(self, layer: Layer, algorithm: Algorithm) -> Frozen:
+        """On the CPU, the last filter serves for as long as the parameters keep their values.
 
         It compares the values themselves, since `weights.data.mul_()` leaves no other trace. On a
         GPU that would wait for the device, and cost more than the expansion.
         """
-        weights, bias, cache = layer.weights, layer.bias, self._cache
-        if type(weights) is not torch.nn.Parameter or not weights.is_cpu:
-            return self.expand(layer, algorithm)
-        now: list[Tensor] = [weights] if bias is None else [weights, bias]
-        if cache is None or cache[0] is not algorithm or not _same(cache[1], now):
-            copies = [parameter.clone() for parameter in now]
-            cache = self._cache = algorithm, copies, self.expand(layer, algorithm)
-        return cache[2]
+        parameters, cache = own_parameters(layer), self._cache
+        held, held_bias = parameters.get("weights"), parameters.get("bias")
+        weights = _memory(held)
+        bias = b"" if held_bias is None and layer.bias is None else _memory(held_bias)
+        if held is None or weights is None or bias is None:
+            return Algorithm.frozen(algorithm, *self.expand(layer, algorithm))
+        is_alike = cache is not None and cache.algorithm is algorithm and cache.dtype == held.dtype
+        if not (cache and is_alike and _same(cache.weights, weights) and _same(cache.bias, bias)):
+            convolve = algorithm.frozen(*self.expand(layer, algorithm))
+            cache = self._cache = _Cached(
+                algorithm, held.dtype, bytes(weights), bytes(bias), convolve
+            )
+        return cache.convolve
 
     def forget(self) -> None:
         self._cache = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_cache": None}
 
     def _refuse_if_required(self, reason: str | None) -> str | None:
         if reason is not None and self.algorithm == "fourier":
@@ -122,8 +155,16 @@ class Convolution:
         )
 
 
-def _same(old: list[Tensor], new: list[Tensor]) -> bool:
-    return len(old) == len(new) and old[0].dtype == new[0].dtype and all(map(torch.equal, old, new))
+def _memory(parameter: Tensor | None) -> ctypes.Array | None:
+    """The bytes of a plain parameter on the CPU, in place. torch.equal is far slower on them."""
+    if type(parameter) is not Parameter or not (parameter.is_cpu and parameter.is_contiguous()):
+        return None
+    address = parameter.data_ptr()  # It is 0 while sharded training has freed the storage.
+    return (ctypes.c_char * parameter.nbytes).from_address(address) if address else None
+
+
+def _same(old: bytes, new: ctypes.Array | bytes) -> bool:
+    return len(old) == len(new) and old.startswith(new)
 
 
 def _sides(size: Sequence[int] | np.ndarray) -> str:

@@ -1,7 +1,6 @@
-"""Convolution between regular fields through the Fourier transform of C4 or D4. Knows no host."""
+"""Convolution through the Fourier transform of a layer's group. It knows no host."""
 
-from .convolution import fourier_conv2d, input_obstacle, why_slower
-from .plan import FourierPlan
-from .problem import geometry_obstacle
+from .convolution import fourier_conv2d, obstacle, pack, why_slower
+from .plan import FourierPlan, Plan
 
-__all__ = ["FourierPlan", "fourier_conv2d", "geometry_obstacle", "input_obstacle", "why_slower"]
+__all__ = ["FourierPlan", "Plan", "fourier_conv2d", "obstacle", "pack", "why_slower"]

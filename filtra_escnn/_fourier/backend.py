@@ -4,20 +4,26 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor
 
-from .plan import FourierPlan, Pair
+from .plan import Pair, Plan
 from .problem import Problem
+from .rule import Call
 
 
 class Backend(ABC):
-    # By the group's order: the multiplications for each 4×4 or 8×8 block of the dense filter.
-    products: dict[int, int]
-
     @abstractmethod
     def obstacle(self, x: Tensor) -> str | None:
         """Why the kernels cannot take this tensor, or None if they can."""
 
+    def uncovered(self, plan: Plan, stride: Pair) -> str | None:
+        """Why the kernels can never run this layer, or None if they can."""
+        return None
+
     @abstractmethod
-    def why_slower(self, x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
+    def multiplications(self, plan: Plan) -> int:
+        """For each pixel of the output."""
+
+    @abstractmethod
+    def why_slower(self, call: Call) -> str | None:
         """Why a dense convolution is the better choice for this input, or None if it is not."""
 
     @abstractmethod
@@ -27,11 +33,11 @@ class Backend(ABC):
     def flops(self, problem: Problem) -> int:
         """Two for each multiplication. As in torch's count for conv2d, nothing else is counted."""
         batch, _, height, width = problem.y.shape
-        order = problem.geometry.plan.order
-        return 2 * self.products[order] * (problem.rows.numel() // order) * batch * height * width
+        return 2 * self.multiplications(problem.geometry.plan) * batch * height * width
 
     def solve(self, problem: Problem) -> Tensor:
-        if reason := self.obstacle(problem.x):
+        plan, stride, _ = problem.geometry
+        if reason := self.uncovered(plan, stride) or self.obstacle(problem.x):
             raise ValueError(reason)
         if problem.x.shape[0] == 0:
             return problem.result.zero_()

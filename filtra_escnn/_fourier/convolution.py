@@ -4,40 +4,69 @@ import torch
 from torch import Tensor
 
 from .._torch import active_transforms, transforms_are_active
-from . import ops
-from .plan import FourierPlan, Pair
+from . import ops, problem
+from .plan import Pair, Plan
+from .rule import Call
 
 
 def fourier_conv2d(
-    x: Tensor, rows: Tensor, bias: Tensor | None, plan: FourierPlan, stride: Pair, padding: Pair
+    x: Tensor,
+    rows: Tensor,
+    bias: Tensor | None,
+    plan: Plan,
+    stride: Pair,
+    padding: Pair,
+    size: Pair | None = None,
+    weights: Tensor | None = None,
 ) -> Tensor:
     """`conv2d` with the equivariant filter `reference.dense_filter(rows, plan)`, never formed.
 
-    `rows` is [M_out, C_in, k, k], and the result has the memory format of `x`. Ask
-    `geometry_obstacle` and `input_obstacle` first.
+    The result has the memory format of `x`. Ask `obstacle` first. Given the result's `size`, it is
+    `conv_transpose2d` instead. Inference may pass the `weights` that `pack` made of the rows.
     """
-    if x.is_cuda and torch.is_autocast_enabled("cuda"):
-        dtype = torch.get_autocast_dtype("cuda")
-        x, rows, bias = x.to(dtype), rows.to(dtype), None if bias is None else bias.to(dtype)
-    arguments = (x, rows, bias, plan.key, tuple(stride), tuple(padding))
-    if torch.compiler.is_compiling():
-        return torch.ops.filtra_escnn.fourier_conv2d.default(*arguments)
-    return ops.Convolution.call(*arguments)
+    dtype, device = x.dtype, "cuda" if x.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device) and dtype != torch.float64:
+        dtype = torch.get_autocast_dtype(device)
+        inner = dtype if x.is_cuda else torch.float32
+        x, rows, bias = x.to(inner), rows.to(inner), None if bias is None else bias.to(inner)
+    operands = [bias] if size is None else [list(size), problem.is_channels_last(x)]
+    arguments = x, rows, *operands, plan.key, tuple(stride), tuple(padding)
+    if weights is not None and type(x) is Tensor and x.is_cpu and len(x):
+        pose: ops.Pose = problem.forward if size is None else problem.input_gradient
+        posed = pose(*arguments)  # This spares the dispatcher too.
+        ops.CPU.run(posed, weights)
+        y = posed.result
+    elif not torch.compiler.is_compiling():
+        y = (ops.Convolution if size is None else ops.InputGradient).call(*arguments)
+    elif size is None:
+        y = torch.ops.filtra_escnn.fourier_conv2d.default(*arguments)
+    else:
+        y = torch.ops.filtra_escnn.fourier_conv2d_input_gradient.default(*arguments)
+    if size is not None and bias is not None:
+        y = y + bias[:, None, None] if transforms_are_active() else y.add_(bias[:, None, None])
+    return y if y.dtype == dtype else y.to(dtype)
 
 
-def why_slower(x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
+def pack(rows: Tensor, plan: Plan) -> Tensor:
+    """The weights that the CPU kernel would make of these rows at each call."""
+    return ops.CPU.pack(rows.float(), plan)
+
+
+def why_slower(x: Tensor, call: Call) -> str | None:
     """Why a dense convolution is the better choice for this input, or None if it is not."""
-    return ops.backend_of(x).why_slower(x, plan, stride, padding)
+    return ops.backend_of(x).why_slower(call)
 
 
-def input_obstacle(x: Tensor) -> str | None:
+def obstacle(x: Tensor, plan: Plan, stride: Pair) -> str | None:
     """Why `fourier_conv2d` cannot run on this input here and now, or None if it can."""
     if not (x.is_cpu or x.is_cuda):
         return f"the kernel runs on the CPU and on CUDA, and the input is on {x.device.type}"
-    if reason := ops.backend_of(x).obstacle(x):
+    backend = ops.backend_of(x)
+    is_cast = (
+        x.is_cpu and torch.is_autocast_enabled("cpu") and x.dtype in (torch.bfloat16, torch.float16)
+    )
+    if reason := backend.uncovered(plan, stride) or (None if is_cast else backend.obstacle(x)):
         return reason
-    if x.is_cpu and torch.is_autocast_enabled("cpu"):
-        return "the kernel computes in torch.float32, and autocast is on"
     if x.dim() != 4:
         return f"the kernel takes [batch, channels, height, width], not {x.dim()} dimensions"
     compiling = torch.compiler.is_compiling()

@@ -1,48 +1,76 @@
 """The back end for the CPU: checked tensors in, pointers out."""
 
-import functools
+import math
 
 import torch
 from torch import Tensor
 
 from . import native, rule
 from .backend import Backend
-from .plan import FourierPlan, Pair
+from .plan import Plan
 from .problem import Problem, is_channels_last
+from .programs import programs_of
+from .tables import tables_of
 
 
 class Cpu(Backend):
-    products = rule.PRODUCTS
-
     def obstacle(self, x: Tensor) -> str | None:
         # A missing library is left to `why_slower`, which knows whether it is worth a warning.
         if x.dtype != torch.float32:
             return f"the kernel computes in torch.float32, and the input is {x.dtype}"
         return None
 
-    def why_slower(self, x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
+    def why_slower(self, call: rule.Call) -> str | None:
         if native.INSTRUCTION_SET == "portable":
             return "the kernel has been measured to win only on x86 processors with AVX2"
-        reason = rule.why_slower(x, plan, stride, padding)
+        reason = rule.why_slower(call)
         if native.INSTRUCTION_SET is not None:
             return reason
         if reason is None:
             native.warn_once_that_it_is_missing()
         return native.NOT_BUILT
 
-    def run(self, problem: Problem) -> None:
-        kernel, _, x, y, rows, bias, (plan, stride, padding) = problem
-        x, y, rows = _packed(x), _packed(y), rows.contiguous()  # A result is packed already.
-        bias = None if bias is None else bias.contiguous()
-        in_table, out_table = _table_addresses(plan)
-        call = native.Problem(
-            _images(x, in_table, plan.in_orbits),
-            _images(y, out_table, plan.out_orbits),
-            *(_address(rows), None if bias is None else _address(bias)),
-            *(plan.order, x.shape[0], plan.kernel_size, *stride, *padding, torch.get_num_threads()),
+    def multiplications(self, plan: Plan) -> int:
+        return programs_of(plan).multiplications
+
+    def pack(self, rows: Tensor, plan: Plan) -> Tensor:
+        """The products' weights. Inference makes them once."""
+        tables, rows = tables_of(plan), rows.contiguous()
+        weights = rows.new_empty(native.library().filtra_packed_floats(tables.address))
+        _call(
+            "pack",
+            native.Problem(tables.address, filter=_address(rows), weights=weights.data_ptr()),
         )
-        if not getattr(native.library(), f"filtra_{kernel}")(call):
-            raise MemoryError(f"no memory for the CPU kernel's scratch, for x of {list(x.shape)}")
+        return weights
+
+    def run(self, problem: Problem, weights: Tensor | None = None) -> None:
+        kernel, result, x, y, rows, bias, (plan, stride, padding) = problem
+        # The kernels skip the rows that the others determine, and the pixels that no tap reads.
+        skips_pixels = any(
+            plan.kernel_size < step or math.gcd(step, plan.dilation) > 1 for step in stride
+        )
+        if {"weight_gradient": plan.whole_filter, "input_gradient": skips_pixels}.get(kernel):
+            result.zero_()
+        x, y = _packed(x), _packed(y)  # A result is packed already.
+        tables = tables_of(plan)
+        call = native.Problem(
+            tables.address, _images(x), _images(y), None, None, None, len(x), *stride, *padding
+        )
+        if kernel == "weight_gradient":
+            call.filter = _address(rows)
+        else:
+            weights = self.pack(rows, plan) if weights is None else weights
+            call.weights = weights.data_ptr()
+        if bias is not None:
+            bias = bias.contiguous()
+            call.bias = _address(bias)
+        _call(kernel, call)
+
+
+def _call(kernel: str, call: native.Problem) -> None:
+    call.threads = torch.get_num_threads()
+    if not getattr(native.library(), f"filtra_{kernel}")(call):
+        raise MemoryError("no memory for the CPU kernel's scratch; use algorithm='dense'")
 
 
 def _packed(images: Tensor) -> Tensor:
@@ -53,14 +81,8 @@ def _packed(images: Tensor) -> Tensor:
     return images.contiguous(memory_format=layout)
 
 
-@functools.lru_cache(maxsize=1024)  # Its key keeps the tables alive.
-def _table_addresses(plan: FourierPlan) -> tuple[int, int]:
-    return plan.in_channels.ctypes.data, plan.out_channels.ctypes.data
-
-
-def _images(images: Tensor, table: int, orbits: int) -> native.Images:
-    _, _, height, width = images.shape
-    return native.Images(_address(images), table, orbits, height, width, not images.is_contiguous())
+def _images(images: Tensor) -> native.Images:
+    return native.Images(_address(images), *images.shape[1:], not images.is_contiguous())
 
 
 def _address(tensor: Tensor) -> int:

@@ -1,6 +1,7 @@
 """The back end for CUDA. Triton is imported by the first call."""
 
 import importlib.util
+import math
 import re
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor
 
 from .backend import Backend
-from .plan import FourierPlan, Pair
+from .plan import FourierPlan, Pair, Plan
 from .problem import Problem
+from .rule import Call
 
 OLDEST_TRITON = 3, 6
 
@@ -28,7 +30,18 @@ HAS_TRITON = bool(TRITON_VERSION)
 
 
 class Cuda(Backend):
-    products = {4: 6, 8: 12}
+    def uncovered(self, plan: Plan, stride: Pair) -> str | None:
+        if not isinstance(plan, FourierPlan):
+            return (
+                "the GPU kernel covers regular fields of C_N or D_N with N a multiple of 4, and no "
+                "groups, dilation or transposed layers"
+            )
+        if plan.kernel_size > 7:
+            return f"the GPU kernel covers sizes up to 7, not {plan.kernel_size}"
+        return None if max(stride) <= 2 else f"the GPU kernel covers strides 1 and 2, not {stride}"
+
+    def multiplications(self, plan: Plan) -> int:
+        return math.prod(plan.rows_shape) * 3 // 2  # 6 of each 16 under C4, and 12 of 64 under D4.
 
     def obstacle(self, x: Tensor) -> str | None:
         if not HAS_TRITON:
@@ -47,7 +60,7 @@ class Cuda(Backend):
             return "the GPU kernel needs compute capability 8.0 or later"
         return None
 
-    def why_slower(self, x: Tensor, plan: FourierPlan, stride: Pair, padding: Pair) -> str | None:
+    def why_slower(self, call: Call) -> str | None:
         """Return None here for the cards and shapes at which benchmarks/gpu.py shows a win."""
         return "the Triton kernel has not been measured to win on a GPU"
 

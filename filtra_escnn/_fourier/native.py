@@ -12,25 +12,67 @@ from .._torch import run_while_compiling
 
 # Widest first, with the floats in a vector.
 LANES = {"avx512": 16, "avx2": 8, "portable": 4}
+INDEX, POINTER = ctypes.c_int64, ctypes.c_void_p
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
     return [(name, kind) for name in names.split()]
 
 
-class Images(ctypes.Structure):
+class Sums(ctypes.Structure):
+    _fields_ = (*_fields(INDEX, "rows run_count"), *_fields(POINTER, "runs targets entries"))
+
+
+class Map(ctypes.Structure):
+    _fields_ = _fields(Sums, "forward backward")
+
+
+class Butterflies(ctypes.Structure):
+    _fields_ = (("count", INDEX), ("records", POINTER))
+
+
+class Program(ctypes.Structure):
     _fields_ = (
-        *_fields(ctypes.c_void_p, "data table"),
-        *_fields(ctypes.c_int64, "orbits height width channels_last"),
+        ("mix", Map),
+        ("taps", Butterflies * 5),
+        *_fields(Map, "modes coupling"),
+        ("is_direct", INDEX),
     )
+
+
+class InputKind(ctypes.Structure):
+    _fields_ = (
+        *_fields(INDEX, "fields size"),
+        *_fields(POINTER, "channels terms"),
+        *_fields(Program, "on_images on_filters"),
+    )
+
+
+class OutputKind(ctypes.Structure):
+    _fields_ = (
+        *(*_fields(INDEX, "fields size"), ("channels", POINTER)),
+        *(("slots", INDEX), *_fields(POINTER, "products starts"), ("collect", Map)),
+        *(("generators", INDEX), *_fields(POINTER, "filter_rows weight_starts weights")),
+    )
+
+
+class Plan(ctypes.Structure):
+    _fields_ = (
+        *_fields(INDEX, "kernel_size dilation groups in_size out_size filter_rows products"),
+        *(("rows", POINTER), *_fields(INDEX, "input_kinds output_kinds")),
+        *_fields(POINTER, "inputs outputs"),
+    )
+
+
+class Images(ctypes.Structure):
+    _fields_ = (("data", POINTER), *_fields(INDEX, "channels height width channels_last"))
 
 
 class Problem(ctypes.Structure):
     _fields_ = (
-        *_fields(Images, "input output"),
-        *_fields(ctypes.c_void_p, "rows bias"),
-        *_fields(ctypes.c_int64, "order batch kernel_size stride_y stride_x"),
-        *_fields(ctypes.c_int64, "padding_y padding_x threads"),
+        *(("plan", POINTER), *_fields(Images, "input output")),
+        *_fields(POINTER, "filter weights bias"),
+        *_fields(INDEX, "batch stride_y stride_x padding_y padding_x threads"),
     )
 
 
@@ -42,10 +84,12 @@ def library_path(instruction_set: str) -> Path:
 @functools.cache
 def open_library(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
-    for name in ("forward", "input_gradient", "weight_gradient"):
+    for name in ("pack", "forward", "input_gradient", "weight_gradient"):
         function = getattr(library, f"filtra_{name}")
         function.argtypes = [ctypes.POINTER(Problem)]
         function.restype = ctypes.c_bool
+    library.filtra_packed_floats.argtypes = [POINTER]
+    library.filtra_packed_floats.restype = INDEX
     return library
 
 
@@ -53,7 +97,7 @@ def runnable_instruction_sets() -> list[str]:
     """Those that were built and that this processor has, widest first."""
     try:
         widest = open_library(library_path("portable")).filtra_widest_lanes()
-    except OSError:
+    except (OSError, AttributeError):  # The latter, if it was built from older sources.
         return []
     return [name for name in LANES if LANES[name] <= widest and library_path(name).exists()]
 

@@ -21,6 +21,7 @@ from .cuda import Cuda
 LIBRARY = torch.library.Library("filtra_escnn", "FRAGMENT")
 CPU, CUDA = Cpu(), Cuda()
 Operator = Callable[..., Tensor]
+Pose = Callable[..., problem.Problem]
 
 
 def backend_of(x: Tensor) -> Backend:
@@ -140,9 +141,7 @@ def _batching_rule(operator: Operator, keeps_batch: bool) -> Callable[..., tuple
     return rule
 
 
-def _register(
-    name: str, operands: str, function: type[_Bilinear], pose: Callable[..., problem.Problem]
-) -> None:
+def _register(name: str, operands: str, function: type[_Bilinear], pose: Pose) -> None:
     schema = f"{name}({operands}, str plan, int[] stride, int[] padding) -> Tensor"
     LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     LIBRARY.impl(name, lambda *arguments: CPU.solve(pose(*arguments)), "CPU")

@@ -7,20 +7,17 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from .plan import FourierPlan, Pair, plan_from_key
-
-MAX_KERNEL_SIZE = 7
-STRIDES = (1, 2)
+from .plan import MAX_KERNEL_SIZE, Pair, Plan, plan_from_key
 
 
 class Geometry(NamedTuple):
-    plan: FourierPlan
+    plan: Plan
     stride: Pair
     padding: Pair
 
     def output_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         plan, stride, padding = self
-        channels = plan.rows_shape[1]
+        channels = plan.groups * plan.in_size
         if len(shape) != 4 or shape[1] != channels or shape[2] < 1 or shape[3] < 1:
             raise ValueError(
                 f"x must have shape [batch, {channels}, height >= 1, width >= 1], got {list(shape)}"
@@ -29,9 +26,9 @@ class Geometry(NamedTuple):
         if height < 1 or width < 1:
             raise ValueError(
                 f"x of size {list(shape[2:])} with padding {padding} must be at least as large "
-                f"as the {plan.kernel_size}×{plan.kernel_size} kernel"
+                f"as the {plan.span}×{plan.span} kernel"
             )
-        return shape[0], plan.order * plan.out_orbits, height, width
+        return shape[0], plan.groups * plan.out_size, height, width
 
 
 class Problem(NamedTuple):
@@ -68,7 +65,7 @@ def input_gradient(
     padding: Pair,
 ) -> Problem:
     geometry = _geometry(key, tuple(stride), tuple(padding))
-    shape = (*grad.shape[:1], geometry.plan.rows_shape[1], *size)
+    shape = (*grad.shape[:1], geometry.plan.groups * geometry.plan.in_size, *size)
     _check_tensor("grad", grad, geometry.output_shape(shape), like=grad)
     _check_tensor("rows", rows, geometry.plan.rows_shape, like=grad)
     x = _new_images(grad, shape, channels_last)
@@ -82,15 +79,6 @@ def weight_gradient(x: Tensor, grad: Tensor, key: str, stride: Pair, padding: Pa
     return Problem("weight_gradient", rows, x, grad, rows, None, geometry)
 
 
-def geometry_obstacle(kernel_size: int, stride: Pair) -> str | None:
-    """Why `fourier_conv2d` can never run a layer of this geometry, or None if it can."""
-    if kernel_size > MAX_KERNEL_SIZE:
-        return f"the kernel covers sizes up to {MAX_KERNEL_SIZE}, not {kernel_size}"
-    if len(stride) != 2 or stride[0] not in STRIDES or stride[1] not in STRIDES:
-        return f"the kernel covers strides 1 and 2, not {tuple(stride)}"
-    return None
-
-
 def is_channels_last(x: Tensor) -> bool:
     """Whether Conv2d would answer this input, which may be a slice, in channels_last."""
     image, channel, row, column = x.stride()
@@ -100,8 +88,10 @@ def is_channels_last(x: Tensor) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _geometry(key: str, stride: Pair, padding: Pair) -> Geometry:
     plan = plan_from_key(key)
-    if reason := geometry_obstacle(plan.kernel_size, stride):
-        raise ValueError(reason)
+    if plan.kernel_size > MAX_KERNEL_SIZE:
+        raise ValueError(f"the kernel covers sizes up to {MAX_KERNEL_SIZE}, not {plan.kernel_size}")
+    if len(stride) != 2 or not all(0 < step < 2**31 for step in stride):
+        raise ValueError(f"stride must be a pair from 1 to 2**31 - 1, got {stride}")
     if len(padding) != 2 or not all(0 <= margin < 2**31 for margin in padding):
         raise ValueError(f"padding must be a pair from 0 to 2**31 - 1, got {padding}")
     return Geometry(plan, stride, padding)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .._torch import is_plain_inference
 from .host import Host, host_of
 from .layers import PLAIN_EXPANSIONS, convolution_of
 from .protocols import GeometricTensor, HostLayer
@@ -68,7 +69,6 @@ def which_algorithm(layer: HostLayer, input: Tensor | GeometricTensor) -> Choice
     if convolution is None:
         return Choice("dense", "algorithm='dense'")
     x = input if isinstance(input, Tensor) else input.tensor
-    if reason := convolution.why_dense(x, _has_own_filter(layer)):
-        return Choice("dense", reason)
-    asked = convolution.algorithm == "fourier"
-    return Choice("fourier", "algorithm='fourier'" if asked else "it is faster at this shape")
+    expands = layer.training or not is_plain_inference()
+    algorithm, reason = convolution.choose(x, expands, _has_own_filter(layer))
+    return Choice("dense" if algorithm is convolution.dense else "fourier", reason)

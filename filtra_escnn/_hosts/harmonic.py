@@ -1,6 +1,8 @@
 """The hosts' own basis, for a harmonic layer that this package runs."""
 
 import copy
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +11,12 @@ from torch import Tensor
 
 from .._basis.basis import Basis, Layer
 from .._conv.geometry import Geometry
-from .._conv.options import HARMONIC
-from .._math.fields import sort_fields
+from .._conv.options import HARMONIC, SMOOTH
+from .._math.fields import irrep_filters, sort_fields
 from .._math.grid import tap_covariance
+from .._math.group import Irrep
 from .._torch import own_modules
+from .expansion import why_no_basis
 from .host import Host
 from .protocols import FieldType, HostLayer
 from .repairs import zeros_of
@@ -42,24 +46,50 @@ class HarmonicBasis(Basis):
             _Block(pair[0], pair[1], f"block_expansion_{host.pair_name(pair)}", slice(*span))
             for pair, span in ranges.items()
         ]
+        self.group_sizes = (
+            layer.in_type.size // geometry.groups,
+            layer.out_type.size // geometry.groups,
+        )
         self.group, self.sources, self.targets = None, [], []
-        if geometry.dimensions and not host.is_continuous(layer.in_type):
-            self.group = host.planar_group(layer.in_type.gspace)
-            self.sources, self.targets = (
-                sort_fields(self.group, host.fields(t)) for t in self._types
-            )
-            self._find_coset_rows(self.targets[0].channels, self.group.cosets)
-
-    def _find_coset_rows(self, channels: np.ndarray, cosets: np.ndarray) -> None:
-        """As slices of one period of the output's channels: no index has to reach a GPU."""
-        out_type = self._types[1]
+        if not geometry.dimensions or why_no_basis(host, SMOOTH, *self._types):
+            return
+        self.group = host.planar_group(layer.in_type.gspace)
+        sides = [host.fields(field_type) for field_type in self._types]
+        self.sources, self.targets = (sort_fields(self.group, side) for side in sides)
+        self._matrices = {
+            field.name: matrices
+            for field_type, side in zip(self._types, sides, strict=True)
+            for field, matrices in zip(field_type.representations, side, strict=True)
+        }
+        self._expansion = layer.basisexpansion
+        # The rows as slices of one period of the output's channels: no index has to reach a GPU.
         self._is_one_block = len(self._blocks) == 1
-        self._period = out_type.representations[0].size if self._is_one_block else out_type.size
+        self._period = (
+            layer.out_type.representations[0].size if self._is_one_block else layer.out_type.size
+        )
         if self.targets[0].kind.is_regular:
-            rows = channels[:, cosets].ravel()
-            rows = rows[rows < self._period]
-            runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-            self._runs = [(int(run[0]), int(run[-1]) + 1) for run in runs]
+            self._runs = [self._slices(self.group.cosets[:count]) for count in (1, None)]
+
+    def _slices(self, elements: np.ndarray) -> list[tuple[int, int]]:
+        rows = self.targets[0].channels[:, elements].ravel()
+        rows = rows[rows < self._period]
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        return [(int(run[0]), int(run[-1]) + 1) for run in runs]
+
+    def rotating_filters(self) -> dict[Irrep, np.ndarray]:
+        """The sampled rings. They are read from the layer, so they follow its `sigma`."""
+        found = defaultdict(list)
+        for block in self._blocks:
+            elements = getattr(self._expansion, block.module).sampled_basis
+            if self.group is None or type(elements) is not Tensor or elements.is_meta:
+                return {}
+            ends = [self._matrices[name] for name in (block.in_name, block.out_name)]
+            for some in (
+                elements.detach().cpu().split(256)
+            ):  # A large basis is gigabytes in float64.
+                for irrep, filters in irrep_filters(self.group, some.double().numpy(), *ends):
+                    found[irrep].append(filters)
+        return {irrep: np.concatenate(filters) for irrep, filters in found.items()}
 
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:
         with zeros_of(weights.dtype):
@@ -68,10 +98,12 @@ class HarmonicBasis(Basis):
             return kernel
         return kernel.unflatten(1, (self._input_groups, -1)).transpose(0, 1).flatten(0, 1)
 
-    def coset_rows(self, layer: Layer, weights: Tensor) -> Tensor:
+    def first_rows(self, layer: Layer, weights: Tensor, of_cosets: bool) -> Tensor:
         if not self._is_one_block:
-            return self._pick_rows(self.filter(layer, weights))
-        elements = self._pick_rows(self._elements(layer, self._blocks[0]).transpose(0, 1))
+            return self._pick_rows(self.filter(layer, weights), of_cosets)
+        elements = self._pick_rows(
+            self._elements(layer, self._blocks[0]).transpose(0, 1), of_cosets
+        )
         _, count, in_size, area = elements.shape
         in_channels = self.sources[0].channels.size
         rows = torch.einsum(
@@ -79,9 +111,11 @@ class HarmonicBasis(Basis):
         )
         return rows.reshape(-1, in_channels, area)
 
-    def _pick_rows(self, kernel: Tensor) -> Tensor:
+    def _pick_rows(self, kernel: Tensor, of_cosets: bool) -> Tensor:
         periods = kernel.unflatten(0, (-1, self._period))
-        return torch.cat([periods[:, start:stop] for start, stop in self._runs], 1).flatten(0, 1)
+        return torch.cat(
+            [periods[:, start:stop] for start, stop in self._runs[of_cosets]], 1
+        ).flatten(0, 1)
 
     def _elements(self, layer: Layer, block: _Block) -> Tensor:
         """[elements, out size, in size, taps]"""
@@ -123,10 +157,18 @@ def unshare(expansion: torch.nn.Module) -> None:
         for key, table in vars(own).items():
             vars(own)[key] = table.copy() if isinstance(table, dict | set) else table
         own.register_buffer("sampled_basis", own.get_buffer("sampled_basis").clone())
-    # The hosts slice by tensors of one number, which torch.compile cannot follow.
-    for name, bounds in vars(expansion).items():
-        if name.startswith(("in_indices_", "out_indices_")):
-            bounds[:] = map(int, bounds)
+
+
+def take_basis(expansion: torch.nn.Module, state: Mapping[str, Tensor], prefix: str) -> bool:
+    """Load a checkpoint's sampled basis now, ahead of torch, if it is another one."""
+    changed = False
+    for name, own in expansion.named_buffers():
+        given = state.get(prefix + name, own)
+        is_readable = given.shape == own.shape and not (own.is_meta or given.is_meta)
+        if name.endswith("sampled_basis") and is_readable and not torch.equal(own, given.to(own)):
+            own.copy_(given)
+            changed = True
+    return changed
 
 
 def is_pristine(expansion: torch.nn.Module) -> bool:

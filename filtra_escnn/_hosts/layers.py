@@ -61,7 +61,7 @@ def new_convolution(host: Host, layer: HostLayer, algorithm: str) -> Convolution
     basis: Basis
     if isinstance(expansion, FiltraBasisExpansion):
         expansion._follow(layer.weights)
-        basis = FiltraBasis(expansion._expansion)
+        basis = FiltraBasis(expansion._expansion, geometry.groups)
     else:
         basis = HarmonicBasis(host, layer, geometry)
     return Convolution(geometry, basis, algorithm)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
+
+from .._basis.basis import Layer
 
 
 class Group(Protocol):
@@ -57,15 +58,11 @@ class GeometricTensor(Protocol):
     coords: Tensor | None  # escnn's only.
 
 
-class HostLayer(torch.nn.Module):
-    """An `R2Conv`, an `R2ConvTransposed` or a `Linear`. Only a type: nothing is built from it."""
+class HostLayer(Layer):
+    """An `R2Conv`, an `R2ConvTransposed` or a `Linear`."""
 
     in_type: FieldType
     out_type: FieldType
-    weights: Tensor
-    bias: Tensor | None
-    basisexpansion: torch.nn.Module
-    bias_expansion: Tensor
     algorithm: str
     basis: str
     interpolation: str | None
@@ -73,6 +70,3 @@ class HostLayer(torch.nn.Module):
     dilation: int
     stride: int | tuple[int, int]
     padding: int | tuple[int, int]
-
-    def expand_parameters(self) -> tuple[Tensor, Tensor | None]:
-        raise NotImplementedError

@@ -10,6 +10,7 @@ from .._conv.checkpoint import find_key, refusal, weight_keys
 from .._conv.options import HARMONIC, use_basis
 from .._torch import own_buffers
 from .expansion import FiltraBasisExpansion
+from .harmonic import take_basis
 from .host import Host
 from .layers import EXPANDED, attach, convolution_of, fitted_parameters, marker_of
 from .protocols import HostLayer
@@ -82,6 +83,10 @@ def load(host: Host, stock: Callable) -> Callable:
             layer.register_buffer("expanded_bias", layer.expand_parameters()[1])
         if convolution is not None:
             convolution.forget()
+        if convolution is not None and take_basis(
+            layer.basisexpansion, state, f"{prefix}_basisexpansion."
+        ):
+            attach(host, layer, convolution.algorithm)  # Its plans follow from the basis.
         if isinstance(layer.basisexpansion, FiltraBasisExpansion):
             layer.basisexpansion._follow(layer.weights)  # `assign=True` may have moved them.
 

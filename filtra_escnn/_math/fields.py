@@ -4,7 +4,7 @@ Nothing here depends on a name, a hash or an eigensolver's signs: the meaning of
 same on every machine and on both hosts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -40,6 +40,16 @@ class FieldKind:
             return np.eye(self.size)[group.product[elements]].swapaxes(1, 2)
         return self.matrices[elements]
 
+    def split(self, group: PlanarGroup) -> tuple[Copy, ...]:
+        """The copies, each 2-D one under the label (0, k). Only a regular field has a (1, k)."""
+        turn = np.array([[0.0, -1.0], [1.0, 0.0]])
+        return tuple(
+            Copy((0, copy.irrep[1]), copy.columns @ turn, turn.T @ copy.rows)
+            if copy.irrep not in group.irreps
+            else copy
+            for copy in self.copies
+        )
+
 
 class Fields(NamedTuple):
     """All the fields of one kind on one side of a layer."""
@@ -62,7 +72,7 @@ def sort_fields(group: PlanarGroup, field_type: Sequence[np.ndarray]) -> list[Fi
                 kind = _general_kind(group, generators, list(channels))
                 known[id(generators)] = kind, np.arange(kind.size)[None]
             else:
-                known[id(generators)] = _regular_kind(group), orbits
+                known[id(generators)] = regular_kind(group), orbits
         kind, local = known[id(generators)]
         channels.setdefault(kind, []).append(start + local)
         positions.setdefault(kind, []).extend([position] * len(local))
@@ -71,7 +81,7 @@ def sort_fields(group: PlanarGroup, field_type: Sequence[np.ndarray]) -> list[Fi
 
 
 @lru_cache(maxsize=64)
-def _regular_kind(group: PlanarGroup) -> FieldKind:
+def regular_kind(group: PlanarGroup) -> FieldKind:
     copies = []
     for irrep in group.labels:
         columns = group.irrep(irrep)[:, :, 0] * np.sqrt(group.irrep_size(irrep) / group.order)
@@ -127,12 +137,39 @@ def find_copies(group: PlanarGroup, matrices: np.ndarray) -> tuple[Copy, ...]:
 
 
 def _irreps_within(group: PlanarGroup, matrices: np.ndarray) -> list[Irrep]:
-    """Those whose character meets the representation's. A 2-D (1, k) is the same as (0, k)."""
+    """Those whose character meets the representation's."""
     traces = np.trace(matrices, axis1=1, axis2=2).reshape(-1, group.rotations)
     spectra = np.fft.rfft(traces).real / group.order
     return [
-        (j, k)
-        for j, k in group.labels
-        if not (j and group.irrep_size((j, k)) == 2)
-        and spectra[0, k] + (-1) ** j * spectra[1:, k].sum() > 0.25
+        (j, k) for j, k in group.irreps if spectra[0, k] + (-1) ** j * spectra[1:, k].sum() > 0.25
     ]
+
+
+def tensor_matrices(group: PlanarGroup, first: Irrep, second: Irrep) -> np.ndarray:
+    """ψ_first ⊗ ψ_second at every element."""
+    product = np.einsum("gac,gbd->gabcd", group.irrep(first), group.irrep(second))
+    return product.reshape(len(product), product.shape[1] * product.shape[2], -1)
+
+
+@lru_cache(maxsize=1 << 14)
+def tensor_copies(group: PlanarGroup, first: Irrep, second: Irrep) -> tuple[Copy, ...]:
+    return find_copies(group, tensor_matrices(group, first, second))
+
+
+def irrep_filters(
+    group: PlanarGroup, kernels: np.ndarray, source: np.ndarray, target: np.ndarray
+) -> Iterator[tuple[Irrep, np.ndarray]]:
+    """Take apart the kernels between two fields, [kernels, out size, in size, taps].
+
+    Each part is some filters that transform by one irrep, [filters, irrep size, taps].
+    """
+    ins, outs = (find_copies(group, group.represent(generators)) for generators in (source, target))
+    for out in outs:
+        rows = np.einsum("ac,ecdq->eadq", out.rows, kernels, optimize=True).swapaxes(2, 3)
+        for in_ in ins:
+            entries = (
+                (rows @ in_.columns).swapaxes(2, 3).reshape(len(kernels), -1, kernels.shape[3])
+            )
+            entries = entries[np.abs(entries).max(axis=(1, 2)) > 1e-5]
+            for copy in tensor_copies(group, out.irrep, in_.irrep):
+                yield copy.irrep, copy.rows @ entries

@@ -1,5 +1,6 @@
 """The groups of rotations and reflections of the plane."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -78,6 +79,21 @@ class PlanarGroup:
         """The first element c of each coset Hc."""
         return np.unique(self.product[self.on_grid].min(axis=0))
 
+    @property
+    def generators(self) -> np.ndarray:
+        """The smallest rotation and, if there is one, the mirror."""
+        return np.array([1 % self.rotations, self.rotations][: 1 + self.has_mirror])
+
+    def grid_symmetries(self) -> "PlanarGroup":
+        """H, as a group of its own."""
+        rotations = math.gcd(self.rotations, 4)
+        mirrors = [g for g in self.on_grid if self.mirrored[g]]
+        if not mirrors:
+            return PlanarGroup(rotations)
+        cos, sin = self.matrices[mirrors[0], :, 0]
+        eighths = round(math.atan2(sin, cos) / (math.pi / 2)) % (4 // rotations)
+        return PlanarGroup(rotations, eighths * math.pi / 4)
+
     def find(self, matrix: np.ndarray) -> int | None:
         """The element that acts on the plane by this matrix, if there is one."""
         found = np.flatnonzero(np.abs(self.matrices - matrix).max(axis=(1, 2)) < 1e-9)
@@ -88,6 +104,11 @@ class PlanarGroup:
         """The paper's (j, k), in the order of the columns of its Fourier basis."""
         signs = range(2 if self.has_mirror else 1)
         return [(j, k) for j in signs for k in range(self.rotations // 2 + 1)]
+
+    @cached_property
+    def irreps(self) -> list[Irrep]:
+        """The labels of the distinct irreps: a 2-D (1, k) is (0, k) in another basis."""
+        return [irrep for irrep in self.labels if not irrep[0] or self.irrep_size(irrep) == 1]
 
     def irrep_size(self, irrep: Irrep) -> int:
         return 1 if 2 * irrep[1] % self.rotations == 0 else 2

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .fields import Copy, find_copies
+from .fields import Copy, tensor_copies, tensor_matrices
 from .grid import Orbits, tap_sources
 from .group import Irrep, PlanarGroup
 from .modes import Modes
@@ -92,7 +92,7 @@ class FilterSpace(ABC):
 
     def kernels(self, source: Irrep, target: Irrep) -> IrrepKernels:
         if (source, target) not in self._kernels:
-            found = self._find_kernels(find_copies(self.group, self._on_entries(source, target)))
+            found = self._find_kernels(tensor_copies(self.group, target, source))
             squares = np.einsum("nqe,nqe->nq", found.values, found.values) @ self.orbits.sizes
             found.values[:] *= np.sqrt(self.group.irrep_size(target) / squares)[:, None, None]
             self._kernels[source, target] = found
@@ -102,15 +102,11 @@ class FilterSpace(ABC):
         """The values of those kernels at any taps: [kernels, taps, out size, in size]."""
         values = self.kernels(source, target).values[:, self.orbits.of_tap[taps]]
         moves = self.orbits.moves[taps]
-        on_entries = self._on_entries(source, target)[self.group.on_grid]
+        # How K → ψ_out(g) K ψ_in(g)⁻¹ moves the entries of K.
+        on_entries = tensor_matrices(self.group, target, source)[self.group.on_grid]
         for move in np.unique(moves[moves > 0]):
             values[:, moves == move] = values[:, moves == move] @ on_entries[move].T
         return values.reshape(*values.shape[:2], *map(self.group.irrep_size, (target, source)))
-
-    def _on_entries(self, source: Irrep, target: Irrep) -> np.ndarray:
-        """How K → ψ_out(g) K ψ_in(g)⁻¹ moves the entries of K."""
-        product = np.einsum("gac,gbd->gabcd", self.group.irrep(target), self.group.irrep(source))
-        return product.reshape(len(product), product.shape[1] * product.shape[2], -1)
 
 
 class SmoothFilters(FilterSpace):

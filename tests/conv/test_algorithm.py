@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import ESCNN, HOSTS, Plain, images, relative_gap, run
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 import filtra_escnn
 from filtra_escnn import which_algorithm
@@ -109,18 +110,13 @@ def test_a_harmonic_checkpoint_does_not_change(host):
 @pytest.mark.parametrize(
     "group,options,reason",
     [
-        ("C6", {}, "multiple of 4"),
-        ("C4", {"groups": 2}, "groups=2"),
-        ("C4", {"dilation": 2}, "dilation=2"),
-        ("C4", {"output_padding": 0}, "transposed"),
-        ("C4", {"kernel_size": 9}, "up to 7"),
-        ("C4", {"stride": 3}, "strides 1 and 2"),
+        ("C7", {}, "no symmetry"),
         ("C4", {"dtype": torch.float64}, "float64"),
     ],
 )
 def test_fourier_says_why_it_cannot_and_auto_runs_dense(group, options, reason):
     fields = ESCNN.regular(ESCNN.space(group), 32)
-    cls = filtra_escnn.R2ConvTransposed if "output_padding" in options else filtra_escnn.R2Conv
+    cls = filtra_escnn.R2Conv
     options = {"kernel_size": 3, **options}
     layer = cls(fields, fields, **options)
     x = images(layer, 9, dtype=layer.weights.dtype)
@@ -131,9 +127,73 @@ def test_fourier_says_why_it_cannot_and_auto_runs_dense(group, options, reason):
         run(cls(fields, fields, **options, algorithm="fourier"), x)
 
 
-def test_mixed_fields_are_refused_when_the_layer_is_built(host):
-    with pytest.raises(ValueError, match="not all of its fields are regular"):
-        host.layer(algorithm="fourier")
+def test_a_layer_with_no_symmetry_is_refused_when_it_is_built(host):
+    with pytest.raises(ValueError, match="no symmetry"):
+        host.layer("C7", algorithm="fourier")
+
+
+def multiplications(layer, x):
+    with FlopCounterMode(display=False) as counter:
+        run(layer, x)
+    return counter.get_flop_counts()["Global"][torch.ops.filtra_escnn.fourier_conv2d] / 2
+
+
+@pytest.mark.parametrize(
+    "group,basis,size,count",
+    [
+        ("C8", "filtra-full", 3, 2.81),
+        ("C8", "filtra-smooth", 3, 1.03),
+        ("C8", "filtra-smooth", 5, 2.92),
+        ("C8", "harmonic", 3, 1.03),
+        ("C8", "harmonic", 5, 1.89),
+        ("C16", "filtra-smooth", 3, 0.54),
+        ("D8", "harmonic", 3, 0.66),
+    ],
+)
+def test_the_multiplications_for_each_pair_of_channels(host, group, basis, size, count):
+    space = host.space(group)
+    fields = host.regular(space, 256 // space.fibergroup.order())
+    options = {"basis": basis, "algorithm": "fourier", "initialize": False}
+    layer = host.nn.R2Conv(fields, fields, size, **options)
+    assert multiplications(layer, images(layer, size, 1)) / 256**2 == pytest.approx(count, abs=0.01)
+
+
+def test_a_checkpoint_with_other_rings_changes_the_plan(host):
+    fields = host.regular(host.space("C8"), 16)
+    stock = host.nn.R2Conv(fields, fields, 5, sigma=[0.005, 0.9, 0.7])
+    layer = host.nn.R2Conv(fields, fields, 5, algorithm="fourier")
+    layer.load_state_dict(stock.state_dict())
+    x = images(layer)
+    assert relative_gap(run(layer, x), run(stock, x)) < 1e-5
+    assert multiplications(layer, images(layer, 5, 1)) < 2 * 128**2
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+def test_autocast_runs_the_kernel_in_float32(transposed, training):
+    fields = ESCNN.mixed("C8")
+    cls = filtra_escnn.R2ConvTransposed if transposed else filtra_escnn.R2Conv
+    layer = cls(fields, fields, 3, algorithm="fourier").train(training)
+    x = images(layer).bfloat16()
+    with torch.set_grad_enabled(training):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = run(layer, x)
+        assert torch.equal(y, run(layer, x.float()).bfloat16())
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_mixed_layer_over_the_whole_group_compiles_with_its_kernel(host, transposed):
+    fields = host.regular(host.space("C8"), 24) + host.mixed("C8")
+    cls = host.nn.R2ConvTransposed if transposed else host.nn.R2Conv
+    model = Plain(cls(fields, fields, 3, stride=2, basis="filtra-smooth"))
+    backend, x = CompileCounterWithBackend("aot_eager"), images(model.layer, 13, 8)
+    torch.compiler.reset()
+    results = [
+        (y := call(x), *torch.autograd.grad(y.square().sum(), list(model.parameters())))
+        for call in (torch.compile(model, backend=backend, fullgraph=True), model)
+    ]
+    assert all(relative_gap(*pair) < 1e-5 for pair in zip(*results, strict=True))
+    assert ["filtra_escnn.fourier_conv2d" in str(g.graph) for g in backend.graphs] == [True]
 
 
 def test_without_the_compiled_kernel_layers_run_dense(monkeypatch):

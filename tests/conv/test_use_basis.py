@@ -55,8 +55,9 @@ def test_harmonic_arguments_are_named_once_for_each_block(host):
             with use_basis("filtra"):
                 for _ in range(2):
                     assert built(host, sigma=0.5, basis_filter=bool)[0] == "filtra"
-    assert ["ignoring sigma, basis_filter" in str(w.message) for w in caught] == [True, True]
-    assert caught[0].filename.endswith("support.py")
+    ours = [w for w in caught if w.category is UserWarning]
+    assert ["ignoring sigma, basis_filter" in str(w.message) for w in ours] == [True, True]
+    assert ours[0].filename.endswith("support.py")
     with use_basis("filtra"), pytest.raises(ValueError, match="sigma=0.5"):
         built(host, basis="filtra", sigma=0.5)
 

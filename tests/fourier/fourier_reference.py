@@ -6,11 +6,26 @@ import numpy as np
 import pytest
 import torch
 
-from filtra_escnn._fourier import FourierPlan, fourier_conv2d, native, problem
+from filtra_escnn._fourier import FourierPlan, fourier_conv2d, native, obstacle, problem, why_slower
 from filtra_escnn._fourier.reference import Reference, dense_filter
+from filtra_escnn._fourier.rule import Call
 
 TOLERANCE = 1e-5
 needs_kernel = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason=native.NOT_BUILT)
+
+
+SMALLEST = FourierPlan(*[[[0], [1], [2], [3]]] * 2, 3)
+
+
+def input_obstacle(x):
+    return obstacle(x, SMALLEST, (1, 1))
+
+
+def slower_reason(x, plan, stride, padding):
+    size = x.shape[2], x.shape[3]
+    return why_slower(
+        x, Call(plan, x.shape[0], size, plan.output_size(size, stride, padding), stride, True)
+    )
 
 
 def assert_matches(actual, expected):

@@ -6,14 +6,14 @@ import sys
 import numpy as np
 import pytest
 import torch
-from fourier_reference import Case
+from fourier_reference import Case, input_obstacle
 from support import ESCNN, images, python, run
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton_without_a_card import CARDS, settings
 
 from filtra_escnn import which_algorithm
-from filtra_escnn._fourier import FourierPlan, cuda, input_obstacle, problem
+from filtra_escnn._fourier import FourierPlan, cuda, problem
 
 needs_triton = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
 CASE = Case()
@@ -130,3 +130,17 @@ for value in sys.argv[1:]:
     newer = {"ieee": "tf32x3", "tf32": "tf32"} if hasattr(torch.backends.cudnn, "conv") else {}
     printed = python("-c", program, *newer, PYTHONPATH=os.pathsep.join(sys.path))
     assert printed.split() == ["False", "tf32", "tf32x3", "tf32x3", "tf32", *newer.values()]
+
+
+def test_the_triton_kernel_covers_what_it_was_written_for():
+    tables = [[[0], [1], [2], [3]]] * 2
+    assert cuda.Cuda().uncovered(FourierPlan(*tables, 7), (2, 1)) is None
+    assert "up to 7, not 8" in cuda.Cuda().uncovered(FourierPlan(*tables, 8), (1, 1))
+    assert "(1, 3)" in cuda.Cuda().uncovered(FourierPlan(*tables, 7), (1, 3))
+    for basis in "filtra-smooth", "harmonic":
+        regular, mixed = ESCNN.regular(ESCNN.space("C8"), 2), ESCNN.mixed("C8")
+        layers = [ESCNN.nn.R2Conv(t, t, 3, basis=basis, algorithm="auto") for t in (regular, mixed)]
+        reasons = [
+            cuda.Cuda().uncovered(layer._convolution._fouriers[0].plan, (1, 1)) for layer in layers
+        ]
+        assert reasons[0] is None and "regular fields" in reasons[1]

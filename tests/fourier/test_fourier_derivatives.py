@@ -2,13 +2,11 @@
 
 import pytest
 import torch
-from fourier_reference import Case, assert_matches, needs_kernel
+from fourier_reference import Case, assert_matches, input_obstacle, needs_kernel
 from torch import func
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
-
-from filtra_escnn._fourier import input_obstacle
 
 pytestmark = needs_kernel
 ALL = (0, 1, 2)

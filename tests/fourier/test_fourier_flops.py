@@ -18,7 +18,9 @@ def count(function, *arguments):
 @pytest.mark.parametrize("stride", [(1, 1), (2, 1)])
 def test_each_operator_counts_its_share_of_the_dense_products(order, share, stride):
     case = Case(order, stride=stride)
-    dense = count(case.dense, *case.operands).get_total_flops()
+    dense = count(case.dense, *case.operands).get_flop_counts()["Global"][
+        torch.ops.aten.convolution
+    ]
     counts = count(case.output_and_gradients, case.fourier).get_flop_counts()["Global"]
     assert list(counts.values()) == [share * dense] * 3
 
@@ -26,7 +28,9 @@ def test_each_operator_counts_its_share_of_the_dense_products(order, share, stri
 @pytest.mark.parametrize("order, share", [(4, 6 / 16), (8, 12 / 64)])
 def test_cuda_counts_its_own_products(order, share):
     case = Case(order)
-    dense = count(case.dense, *case.operands).get_total_flops()
+    dense = count(case.dense, *case.operands).get_flop_counts()["Global"][
+        torch.ops.aten.convolution
+    ]
     with FakeTensorMode(), torch.no_grad():
         operands = [torch.empty(t.shape, device="cuda") for t in case.operands]
         assert count(case.fourier, *operands).get_total_flops() == share * dense

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from fourier_layers import any_layers, check_every_plan
 from fourier_reference import Case, assert_matches, needs_kernel
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import ESCNN
 
 from filtra_escnn._fourier import native
 
@@ -59,7 +61,7 @@ def cases(draw):
         kernel_size=kernel_size,
         batch=draw(st.integers(1, 4)),
         size=tuple(max(1, kernel_size - 2 * p) + draw(st.integers(0, 10)) for p in padding),
-        stride=draw(st.sampled_from([(1, 1), (2, 2), (1, 2), (2, 1)])),
+        stride=draw(st.sampled_from([(1, 1), (2, 2), (1, 2), (2, 1), (3, 5)])),
         padding=padding,
         x_format=draw(st.sampled_from(FORMATS)),
         grad_format=draw(st.sampled_from(FORMATS)),
@@ -68,11 +70,46 @@ def cases(draw):
     )
 
 
-@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@settings(max_examples=50, derandomize=True, deadline=None, database=None)
 @given(case=cases(), threads=st.integers(1, 3))
 def test_random_layers_match_dense(library, case, threads):
     with running(library, threads):
         case.check()
+
+
+@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@given(
+    layer=any_layers(),
+    threads=st.integers(1, 3),
+    layout=st.sampled_from(FORMATS),
+    seed=st.integers(0, 99),
+)
+@pytest.mark.filterwarnings("ignore:.* is off centre")
+def test_every_plan_of_every_layer_matches_dense(library, layer, threads, layout, seed):
+    torch.manual_seed(seed)
+    span = layer.dilation * layer.kernel_size
+    x = torch.randn(1 + seed % 3, layer.in_type.size, span + 4 + seed % 5, span + 6 + seed % 29)
+    with running(library, threads):
+        check_every_plan(layer, x.contiguous(memory_format=layout))
+
+
+@pytest.mark.parametrize("basis", ["filtra-full", "filtra-smooth"])
+def test_a_17x17_kernel(basis):
+    fields = ESCNN.mixed("C8")
+    layer = ESCNN.nn.R2Conv(fields, fields, 17, padding=8, basis=basis, algorithm="fourier")
+    check_every_plan(layer, torch.randn(2, fields.size, 20, 23))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_many_fields_on_one_pixel_and_on_many(library, transposed):
+    space = ESCNN.space("D8")
+    fields = ESCNN.regular(space, 26) + ESCNN.scalars(space, 30)
+    cls = ESCNN.nn.R2ConvTransposed if transposed else ESCNN.nn.R2Conv
+    layer = cls(fields, fields, 3, padding=1, basis="filtra-smooth", algorithm="fourier")
+    with running(library, threads=3):
+        check_every_plan(layer, torch.randn(1, fields.size, 1, 1))
+    with running(library, threads=1):
+        check_every_plan(layer, torch.randn(1, fields.size, 6, 10))
 
 
 BEYOND_ONE_BLOCK = {

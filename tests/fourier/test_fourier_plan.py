@@ -20,7 +20,8 @@ FOUR = np.arange(4).reshape(4, 1)
 )
 def test_a_plan_survives_copying(duplicate):
     plan = Case(order=8).plan
-    np.testing.assert_equal(vars(duplicate(plan)), vars(plan))
+    for name in "key", "in_channels", "out_channels", "rows_shape":
+        np.testing.assert_equal(getattr(duplicate(plan), name), getattr(plan, name))
 
 
 @needs_kernel
@@ -48,3 +49,24 @@ def test_the_default_device_does_not_matter():
 def test_bad_plans_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         FourierPlan(*arguments)
+
+
+def test_the_schema_and_the_key_that_exported_programs_hold():
+    schema = str(torch.ops.filtra_escnn.fourier_conv2d.default._schema)
+    assert "(Tensor x, Tensor rows, Tensor? bias, str plan, int[] stride, int[] padding)" in schema
+    x, rows = torch.randn(1, 4, 3, 3), torch.randn(1, 4, 3, 3)
+    y = torch.ops.filtra_escnn.fourier_conv2d(x, rows, None, "4;3;0,1,2,3;0,1,2,3", [1, 1], [0, 0])
+    expected = [(x * rows.roll(turns, 1).rot90(turns, (2, 3))).sum() for turns in range(4)]
+    torch.testing.assert_close(y.flatten(), torch.stack(expected))
+
+
+def test_a_key_in_format_2_and_one_in_a_later_format():
+    key = (
+        '{"format":2,"group":[2,null],"kernel_size":3,"dilation":2,"groups":1,"sources":[[[[[1.0]]],'
+        '[[0]]]],"targets":[[null,[[0,1]]]],"whole_filter":false,"modes":"taps"}'
+    )
+    x, rows = torch.randn(1, 1, 6, 6), torch.randn(1, 1, 3, 3)
+    y = torch.ops.filtra_escnn.fourier_conv2d(x, rows, None, key, [1, 1], [0, 0])
+    torch.testing.assert_close(y, torch.conv2d(x, torch.cat([rows, rows.flip(2, 3)]), dilation=2))
+    with pytest.raises(ValueError, match="format is 3; upgrade"):
+        plan_from_key(key.replace('"format":2', '"format":3'))

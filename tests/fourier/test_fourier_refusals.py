@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from fourier_reference import Case, needs_kernel
+from fourier_reference import Case, input_obstacle, needs_kernel
 
-from filtra_escnn._fourier import fourier_conv2d, geometry_obstacle, input_obstacle
+from filtra_escnn._fourier import fourier_conv2d
 
 CASE = Case()
 GEOMETRY = CASE.plan.key, CASE.stride, CASE.padding
-LARGE_KERNEL = Case(kernel_size=8, size=(8, 8)).plan
+LARGE_KERNEL = Case(kernel_size=34, size=(34, 34)).plan
 
 
 def without_storage(tensor):
@@ -31,10 +31,10 @@ BAD_ARGUMENTS = {
         "rows": CASE.rows.half(),
         "bias": None,
     },
-    r"strides 1 and 2, not \(3, 1\)": lambda: {"stride": (3, 1)},
-    r"strides 1 and 2, not \(1,\)": lambda: {"stride": (1,)},
+    r"stride .* got \(0, 1\)": lambda: {"stride": (0, 1)},
+    r"stride .* got \(1,\)": lambda: {"stride": (1,)},
     r"padding .* got \(1, -1\)": lambda: {"padding": (1, -1)},
-    "sizes up to 7, not 8": lambda: {"plan": LARGE_KERNEL},
+    "sizes up to 33, not 34": lambda: {"plan": LARGE_KERNEL},
     "864 bytes of storage, but has 0": lambda: {"rows": without_storage(CASE.rows)},
 }
 
@@ -59,19 +59,17 @@ def test_the_gradient_operators_check_their_arguments_too():
 
 @pytest.mark.parametrize("key", ["", "4;3;0,1,2,3", "4;3;0,1,2,9;0,1,2,3", "0;3;0;0"])
 def test_the_operators_check_the_plan(key):
-    with pytest.raises(ValueError, match="plan must be the key of a FourierPlan"):
+    with pytest.raises(ValueError, match="plan must be the key of a plan"):
         torch.ops.filtra_escnn.fourier_conv2d(*CASE.operands, key, CASE.stride, CASE.padding)
 
 
 @needs_kernel
 def test_obstacles_are_named():
     x = CASE.x
-    assert geometry_obstacle(7, (2, 1)) is None
     assert input_obstacle(x) is None
     assert "meta" in input_obstacle(x.to("meta"))
     assert "float64" in input_obstacle(x.double())
     assert "3 dimensions" in input_obstacle(x[0])
-    assert "up to 7, not 8" in geometry_obstacle(8, (1, 1))
-    assert "(1, 3)" in geometry_obstacle(7, (1, 3))
     with torch.autocast("cpu"):
-        assert "autocast" in input_obstacle(x)
+        assert input_obstacle(x.bfloat16()) is None
+    assert "bfloat16" in input_obstacle(x.bfloat16())

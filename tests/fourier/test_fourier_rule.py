@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 import torch
+from fourier_reference import slower_reason
 
-from filtra_escnn._fourier import FourierPlan, native, why_slower
+from filtra_escnn._fourier import FourierPlan, native
 
 
 def reason(order, inputs, outputs, kernel_size, batch, size):
     tables = (np.arange(channels).reshape(order, -1) for channels in (inputs, outputs))
     x = torch.empty(batch, inputs, size, size, device="meta")
-    return why_slower(x, FourierPlan(*tables, kernel_size), (1, 1), (kernel_size // 2,) * 2)
+    return slower_reason(x, FourierPlan(*tables, kernel_size), (1, 1), (kernel_size // 2,) * 2)
 
 
 @pytest.fixture(autouse=True)
@@ -29,15 +30,19 @@ def test_the_papers_backbone_takes_the_kernel(order, narrowing, inputs, outputs,
     "layer, words",
     [
         ((4, 32, 32, 3, 1, 8), "too small"),
-        ((4, 256, 256, 3, 0, 14), "too small"),
+        ((4, 64, 64, 3, 0, 14), "too small"),
         ((4, 8, 8, 3, 32, 128), "too few channels"),
-        ((4, 1024, 1024, 7, 1, 2), "too few channels or pixels"),
+        ((4, 512, 1024, 1, 1, 1), "too few channels or pixels"),
         ((4, 40, 60, 1, 64, 28), "too few channels"),
         ((8, 128, 8, 5, 2, 128), "too few channels"),
     ],
 )
 def test_small_and_narrow_layers_run_dense(layer, words):
     assert words in reason(*layer)
+
+
+def test_many_channels_on_few_pixels_take_the_kernel():
+    assert reason(4, 1024, 1024, 3, 1, 2) is None
 
 
 def test_the_portable_build_is_never_chosen(monkeypatch):

@@ -2,10 +2,8 @@
 
 import pytest
 import torch
-from fourier_reference import Case, needs_kernel
+from fourier_reference import Case, input_obstacle, needs_kernel, slower_reason
 from torch._dynamo.testing import CompileCounterWithBackend
-
-from filtra_escnn._fourier import input_obstacle, why_slower
 
 pytestmark = needs_kernel
 FORMATS = torch.contiguous_format, torch.channels_last
@@ -20,14 +18,14 @@ class Automatic(torch.nn.Module):
 
     def forward(self, x, rows, bias):
         plan, stride, padding = self.case.plan, self.case.stride, self.case.padding
-        if input_obstacle(x) or why_slower(x, plan, stride, padding):
+        if input_obstacle(x) or slower_reason(x, plan, stride, padding):
             return x + 0
         return self.case.fourier(x, rows, bias)
 
 
 def wide_case(batch=8, **options):
     case = Case(order=8, in_orbits=12, out_orbits=16, batch=batch, size=(14, 14), **options)
-    if reason := why_slower(case.x, case.plan, case.stride, case.padding):
+    if reason := slower_reason(case.x, case.plan, case.stride, case.padding):
         pytest.skip(reason)
     return case
 

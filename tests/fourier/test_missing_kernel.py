@@ -8,10 +8,10 @@ import warnings
 
 import pytest
 import torch
-from fourier_reference import Case
+from fourier_reference import Case, input_obstacle, slower_reason
 from support import ROOT
 
-from filtra_escnn._fourier import cpu, input_obstacle, native, why_slower
+from filtra_escnn._fourier import cpu, native
 
 NARROW, WIDE = Case(), Case(order=8, in_orbits=12, out_orbits=16, batch=8, size=(14, 14))
 
@@ -35,7 +35,7 @@ def install_without_kernel(monkeypatch, tmp_path):
 
 
 def why_dense(case):
-    return input_obstacle(case.x) or why_slower(case.x, case.plan, case.stride, case.padding)
+    return input_obstacle(case.x) or slower_reason(case.x, case.plan, case.stride, case.padding)
 
 
 def warnings_of(function, *arguments):
@@ -60,7 +60,7 @@ def test_it_is_said_under_compile_without_breaking_the_graph(install_without_ker
 
     @torch.compile(fullgraph=True, backend="eager")
     def negate_if_dense(x):
-        return -x if input_obstacle(x) or why_slower(x, WIDE.plan, (1, 1), (1, 1)) else x
+        return -x if input_obstacle(x) or slower_reason(x, WIDE.plan, (1, 1), (1, 1)) else x
 
     assert len(warnings_of(negate_if_dense, WIDE.x)) == 1
     assert torch.equal(negate_if_dense(WIDE.x), -WIDE.x)

@@ -50,7 +50,6 @@ def test_geometry_takes_effect(build, name, value):
         ("padding_mode", "wrap", ValueError, "padding_mode='wrap'"),
         ("output_padding", 1, AttributeError, "output_padding=1"),
         ("algorithm", "fft", ValueError, "algorithm='fft'"),
-        ("algorithm", "fourier", ValueError, "not all of its fields are regular"),
     ],
 )
 def test_the_rest_raises(build, name, value, error, message):
@@ -104,8 +103,16 @@ def test_the_algorithm_of_any_layer(host, basis):
         assert relative_gap(run(layer, x), expected) < 1e-5
 
 
+def test_a_layer_with_no_symmetry_refuses_fourier_and_keeps_its_algorithm(host):
+    layer = host.layer("C7")
+    with pytest.raises(ValueError, match="no symmetry"):
+        layer.algorithm = "fourier"
+    assert layer.algorithm == "auto" and run(layer, images(layer)).shape[1] == layer.out_type.size
+
+
 def test_a_stock_layer_refuses_what_it_cannot_do_and_stays_stock(host):
-    layer = host.layer(basis="harmonic").eval()
+    scalars = host.scalars(host.space("C1"), 2)  # It has no symmetry to use.
+    layer = host.nn.R2Conv(scalars, scalars, 3).eval()
     for name, value in ("basis", "filtra"), ("algorithm", "fourier"), ("algorithm", "fft"):
         with pytest.raises((AttributeError, ValueError), match=f"{name}='{value}'"):
             setattr(layer, name, value)

@@ -29,7 +29,7 @@ def test_compare_on_the_backbone(filtra):
     assert harmonic["checkpoint_bytes"]["train"] < harmonic["checkpoint_bytes"]["eval"]
     assert all(base["error"]["on_grid"] < 1e-5 for base in saved["bases"].values())
     assert ours["layers"]["0"]["error"]["off_grid"] < bilinear["layers"]["0"]["error"]["off_grid"]
-    assert ours["layers"]["0"]["reason"] == "not all of its fields are regular"
+    assert "too small" in ours["layers"]["0"]["reason"]
     assert all(is_a_picture(f"out/{name}.png") for name in ("errors", "filters", "layers"))
 
 

@@ -20,13 +20,18 @@ def as_on_cuda(monkeypatch):
     monkeypatch.setattr(columns, "CONTENDERS", two)
 
 
+class OwnFilter(ESCNN.nn.R2Conv):
+    def expand_parameters(self):
+        return super().expand_parameters()
+
+
 def compared(group="C4", **options):
-    """Layer 0 takes scalars, and layer 1 has regular fields on both sides."""
+    """Layer 0 makes its own filter, so only layer 1 can run the Fourier convolution."""
     space = ESCNN.space(group)
     scalars, regular = ESCNN.scalars(space), ESCNN.regular(space, 2)
 
     def build():
-        layers = (ESCNN.nn.R2Conv(source, regular, 3) for source in (scalars, regular))
+        layers = OwnFilter(scalars, regular, 3), ESCNN.nn.R2Conv(regular, regular, 3)
         return ESCNN.nn.SequentialModule(*layers)
 
     return filtra_escnn.compare(build, (2, 1, 7, 7), device="cpu", rounds=1, **options)
@@ -76,8 +81,8 @@ def test_a_kernel_that_fails_costs_no_other_figure(monkeypatch):
 
 
 def test_a_model_that_cannot_run_fourier_says_so():
-    comparison = compared("C3")
+    comparison = compared("C1")
     assert comparison.results["notes"] == [
         "No layer can run algorithm='fourier', so it is not timed."
     ]
-    assert "not C_N or D_N with N a multiple of 4" in " ".join(str(comparison).split())
+    assert "no symmetry that is exact on the grid" in " ".join(str(comparison).split())

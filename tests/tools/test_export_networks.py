@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 
 sys.modules.update(dict.fromkeys(["filtra_escnn", "escnn", "e2cnn", "published"]))
-import onnxruntime, torch
+import torch, onnxruntime
 
 for path in Path(sys.argv[1]).glob("*.pt"):
     module, inputs, expected = torch.load(path, weights_only=False)

@@ -26,14 +26,14 @@ struct Block {
 
 class Blocks {
  public:
-  Blocks(Index batch, Index height, Index width, Index kernel_size, Index pixels, Index threads)
+  Blocks(Index batch, Index height, Index width, Index span, Index pixels, Index threads)
       : batch_(batch), height_(height), width_(width) {
     // Bands of fewer rows would be mostly halo.
     constexpr Index kMinRows = 4;
     column_parts_ = ceil_div(width, pixels / std::min(height, kMinRows));
     row_parts_ = ceil_div(height, pixels / ceil_div(width, column_parts_));
     // Tiny images are mostly halo too, which takes scratch like any pixel.
-    const Index with_halo = (height + kernel_size - 1) * (width + kernel_size - 1);
+    const Index with_halo = (height + span - 1) * (width + span - 1);
     const Index images = pixels / std::max(height * width, with_halo / 3);
     image_parts_ = ceil_div(batch, std::max<Index>(images, 1));
     // Prefer a count that the threads can share evenly.

@@ -1,120 +1,90 @@
-// The forward pass. At stride 1 it is the input gradient too, with the transposed filter.
+// The forward pass, and the scratch that all three passes use.
 #pragma once
 
+#include "output.h"
 #include "tiles.h"
-#include "tuning.h"
-#include "weights.h"
 #include "window.h"
 
-template <class Group>
-class Forward {
- public:
-  Forward(const Problem& problem, const Offsets& outputs, const Offsets& terms)
-      : p_(problem), chunks_(count_chunks(problem)) {
-    panels_ = panel_buffer_.reserve(panel_offset(p_.input.orbits));
-    for_each_task(chunks_, p_.threads, [&](Index chunk) {
-      const Range orbits = share(p_.input.orbits, chunks_, chunk);
-      pack_panel<Group>(p_.rows, outputs, {0, p_.output.orbits}, terms,
-                        {orbits.begin * p_.taps(), orbits.end * p_.taps()},
-                        panels_ + panel_offset(orbits.begin));
-    });
+struct Scratch {
+  Window window;
+  Output output;
+  Terms layout;
+  Buffer terms, rows;
+
+  void select(const Problem& p, const Block& block) {
+    window.read_for(p, block);
+    output.select(p, block, window.pitch(), window.pixels());
   }
 
-  void run() const {
-    const Blocks blocks(p_.batch, p_.output.height, p_.output.width, p_.kernel_size,
-                        block_pixels(p_), p_.threads);
-    for_each_task<Scratch>(blocks.count(), p_.threads,
-                           [&](Index i, Scratch& scratch) { convolve(blocks[i], scratch); });
+  // One plane for each row of each product.
+  Planes planes_for_rows(const Plan& plan, Buffer& buffer) const {
+    const Index spacing = plane_spacing(window.pixels());
+    return {buffer.reserve(count_rows(plan) * spacing), spacing};
   }
 
- private:
-  struct Scratch {
-    Window<Group> window;
-    PlaneCopier copier;
-    Buffer operands, sums, planes;
-  };
-
-  Index panel_offset(Index orbit) const {
-    return Group::kProducts * matrix_floats(p_.output.orbits, orbit * p_.taps());
+  float* arrange_terms(const Plan& plan, const Chunk& chunk, Index fields, Index spacing) {
+    layout.arrange(plan, *chunk.kind, fields, spacing);
+    return terms.reserve(layout.floats());
   }
-
-  void convolve(const Block& block, Scratch& scratch) const {
-    const Window<Group>& window = scratch.window;
-    scratch.window.load_input(p_, block);
-    const Index tiles = ceil_div(window.vectors(), kTileVectors);
-    const Index together = std::min(tiles, tiles_per_pass(panel_offset(p_.input.orbits)));
-    const Index tile_floats = Group::kProducts * p_.output.orbits * kTilePixels;
-    const Index spacing = line_spacing(window.vectors() * kLanes);
-    float* operands = scratch.operands.reserve(Group::kProducts * kOperandSpacing);
-    float* sums = scratch.sums.reserve(together * tile_floats);
-    float* planes = scratch.planes.reserve(Group::kOrder * p_.output.orbits * spacing);
-
-    for (Index first = 0; first < tiles; first += together)
-      for (Index chunk = 0; chunk < chunks_; ++chunk) {
-        const Range orbits = share(p_.input.orbits, chunks_, chunk);
-        for (Index tile = first; tile < std::min(first + together, tiles); ++tile) {
-          float* tile_sums = sums + (tile - first) * tile_floats;
-          // Even shares, because a last tile of one vector would leave the multipliers waiting.
-          const Range span = share(window.vectors(), tiles, tile);
-          const Index pixel = span.begin * kLanes;
-          with_constant<kTileVectors>(span.size(), [&](auto vectors) {
-            gather<vectors>(window, orbits, pixel, operands);
-            accumulate<vectors>(orbits, operands, tile_sums);
-            if (chunk == chunks_ - 1) finish(tile_sums, vectors, planes + pixel, spacing);
-          });
-        }
-      }
-    scratch.copier.select(p_.output, p_.order, block, window.pitch());
-    scratch.copier.store_planes(planes, spacing);
-  }
-
-  template <int vectors>
-  __attribute__((noinline)) void gather(const Window<Group>& window, Range orbits, Index pixel,
-                                        float* operands) const {
-    const int taps = p_.taps();
-    for (Index m = orbits.begin; m < orbits.end; ++m)
-      for (int t = 0; t < taps; ++t, operands += kTilePixels) {
-        const auto term = window.term(m, t, pixel);
-        UNROLL for (int v = 0; v < vectors; ++v)
-          term.gather(v * kLanes, operands + v * kLanes, kOperandSpacing);
-      }
-  }
-
-  template <int vectors>
-  void accumulate(Range orbits, const float* operands, float* sums) const {
-    const Index outputs = p_.output.orbits, terms = orbits.size() * p_.taps();
-    const float* panel = panels_ + panel_offset(orbits.begin);
-    for (int r = 0; r < Group::kProducts; ++r)
-      multiply<vectors>(panel + r * matrix_floats(outputs, terms), outputs,
-                        operands + r * kOperandSpacing, terms, orbits.begin > 0,
-                        sums + r * outputs * kTilePixels);
-  }
-
-  // The inverse transform and the bias.
-  void finish(const float* sums, int vectors, float* planes, Index spacing) const {
-    const Index outputs = p_.output.orbits;
-    for (Index a = 0; a < outputs; ++a) {
-      float bias[Group::kOrder];
-      UNROLL for (int h = 0; h < Group::kOrder; ++h)
-        bias[h] = p_.bias ? p_.bias[p_.output.table[h * outputs + a]] : 0.0f;
-      for (int v = 0; v < vectors; ++v) {
-        Vector products[Group::kProducts], values[Group::kOrder];
-        UNROLL for (int r = 0; r < Group::kProducts; ++r)
-          products[r] = load<Vector>(sums + (r * outputs + a) * kTilePixels + v * kLanes);
-        collect<Group, kOutput>(products, values);
-        UNROLL for (int h = 0; h < Group::kOrder; ++h)
-          store(planes + (a * Group::kOrder + h) * spacing + v * kLanes, values[h] + bias[h]);
-      }
-    }
-  }
-
-  const Problem p_;
-  const Index chunks_;
-  Buffer panel_buffer_;
-  float* panels_;
 };
 
-template <class Group>
-void forward(const Problem& p) {
-  Forward<Group>(p, output_offsets(p), input_tap_offsets(p)).run();
+// Calls body(a tile's first pixel, its vectors as a compile-time constant).
+template <class Body>
+INLINE void for_each_tile(Index pixels, const Body& body) {
+  for (Index pixel = 0; pixel < pixels; pixel += kTilePixels)
+    with_constant<kTileVectors>(ceil_div(pixels - pixel, kLanes),
+                                [&](auto vectors) { body(pixel, vectors); });
+}
+
+// Sets the products' rows to what some chunks of one group contribute.
+inline void multiply_chunks(const Problem& p, const Chunks& chunks, Range some, Scratch& scratch,
+                            Planes rows) {
+  const Plan& plan = *p.plan;
+  for (Index i = some.begin; i < some.end; ++i) {
+    const Chunk& chunk = chunks[i];
+    scratch.window.load(chunk);
+    float* terms = scratch.arrange_terms(plan, chunk, chunk.fields.size(), kTilePixels);
+    for_each_tile(scratch.window.pixels(), [&](Index pixel, auto vectors) {
+      scratch.window.run<kForward>({0, chunk.fields.size()}, pixel, scratch.layout, terms);
+      for_each_product(plan, chunk, p.weights, [&](Index r, const float* matrix, Index row) {
+        multiply<vectors>(matrix, plan.rows[r], terms + scratch.layout.start(r), chunk.terms(r),
+                          i > some.begin, rows.from(row, pixel));
+      });
+    });
+  }
+}
+
+inline void forward(const Problem& p) {
+  const Plan& plan = *p.plan;
+  const Chunks chunks(plan);
+  const Blocks blocks(p.batch, p.output.height, p.output.width, plan.span(), kBlockPixels,
+                      p.threads);
+  const Index tasks = blocks.count() * plan.groups, per_group = chunks.count() / plan.groups;
+  // With too few pixels for the threads, they divide the chunks, and their rows are added up.
+  const Index parts = std::clamp<Index>(p.threads / tasks, 1, per_group);
+  std::vector<Buffer> partial(parts > 1 ? tasks * parts : 0);
+
+  for_each_task<Scratch>(tasks * parts, p.threads, [&](Index i, Scratch& scratch) {
+    const Index group = i / parts % plan.groups;
+    const Range some = share(per_group, parts, i % parts);
+    scratch.select(p, blocks[i / parts / plan.groups]);
+    const Planes rows = scratch.planes_for_rows(plan, parts > 1 ? partial[i] : scratch.rows);
+    multiply_chunks(p, chunks, {group * per_group + some.begin, group * per_group + some.end},
+                    scratch, rows);
+    if (parts == 1) scratch.output.copy<kForward>(group, rows);
+  });
+  if (parts == 1) return;
+
+  for_each_task<Scratch>(tasks, p.threads, [&](Index i, Scratch& scratch) {
+    scratch.select(p, blocks[i / plan.groups]);
+    const Planes total = scratch.planes_for_rows(plan, partial[i * parts]);
+    const Index rows = count_rows(plan), pixels = scratch.window.pixels();
+    for (Index part = 1; part < parts; ++part) {
+      const Planes more = scratch.planes_for_rows(plan, partial[i * parts + part]);
+      for (Index row = 0; row < rows; ++row)
+        for (Index at = 0; at < pixels; at += kLanes)
+          store(total(row) + at, load<Vector>(total(row) + at) + load<Vector>(more(row) + at));
+    }
+    scratch.output.copy<kForward>(i % plan.groups, total);
+  });
 }

@@ -6,24 +6,21 @@
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 // Returns whether there was enough memory.
-static bool run(const Problem& p, void (*c4)(const Problem&), void (*d4)(const Problem&)) {
+static bool run(void (*pass)(const Problem&), const Problem* p) {
   try {
-    (p.order == C4::kOrder ? c4 : d4)(p);
+    pass(*p);
     return true;
   } catch (const std::bad_alloc&) {
     return false;
   }
 }
 
-EXPORT bool filtra_forward(const Problem* p) { return run(*p, forward<C4>, forward<D4>); }
+EXPORT bool filtra_pack(const Problem* p) { return run(pack, p); }
+EXPORT bool filtra_forward(const Problem* p) { return run(forward, p); }
+EXPORT bool filtra_input_gradient(const Problem* p) { return run(input_gradient, p); }
+EXPORT bool filtra_weight_gradient(const Problem* p) { return run(weight_gradient, p); }
 
-EXPORT bool filtra_input_gradient(const Problem* p) {
-  return run(*p, input_gradient<C4>, input_gradient<D4>);
-}
-
-EXPORT bool filtra_weight_gradient(const Problem* p) {
-  return run(*p, weight_gradient<C4>, weight_gradient<D4>);
-}
+EXPORT Index filtra_packed_floats(const Plan* plan) { return Chunks(*plan).floats(); }
 
 // The floats in the widest vector that this processor can run. Ask the portable build.
 EXPORT int filtra_widest_lanes() {

@@ -1,14 +1,15 @@
-// Copies a block between a tensor, in either memory format, and one scratch plane per channel.
+// Copies some channels of a block between a tensor, in either memory format, and scratch planes.
 //
 // A plane is ordered (row, image, column), so the images of a block lie side by side and a vector
-// of pixels stays full however small they are. Channel table[h, m] has plane number m |H| + h.
+// of pixels stays full however small they are. Cells outside the image load as zero.
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "blocks.h"
-#include "problem.h"
+#include "programs.h"
 
 // Cell (row, column) of a block is pixel (row stride_y + phase_y, column stride_x + phase_x).
 struct Sampling {
@@ -17,75 +18,22 @@ struct Sampling {
 
 class PlaneCopier {
  public:
-  // Chooses the cells that the next load or store copies. Each image takes `pitch` floats of a row.
-  void select(const Images& images, Index order, const Block& block, Index pitch,
-              const Sampling& sampling = {}) {
+  void reset(const Images& images) {
     images_ = images;
-    channels_ = order * images.orbits;
-    step_ = sampling.stride_x;
-    length_ = block.rows.size() * block.images.size() * pitch;
-    plane_of_channel_.resize(channels_);
-    for (Index h = 0; h < order; ++h)
-      for (Index m = 0; m < images.orbits; ++m)
-        plane_of_channel_[images.table[h * images.orbits + m]] = m * order + h;
-    find_runs(block, pitch, sampling);
-    if (images.channels_last) list_pixels();
-  }
-
-  // Cells outside the image become zero, as does the rest of each plane's last cache line.
-  void load_planes(float* planes, Index spacing) const {
-    if (images_.channels_last) return load_interleaved(planes, spacing);
-    const Index area = images_.height * images_.width;
-    for (Index c = 0; c < channels_; ++c) {
-      const float* channel = images_.data + c * area;
-      float* plane = planes + plane_of_channel_[c] * spacing;
-      Index filled = 0;
-      for (const Run& run : runs_) {
-        std::fill(plane + filled, plane + run.cell, 0.0f);
-        const float* from = channel + run.offset;
-        if (c + 1 < channels_) prefetch(from + area, run.length * step_);
-        if (step_ == 1) copy(from, run.length, plane + run.cell);
-        else copy_alternate(from, run.length, plane + run.cell);
-        filled = run.cell + run.length;
-      }
-      std::fill(plane + filled, plane + round_up(length_, kLineFloats), 0.0f);
-    }
-  }
-
-  void store_planes(const float* planes, Index spacing) const {
-    if (images_.channels_last) return store_interleaved(planes, spacing);
-    const Index area = images_.height * images_.width;
-    for (Index c = 0; c < channels_; ++c) {
-      float* channel = images_.data + c * area;
-      const float* plane = planes + plane_of_channel_[c] * spacing;
-      for (const Run& run : runs_) {
-        if (c + 1 < channels_) prefetch(channel + area + run.offset, run.length * step_);
-        if (step_ == 1) copy(plane + run.cell, run.length, channel + run.offset);
-        else
-          for (Index i = 0; i < run.length; ++i) channel[run.offset + 2 * i] = plane[run.cell + i];
-      }
-    }
-  }
-
- private:
-  // Consecutive cells of a plane, and where the first lies in channel 0 of the tensor.
-  struct Run {
-    Index cell, offset, length;
-  };
-
-  Index pixel_spacing() const { return images_.channels_last ? channels_ : 1; }
-
-  void find_runs(const Block& block, Index pitch, const Sampling& sampling) {
     runs_.clear();
+  }
+
+  // Adds a block's cells, from the cell `cell` on. Each image takes `pitch` floats of a row.
+  void add(const Block& block, Index cell, Index pitch, const Sampling& sampling = {}) {
+    step_ = sampling.stride_x;
     const Index x = block.columns.begin * step_ + sampling.phase_x;
     const Index length = std::min(block.columns.size(), ceil_div(images_.width - x, step_));
-    Index cell = 0;
     for (Index row = block.rows.begin; row < block.rows.end; ++row) {
       const Index y = row * sampling.stride_y + sampling.phase_y;
       for (Index n = block.images.begin; n < block.images.end; ++n, cell += pitch) {
-        if (y < 0 || y >= images_.height || length <= 0) continue;
-        const Index offset = n * channels_ * images_.height * images_.width +
-                             (y * images_.width + x) * pixel_spacing();
+        if (y < 0 || y >= images_.height || x >= images_.width || length <= 0) continue;
+        const Index offset =
+            n * images_.channels * area() + (y * images_.width + x) * pixel_spacing();
         Run* last = runs_.empty() ? nullptr : &runs_.back();
         if (last && last->cell + last->length == cell &&
             last->offset + last->length * step_ * pixel_spacing() == offset)
@@ -95,54 +43,132 @@ class PlaneCopier {
     }
   }
 
-  void list_pixels() {
+  // Call this after the last `add`. The planes have `length` cells.
+  void finish(Index length) {
+    Index count = 0;
+    gaps_.assign(1, {0, round_up(length, kTilePixels)});
+    for (const Run& run : runs_) {
+      const Range rest{run.cell + run.length, gaps_.back().end};
+      gaps_.back().end = run.cell;
+      if (!gaps_.back().size()) gaps_.pop_back();
+      gaps_.push_back(rest);
+      count += run.length;
+    }
+    // Many short gaps are quicker to clear as one.
+    if (gaps_.size() > 4) gaps_.assign(1, {0, gaps_.back().end});
+    by_cell_ = images_.channels_last || step_ > 2 || count < kShortestRun * Index(runs_.size());
+    cells_.clear();
+    if (by_cell_)
+      for (const Run& run : runs_)
+        for (Index i = 0; i < run.length; ++i)
+          cells_.push_back({run.cell + i, run.offset + i * step_ * pixel_spacing()});
+    if (!images_.channels_last) return;
     // Cells outside the image share a spare pixel: zeros to load from, or a place to store to.
-    spare_pixel_.assign(channels_, 0.0f);
-    pixels_.assign(round_up(length_, kLineFloats), spare_pixel_.data());
-    for (const Run& run : runs_)
-      for (Index i = 0; i < run.length; ++i)
-        pixels_[run.cell + i] = images_.data + run.offset + i * step_ * channels_;
+    spare_pixel_.assign(images_.channels, 0.0f);
+    pixels_.assign(round_up(round_up(length, kTilePixels), kLineFloats), spare_pixel_.data());
+    for (const Cell& cell : cells_) pixels_[cell.cell] = images_.data + cell.offset;
   }
 
-  // The channel count is a multiple of four, because the order of H is.
-  void load_interleaved(float* planes, Index spacing) const {
-    for (Index line = 0; line < length_; line += kLineFloats)
-      for (Index c = 0; c < channels_; c += 4) {
-        float* to[4];
-        UNROLL for (int i = 0; i < 4; ++i)
-          to[i] = planes + plane_of_channel_[c + i] * spacing + line;
-        UNROLL for (int cell = 0; cell < kLineFloats; cell += 4) {
-          Quad q[4];
-          UNROLL for (int i = 0; i < 4; ++i) q[i] = load<Quad>(pixels_[line + cell + i] + c);
-          transpose(q);
-          UNROLL for (int i = 0; i < 4; ++i) store(to[i] + cell, q[i]);
-        }
+  // The fields to copy at a time: few enough for L1, or several cache lines of channels-last.
+  Index fields_per_copy(Index size) const {
+    return round_up(ceil_div((images_.channels_last ? 4 : 1) * kLineFloats, size),
+                    size % 4 ? 4 : 2);
+  }
+
+  // Plane i is channel first + channels[i]. Forwards is from the tensor to the planes.
+  template <Direction direction>
+  void copy(Table channels, Index count, Index first, Planes planes) {
+    if (images_.channels_last) return copy_interleaved<direction>(channels, count, first, planes);
+    for (Index i = 0; i < count; ++i) {
+      float *channel = images_.data + (first + channels[i]) * area(), *plane = planes(i);
+      if (direction == kForward) clear_gaps(plane);
+      // The processor does not foresee the jump from one channel to the next.
+      const float* next = images_.data + (first + channels[std::min(i + 1, count - 1)]) * area();
+      for (const Run& run : runs_) {
+        for (Index at = 0; at < run.length * step_; at += kLineFloats)
+          __builtin_prefetch(next + run.offset + at);
+        if (!by_cell_) copy_run<direction>(channel + run.offset, run.length, plane + run.cell);
       }
+      copy_cells<direction>(channel, plane);
+    }
   }
 
-  void store_interleaved(const float* planes, Index spacing) const {
-    for (Index line = 0; line < length_; line += kLineFloats)
-      for (Index c = 0; c < channels_; c += 4) {
-        const float* from[4];
-        UNROLL for (int i = 0; i < 4; ++i)
-          from[i] = planes + plane_of_channel_[c + i] * spacing + line;
-        UNROLL for (int cell = 0; cell < kLineFloats; cell += 4) {
-          Quad q[4];
-          UNROLL for (int i = 0; i < 4; ++i) q[i] = load<Quad>(from[i] + cell);
-          transpose(q);
-          UNROLL for (int i = 0; i < 4; ++i) store(pixels_[line + cell + i] + c, q[i]);
-        }
+ private:
+  static constexpr Index kShortestRun = 6;
+
+  // Consecutive cells of a plane, and where the first lies in channel 0 of the tensor.
+  struct Run {
+    Index cell, offset, length;
+  };
+  struct Cell {
+    Index cell, offset;
+  };
+
+  Index area() const { return images_.height * images_.width; }
+  Index pixel_spacing() const { return images_.channels_last ? images_.channels : 1; }
+
+  void clear_gaps(float* plane) const {
+    for (const Range& gap : gaps_) std::fill_n(plane + gap.begin, gap.size(), 0.0f);
+  }
+
+  template <Direction direction>
+  INLINE void copy_cells(float* channel, float* plane) const {
+    for (const Cell& cell : cells_)
+      if (direction == kForward) plane[cell.cell] = channel[cell.offset];
+      else channel[cell.offset] = plane[cell.cell];
+  }
+
+  template <Direction direction>
+  INLINE void copy_run(float* pixels, Index count, float* cells) const {
+    if (step_ == 1)
+      return direction == kForward ? move(pixels, count, cells) : move(cells, count, pixels);
+    Index i = 0;
+    for (; direction == kForward && i + 4 <= count; i += 4)
+      store(cells + i,
+            SHUFFLE(load<Quad>(pixels + 2 * i), load<Quad>(pixels + 2 * i + 3), 0, 2, 5, 7));
+    for (; i < count; ++i)
+      if (direction == kForward) cells[i] = pixels[2 * i];
+      else pixels[2 * i] = cells[i];
+  }
+
+  // Four neighbouring channels of four pixels are transposed at a time.
+  template <Direction direction>
+  void copy_interleaved(Table channels, Index count, Index first, Planes planes) {
+    order_.resize(count);
+    std::iota(order_.begin(), order_.end(), 0);
+    std::sort(order_.begin(), order_.end(),
+              [&](Index a, Index b) { return channels[a] < channels[b]; });
+    quads_.clear();
+    for (Index i = 0; i < count; ++i) {
+      const Index channel = channels[order_[i]];
+      if (i + 3 < count && channels[order_[i + 3]] == channel + 3) {
+        quads_.push_back({first + channel,
+                          {planes(order_[i]), planes(order_[i + 1]), planes(order_[i + 2]),
+                           planes(order_[i + 3])}});
+        i += 3;
+      } else {
+        if (direction == kForward) clear_gaps(planes(order_[i]));
+        copy_cells<direction>(images_.data + first + channel, planes(order_[i]));
       }
-  }
-
-  // The processor does not foresee the jump from one channel to the next.
-  static INLINE void prefetch(const float* first, Index count) {
-    for (Index i = 0; i < count; i += kLineFloats) __builtin_prefetch(first + i);
+    }
+    for (Index line = 0; line < Index(pixels_.size()); line += kLineFloats)
+      for (const Neighbours quad : quads_)
+        UNROLL_FOR (int step = 0; step < kLineFloats; step += 4) {
+          const Index cell = line + step;
+          Quad q[4];
+          UNROLL_FOR (int i = 0; i < 4; ++i)
+            q[i] = load<Quad>(direction == kForward ? pixels_[cell + i] + quad.channel
+                                                    : quad.planes[i] + cell);
+          transpose(q);
+          UNROLL_FOR (int i = 0; i < 4; ++i)
+            store(direction == kForward ? quad.planes[i] + cell : pixels_[cell + i] + quad.channel,
+                  q[i]);
+        }
   }
 
   // Most runs are too short for memcpy to pay. The last vector overlaps the one before it.
   template <class T>
-  static INLINE void copy_vectors(const float* from, Index count, float* to) {
+  static INLINE void move_vectors(const float* from, Index count, float* to) {
     constexpr Index width = sizeof(T) / sizeof(float);
     for (Index i = 0; i + width < count; i += width) {
       store(to + i, load<T>(from + i));
@@ -151,24 +177,28 @@ class PlaneCopier {
     store(to + count - width, load<T>(from + count - width));
   }
 
-  static INLINE void copy(const float* from, Index count, float* to) {
-    if (count >= kLanes) copy_vectors<Vector>(from, count, to);
-    else if (count >= 4) copy_vectors<Quad>(from, count, to);
-    else copy_vectors<float>(from, count, to);
+  static INLINE void move(const float* from, Index count, float* to) {
+    if (count >= kLanes) move_vectors<Vector>(from, count, to);
+    else if (count >= 4) move_vectors<Quad>(from, count, to);
+    else move_vectors<float>(from, count, to);
   }
 
-  static INLINE void copy_alternate(const float* from, Index count, float* to) {
-    Index i = 0;
-    for (; i + 4 <= count; i += 4)
-      store(to + i, SHUFFLE(load<Quad>(from + 2 * i), load<Quad>(from + 2 * i + 3), 0, 2, 5, 7));
-    for (; i < count; ++i)
-          to[i] = from[2 * i];
-  }
+  struct Neighbours {
+    Index channel;
+    float* planes[4];
+  };
 
   Images images_;
-  Index channels_, step_, length_;
-  std::vector<Index> plane_of_channel_;
+  Index step_ = 1;
+  bool by_cell_;
   std::vector<Run> runs_;
+  std::vector<Range> gaps_;
+  std::vector<Cell> cells_;
   std::vector<float*> pixels_;
   std::vector<float> spare_pixel_;
+  std::vector<Index> order_;
+  std::vector<Neighbours> quads_;
 };
+
+// The floats between planes of this many cells: whole tiles, and whole cache lines.
+constexpr Index plane_spacing(Index cells) { return line_spacing(round_up(cells, kTilePixels)); }

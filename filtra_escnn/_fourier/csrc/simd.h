@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
-#define INLINE inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define ALWAYS_INLINE __attribute__((always_inline))
+#define INLINE inline ALWAYS_INLINE
+#define UNROLL_FOR _Pragma("GCC unroll 16") for
 
 #if defined(__clang__)
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -66,7 +68,7 @@ INLINE void transpose(Quad (&q)[4]) {
 
 INLINE Quad fold_to_quad(Vector v) {
   Quad sum = {v[0], v[1], v[2], v[3]};
-  UNROLL for (int i = 4; i < kLanes; i += 4) sum += Quad{v[i], v[i + 1], v[i + 2], v[i + 3]};
+  UNROLL_FOR (int i = 4; i < kLanes; i += 4) sum += Quad{v[i], v[i + 1], v[i + 2], v[i + 3]};
   return sum;
 }
 
@@ -81,7 +83,7 @@ INLINE Quad sum_lanes(Vector a, Vector b, Vector c, Vector d) {
 // Keeps the compiler from loading a value again for each instruction that uses it.
 INLINE Vector in_register(Vector value) {
 #if (FILTRA_LANES == 8 && defined(__AVX2__)) || (FILTRA_LANES == 16 && defined(__AVX512F__))
-  asm("" : "+v"(value));
+  asm volatile("" : "+v"(value));
 #endif
   return value;
 }
@@ -91,4 +93,22 @@ template <class T>
 INLINE T* opaque(T* pointer) {
   asm("" : "+r"(pointer));
   return pointer;
+}
+
+// Calls body with `count`, or with `most` if that is smaller, as a compile-time constant.
+template <int most, class Body>
+INLINE void with_constant(Index count, const Body& body) {
+  if constexpr (most > 1) {
+    if (count < most) return with_constant<most - 1>(count, body);
+  }
+  body(std::integral_constant<int, most>{});
+}
+
+// Calls body(first, size) for [0, count) in steps of `step`, each size a compile-time constant.
+template <int step, class Body>
+INLINE void in_steps(Index count, const Body& body) {
+  Index first = 0;
+  for (; first + step <= count; first += step) body(first, std::integral_constant<int, step>{});
+  if (first < count)
+    with_constant<step - 1>(count - first, [&](auto size) ALWAYS_INLINE { body(first, size); });
 }

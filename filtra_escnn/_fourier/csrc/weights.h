@@ -1,108 +1,161 @@
-// Turns the filter's rows into the matrices of the products, and their gradient back into rows.
+// From the filter's rows to the products' weights, and the transpose of that for their gradient.
 //
-// A panel holds part of those matrices in the order that a tile reads them:
-// [product][tile of outputs][term of the sum][kTileRows].
+// A weight is dual to its term, so the same kind of program makes both. Here it runs on a row of
+// the filter as on a patch of an image, and a tile's "pixels" are output fields.
 #pragma once
 
-#include <vector>
+#include "chunks.h"
+#include "programs.h"
 
-#include "blocks.h"
-#include "groups.h"
-#include "problem.h"
+class Packer {
+ public:
+  template <Direction direction>
+  void copy(const Problem& p, const Chunk& chunk, float* weights) {
+    const Plan& plan = *p.plan;
+    const InputKind& input = *chunk.kind;
+    bind(plan, input);
+    matrices_.clear();
+    for_each_product(plan, chunk, weights,
+                     [&](Index, float* matrix, Index) { matrices_.push_back(matrix); });
+    const Index row_floats = plan.in_size * plan.taps();
+    float* filter = p.filter + chunk.group * plan.filter_rows * row_floats;
 
-// w[h] of matrix entry (i, j) is rows[first[i |H| + h] + second[j |H| + h]], for two such lists.
-using Offsets = std::vector<Index>;
-
-template <class Entry>
-Offsets list_offsets(const Problem& p, Index orbits, int taps, const Entry& entry) {
-  Offsets offsets(orbits * taps * p.order);
-  for (int tap = 0; tap < taps; ++tap)
-    for (int h = 0; h < p.order; ++h)
-      for (Index m = 0; m < orbits; ++m) offsets[(m * taps + tap) * p.order + h] = entry(m, tap, h);
-  return offsets;
-}
-
-inline Index row_offset(const Problem& p, Index orbit) {
-  return orbit * p.order * p.input.orbits * p.taps();
-}
-
-inline Index channel_offset(const Problem& p, Index orbit, int h) {
-  return Index(p.input.table[h * p.input.orbits + orbit]) * p.taps();
-}
-
-inline Offsets output_offsets(const Problem& p) {
-  return list_offsets(p, p.output.orbits, 1, [&](Index a, int, int) { return row_offset(p, a); });
-}
-
-inline Offsets input_tap_offsets(const Problem& p) {
-  return list_offsets(p, p.input.orbits, p.taps(), [&](Index m, int tap, int h) {
-    return channel_offset(p, m, h) + moved_tap(h, tap, int(p.kernel_size));
-  });
-}
-
-// The same two lists for the transposed filter, turned by half a turn.
-inline Offsets transposed_output_offsets(const Problem& p) {
-  return list_offsets(p, p.input.orbits, 1, [&](Index m, int, int h) {
-    return channel_offset(p, m, inverse_element(h));
-  });
-}
-
-inline Offsets transposed_input_tap_offsets(const Problem& p) {
-  return list_offsets(p, p.output.orbits, p.taps(), [&](Index a, int tap, int) {
-    return row_offset(p, a) + p.taps() - 1 - tap;
-  });
-}
-
-// The floats that one product takes in a panel.
-inline Index matrix_floats(Index outputs, Index terms) {
-  return round_up(outputs, kTileRows) * terms;
-}
-
-template <class Group>
-void pack_panel(const float* rows, const Offsets& output_list, Range outputs,
-                const Offsets& term_list, Range terms, float* panel) {
-  constexpr int order = Group::kOrder;
-  const Index depth = terms.size(), spacing = matrix_floats(outputs.size(), depth);
-  for (Index first = 0; first < outputs.size(); first += 4) {
-    const float* from[order][4];
-    for (int i = 0; i < 4; ++i) {
-      // Lanes past the last output repeat it, and are never used.
-      const Index output = std::min(outputs.begin + first + i, outputs.end - 1);
-      for (int h = 0; h < order; ++h) from[h][i] = rows + output_list[output * order + h];
-    }
-    float* to = panel + first / kTileRows * kTileRows * depth + first % kTileRows;
-    for (Index term = terms.begin; term < terms.end; ++term, to += kTileRows) {
-      Quad values[order], products[Group::kProducts];
-      UNROLL for (int h = 0; h < order; ++h) {
-        const Index at = term_list[term * order + h];
-        values[h] = Quad{from[h][0][at], from[h][1][at], from[h][2][at], from[h][3][at]};
-      }
-      spread<Group, kWeight>(values, products);
-      UNROLL for (int r = 0; r < Group::kProducts; ++r)
-        store(to + r * spacing, products[r] * product_scale<Group>(r));
+    for (const OutputKind* kind = plan.outputs; kind < plan.outputs + plan.output_kinds; ++kind) {
+      const Index floats = kind->generators * layout_.floats();
+      float* terms = terms_.reserve(floats);
+      for (Index first = 0; first < kind->fields; first += kTilePixels)
+        for (Index field = chunk.fields.begin; field < chunk.fields.end; ++field) {
+          const Range lanes = Range{first, first + kTilePixels}.within(kind->fields);
+          if (direction == kBackward) {
+            std::fill_n(terms, floats, 0.0f);
+            combine<direction>(plan, chunk, field, *kind, lanes, terms);
+          }
+          for (Index a = 0; a < kind->generators; ++a) {
+            float* rows[kTilePixels];
+            for (Index i = 0; i < lanes.size(); ++i)
+              rows[i] = filter + kind->filter_rows[(first + i) * kind->generators + a] * row_floats;
+            transform<direction>(plan, input, field, rows, lanes.size(),
+                                 terms + a * layout_.floats());
+          }
+          if (direction == kForward) combine<direction>(plan, chunk, field, *kind, lanes, terms);
+        }
     }
   }
-}
 
-// The transpose of `pack_panel`, for a panel that has room for `depth` terms.
-template <class Group>
-void unpack_panel(const float* panel, Index depth, const Offsets& output_list,
-                  const Offsets& term_list, Range terms, float* rows) {
-  constexpr int order = Group::kOrder;
-  const Index outputs = Index(output_list.size()) / order, spacing = matrix_floats(outputs, depth);
-  for (Index first = 0; first < outputs; first += 4) {
-    const Index count = std::min<Index>(outputs - first, 4);
-    const float* from = panel + first / kTileRows * kTileRows * depth + first % kTileRows;
-    for (Index term = terms.begin; term < terms.end; ++term, from += kTileRows) {
-      Quad values[order], products[Group::kProducts];
-      UNROLL for (int r = 0; r < Group::kProducts; ++r)
-        products[r] = load<Quad>(from + r * spacing) * product_scale<Group>(r);
-      collect<Group, kWeight>(products, values);
-      UNROLL for (int i = 0; i < 4; ++i) {
-        if (i >= count) break;
-        UNROLL for (int h = 0; h < order; ++h)
-          rows[output_list[(first + i) * order + h] + term_list[term * order + h]] = values[h][i];
+ private:
+  void bind(const Plan& plan, const InputKind& kind) {
+    const Index spacing = plan.taps() * kTilePixels, floats = kind.size * spacing;
+    inside_.assign(kTilePixels, -1);
+    taps_.clear();
+    for (Index t = 0; t < plan.taps(); ++t) taps_.push_back({t * kTilePixels, inside_.data()});
+    runner_.bind(plan, kind, kind.on_filters, taps_.data(), spacing);
+    layout_.arrange(plan, kind, 1, kTilePixels);
+    channels_ = {planes_.reserve(2 * floats), spacing};
+    irreps_ = channels_.from(kind.on_filters.mix.forward.rows ? kind.size : 0);
+    std::fill_n(channels_.data, floats, 0.0f);
+  }
+
+  // Between one input field's part of some rows, and its terms.
+  template <Direction direction>
+  void transform(const Plan& plan, const InputKind& kind, Index field, float* const* rows,
+                 Index lanes, float* terms) {
+    const bool mixes = irreps_.data != channels_.data;
+    if (direction == kBackward) {
+      std::fill_n(irreps_.data, kind.size * irreps_.spacing, 0.0f);
+      runner_.run<direction>(irreps_.data, 0, layout_, 0, terms);
+      if (mixes) mix<direction>(kind.on_filters, channels_, irreps_, irreps_.spacing);
+    }
+    const Index taps = plan.taps();
+    for (Index c = 0; c < kind.size; ++c) {
+      const Index column = kind.channels[field * kind.size + c] * taps;
+      Index lane = 0;
+      for (; taps >= 4 && lane + 4 <= lanes; lane += 4)
+        for (Index next = 0; next < taps; next += 4) {
+          const Index t = std::min(next, taps - 4);
+          float* cell = channels_(c) + t * kTilePixels + lane;
+          Quad q[4];
+          UNROLL_FOR (int i = 0; i < 4; ++i)
+            q[i] = load<Quad>(direction == kForward ? rows[lane + i] + column + t
+                                                    : cell + i * kTilePixels);
+          transpose(q);
+          UNROLL_FOR (int i = 0; i < 4; ++i)
+            store(direction == kForward ? cell + i * kTilePixels : rows[lane + i] + column + t,
+                  q[i]);
+        }
+      for (; lane < lanes; ++lane)
+        for (Index t = 0; t < taps; ++t)
+          if (direction == kForward) channels_(c)[t * kTilePixels + lane] = rows[lane][column + t];
+          else rows[lane][column + t] = channels_(c)[t * kTilePixels + lane];
+    }
+    if (direction == kForward) {
+      if (mixes) mix<direction>(kind.on_filters, channels_, irreps_, irreps_.spacing);
+      runner_.run<direction>(irreps_.data, 0, layout_, 0, terms);
+    }
+  }
+
+  // Between the terms of each generator, and the weights of some output fields.
+  template <Direction direction>
+  void combine(const Plan& plan, const Chunk& chunk, Index field, const OutputKind& kind,
+               Range lanes, float* terms) {
+    for (Index s = 0; s < kind.slots; ++s) {
+      sources_.clear();
+      for (Index i = kind.weight_starts[s]; i < kind.weight_starts[s + 1]; ++i) {
+        const auto [source, factor] = kind.weights[i];
+        sources_.push_back({terms + source / plan.products * layout_.floats() +
+                                layout_.start(source % plan.products),
+                            factor});
+      }
+      const Index r = kind.products[s], count = chunk.kind->terms[r], depth = chunk.terms(r);
+      const Index first = kind.starts[s] + lanes.begin;
+      Index places[kTilePixels];
+      for (Index i = 0, row = first; i < lanes.size(); ++i, ++row)
+        places[i] = row / kTileRows * kTileRows * depth + row % kTileRows;
+      const Index in_quads = first % 4 ? 0 : lanes.size() / 4 * 4;
+
+      float* weights = matrices_[r] + (field - chunk.fields.begin) * count * kTileRows;
+      for (Index term = 0; term < count; ++term, weights += kTileRows) {
+        alignas(Vector) float values[kTilePixels];
+        UNROLL_FOR (int v = 0; v < kTilePixels; v += kLanes) {
+          Vector total{};
+          if (direction == kForward)
+            for (const Source& source : sources_)
+              total += load<Vector>(source.terms + term * kTilePixels + v) * source.factor;
+          store(values + v, total);
+        }
+        for (Index i = 0; i < in_quads; i += 4)
+          if (direction == kForward) store(weights + places[i], load<Quad>(values + i));
+          else store(values + i, load<Quad>(weights + places[i]));
+        for (Index i = in_quads; i < lanes.size(); ++i)
+          if (direction == kForward) weights[places[i]] = values[i];
+          else values[i] = weights[places[i]];
+        if (direction == kBackward)
+          for (const Source& source : sources_)
+            UNROLL_FOR (int v = 0; v < kTilePixels; v += kLanes) {
+              float* to = source.terms + term * kTilePixels + v;
+              store(to, load<Vector>(to) + load<Vector>(values + v) * source.factor);
+            }
       }
     }
   }
+
+  struct Source {
+    float* terms;
+    float factor;
+  };
+
+  Runner runner_;
+  Terms layout_;
+  Buffer planes_, terms_;
+  Planes channels_, irreps_;
+  std::vector<std::int32_t> inside_;
+  std::vector<Tap> taps_;
+  std::vector<float*> matrices_;
+  std::vector<Source> sources_;
+};
+
+inline void pack(const Problem& p) {
+  const Chunks chunks(*p.plan);
+  for_each_task<Packer>(chunks.count(), p.threads, [&](Index i, Packer& packer) {
+    packer.copy<kForward>(p, chunks[i], p.weights);
+  });
 }

@@ -1,151 +1,149 @@
 // The input that a block of output pixels sees, laid out so that each tap is one fixed offset.
+// It holds one chunk of fields at a time.
 //
 // A strided input is split into one plane per phase. Rows above and below the image are stored as
 // zeros. Columns beside it are masked instead, so that no vector lane is spent on padding.
 #pragma once
 
-#include "groups.h"
+#include "chunks.h"
 #include "planes.h"
-#include "workers.h"
 
 // Output cell i reads, through tap t, input cell i + shift(t) of phase(t).
 struct Axis {
-  Index kernel_size, stride, padding;
+  Index kernel_size, dilation, stride, padding;
 
-  Index shift(Index tap) const { return floor_div(tap - padding, stride); }
-  Index phase(Index tap) const { return tap - padding - shift(tap) * stride; }
-  bool uses(Index some_phase) const { return kernel_size >= stride || some_phase == phase(0); }
+  Index shift(Index tap) const { return floor_div(tap * dilation - padding, stride); }
+  Index phase(Index tap) const { return tap * dilation - padding - shift(tap) * stride; }
+  // Taps this far apart have the same phase.
+  Index phases() const { return std::min(kernel_size, stride / std::gcd(stride, dilation)); }
   Range read_by(Range out) const {
     return {out.begin + shift(0), out.end + shift(kernel_size - 1)};
   }
   Range reading(Range in) const { return {in.begin - shift(kernel_size - 1), in.end - shift(0)}; }
 };
 
-inline Axis vertical(const Problem& p) { return {p.kernel_size, p.stride_y, p.padding_y}; }
-inline Axis horizontal(const Problem& p) { return {p.kernel_size, p.stride_x, p.padding_x}; }
+inline Axis vertical(const Problem& p) {
+  return {p.plan->kernel_size, p.plan->dilation, p.stride_y, p.padding_y};
+}
+inline Axis horizontal(const Problem& p) {
+  return {p.plan->kernel_size, p.plan->dilation, p.stride_x, p.padding_x};
+}
 
-template <class Group>
 class Window {
  public:
-  // Holds the input that `output` reads.
-  void load_input(const Problem& p, const Block& output) {
+  // For the input that `output` reads.
+  void read_for(const Problem& p, const Block& output) {
     const Range columns = horizontal(p).read_by(output.columns);
     const Block input{output.images, vertical(p).read_by(output.rows),
                       columns.within(ceil_div(p.input.width, p.stride_x))};
-    arrange(p, input, output);
-    for (Index y = 0; y < p.stride_y; ++y)
-      for (Index x = 0; x < p.stride_x; ++x) {
-        if (!vertical(p).uses(y) || !horizontal(p).uses(x)) continue;
-        copier_.select(p.input, p.order, input, pitch_, {p.stride_y, p.stride_x, y, x});
-        copier_.load_planes(planes_ + (y * p.stride_x + x) * phase_spacing_, channel_spacing_);
-      }
+    arrange(p, input, input, output);
   }
 
-  // Holds zeros, to which `scatter` adds what `output` contributes to the gradient of `owned`.
-  void clear_input(const Problem& p, const Block& owned, const Block& output) {
-    const Range read = vertical(p).read_by(output.rows);
+  // For what `output` contributes to the gradient of `owned`.
+  void write_for(const Problem& p, const Block& owned, const Block& output) {
+    const Range read = output.rows.size() ? vertical(p).read_by(output.rows) : owned.rows;
     const Range rows{std::min(read.begin, owned.rows.begin), std::max(read.end, owned.rows.end)};
-    arrange(p, {owned.images, rows, owned.columns}, output);
-    std::fill_n(planes_, p.order * p.input.orbits * channel_spacing_, 0.0f);
-  }
-
-  void store_input(const Problem& p, const Block& owned) {
-    const float* first = planes_ + (owned.rows.begin - first_row_) * owned.images.size() * pitch_;
-    for (Index y = 0; y < p.stride_y; ++y)
-      for (Index x = 0; x < p.stride_x; ++x) {
-        copier_.select(p.input, p.order, owned, pitch_, {p.stride_y, p.stride_x, y, x});
-        copier_.store_planes(first + (y * p.stride_x + x) * phase_spacing_, channel_spacing_);
-      }
+    arrange(p, {owned.images, rows, owned.columns}, owned, output);
   }
 
   // The layout of the output's planes.
   Index pitch() const { return pitch_; }
-  Index vectors() const { return vectors_; }
+  Index pixels() const { return pixels_; }
 
-  // What the elements h read through the taps h.p, for one tap p of one orbit.
-  struct Term {
-    float* cells[Group::kOrder];
-    const std::int32_t* masks[4];
+  void load(const Chunk& chunk) {
+    hold(chunk);
+    copy<kForward>(chunk);
+  }
 
-    // R^r F sends a tap to the same column as R^-r does.
-    INLINE Mask mask(int h, Index pixel) const {
-      return load<Mask>(masks[h < 4 ? h : (8 - h) % 4] + pixel);
-    }
+  void clear(const Chunk& chunk) {
+    hold(chunk);
+    std::fill(planes_.data - margin_, unmixed_.data, 0.0f);
+  }
 
-    // Writes the operands of one vector of pixels, `spacing` floats apart.
-    INLINE void gather(Index pixel, float* to, Index spacing) const {
-      Vector values[Group::kOrder], products[Group::kProducts];
-      UNROLL for (int h = 0; h < Group::kOrder; ++h)
-        values[h] = keep(load<Vector>(cells[h] + pixel), mask(h, pixel));
-      spread<Group, kInput>(values, products);
-      UNROLL for (int r = 0; r < Group::kProducts; ++r) store(to + r * spacing, products[r]);
-    }
+  void store(const Chunk& chunk) { copy<kBackward>(chunk); }
 
-    // The transpose of `gather`.
-    INLINE void scatter(Index pixel, const float* from, Index spacing) const {
-      Vector values[Group::kOrder], products[Group::kProducts];
-      UNROLL for (int r = 0; r < Group::kProducts; ++r)
-        products[r] = load<Vector>(from + r * spacing);
-      collect<Group, kInput>(products, values);
-      UNROLL for (int h = 0; h < Group::kOrder; ++h)
-        store(cells[h] + pixel, load<Vector>(cells[h] + pixel) + keep(values[h], mask(h, pixel)));
-    }
-  };
-
-  // The term's pixels count from `first_pixel`.
-  INLINE Term term(Index orbit, Index tap, Index first_pixel) const {
-    Term term;
-    const Index offset = orbit * Group::kOrder * channel_spacing_ + first_pixel;
-    UNROLL for (int h = 0; h < Group::kOrder; ++h)
-      term.cells[h] = opaque(taps_[tap].cells[h] + offset);
-    UNROLL for (int h = 0; h < 4; ++h)
-      term.masks[h] = opaque(taps_[tap].masks[h] + first_pixel);
-    return term;
+  // Makes the terms of some of the chunk's fields for one tile, or adds their gradient back.
+  template <Direction direction>
+  void run(Range fields, Index pixel, const Terms& layout, float* terms) const {
+    for (Index field = fields.begin; field < fields.end; ++field)
+      runner_.run<direction>(planes_(field * kind_->size), pixel, layout, field - fields.begin,
+                             terms);
   }
 
  private:
-  void arrange(const Problem& p, const Block& input, const Block& output) {
-    const int size = int(p.kernel_size);
-    first_row_ = input.rows.begin;
-    pitch_ = std::max(input.columns.size(), output.columns.size());
-    const Index line = output.images.size() * pitch_, pixels = output.rows.size() * line;
-    vectors_ = ceil_div(pixels, kLanes);
-    phase_spacing_ = round_up(input.rows.size() * line, kLineFloats);
-    channel_spacing_ = line_spacing(p.stride_y * p.stride_x * phase_spacing_);
+  void arrange(const Problem& p, const Block& held, const Block& copied, const Block& output) {
+    const Axis down = vertical(p), across = horizontal(p);
+    plan_ = p.plan, kind_ = nullptr;
+    pitch_ = std::max(held.columns.size(), output.columns.size());
+    const Index line = output.images.size() * pitch_, per_phase = held.rows.size() * line;
+    pixels_ = output.columns.size() ? output.rows.size() * line : 0;
+    length_ = down.phases() * across.phases() * per_phase;
 
-    // Masked lanes reach up to a row's pitch and a vector beyond the first and the last plane.
-    const Index margin = round_up(pitch_ + kLanes, kLineFloats);
-    const Index floats = p.order * p.input.orbits * channel_spacing_;
-    planes_ = buffer_.reserve(floats + 2 * margin) + margin;
-    std::fill_n(planes_ - margin, margin, 0.0f);
-    std::fill_n(planes_ + floats, margin, 0.0f);
+    copier_.reset(p.input);
+    for (Index y = 0; y < down.phases(); ++y)
+      for (Index x = 0; x < across.phases(); ++x)
+        copier_.add(
+            copied,
+            (y * across.phases() + x) * per_phase + (copied.rows.begin - held.rows.begin) * line,
+            pitch_, {p.stride_y, p.stride_x, down.phase(y), across.phase(x)});
+    copier_.finish(length_);
 
-    Index row_offsets[kMaxKernelSize], column_offsets[kMaxKernelSize];
-    const Index mask_length = vectors_ * kLanes;
-    masks_.assign(size * mask_length, 0);
-    for (int t = 0; t < size; ++t) {
-      const Index down = output.rows.begin + vertical(p).shift(t) - input.rows.begin;
-      const Index right = output.columns.begin + horizontal(p).shift(t) - input.columns.begin;
-      const Range inside =
-          Range{-right, input.columns.size() - right}.within(output.columns.size());
-      row_offsets[t] = vertical(p).phase(t) * p.stride_x * phase_spacing_ + down * line;
-      column_offsets[t] = horizontal(p).phase(t) * phase_spacing_ + (inside.size() ? right : 0);
-      for (Index start = 0; start < pixels; start += pitch_)
-        std::fill_n(masks_.data() + t * mask_length + start + inside.begin, inside.size(), -1);
-    }
-    for (int t = 0; t < size * size; ++t)
-      for (int h = 0; h < Group::kOrder; ++h) {
-        const int moved = moved_tap(h, t, size), row = moved / size, column = moved % size;
-        taps_[t].cells[h] =
-            planes_ + h * channel_spacing_ + row_offsets[row] + column_offsets[column];
-        if (h < 4) taps_[t].masks[h] = masks_.data() + column * mask_length;
+    const Index size = plan_->kernel_size, mask_length = round_up(pixels_, kTilePixels);
+    std::int32_t* masks = reinterpret_cast<std::int32_t*>(masks_.reserve(size * mask_length + 1));
+    std::fill_n(masks, size * mask_length, 0);
+    taps_.resize(size * size);
+    for (Index x = 0; x < size; ++x, masks += mask_length) {
+      const Index right = output.columns.begin + across.shift(x) - held.columns.begin;
+      const Range inside = Range{-right, held.columns.size() - right}.within(output.columns.size());
+      for (Index start = 0; start < pixels_; start += pitch_)
+        std::fill_n(masks + start + inside.begin, inside.size(), -1);
+      for (Index y = 0; y < size; ++y) {
+        const Index phase = y % down.phases() * across.phases() + x % across.phases();
+        const Index rows = output.rows.begin + down.shift(y) - held.rows.begin;
+        taps_[y * size + x] = {phase * per_phase + rows * line + (inside.size() ? right : 0),
+                               masks};
       }
+    }
   }
 
-  Buffer buffer_;
+  void hold(const Chunk& chunk) {
+    const InputKind& kind = *chunk.kind;
+    const Index spacing = plane_spacing(length_), count = chunk.fields.size() * kind.size;
+    const Index unmixed =
+        kind.on_images.mix.forward.rows ? copier_.fields_per_copy(kind.size) * kind.size : 0;
+    // Masked lanes reach up to a row's pitch and a tile beyond the first and the last plane.
+    margin_ = round_up(pitch_ + kTilePixels, kLineFloats);
+    planes_ = {buffer_.reserve((count + unmixed) * spacing + 2 * margin_) + margin_, spacing};
+    unmixed_ = planes_.from(count, margin_);
+    if (kind_ != &kind) runner_.bind(*plan_, kind, kind.on_images, taps_.data(), spacing);
+    kind_ = &kind;
+  }
+
+  template <Direction direction>
+  void copy(const Chunk& chunk) {
+    const Program& program = kind_->on_images;
+    const Index size = kind_->size, first = chunk.group * plan_->in_size;
+    const Table channels = kind_->channels + chunk.fields.begin * size;
+    if (!program.mix.forward.rows)
+      return copier_.copy<direction>(channels, chunk.fields.size() * size, first, planes_);
+    for (Index field = 0; field < chunk.fields.size(); field += copier_.fields_per_copy(size)) {
+      const Index count =
+          std::min(copier_.fields_per_copy(size), chunk.fields.size() - field) * size;
+      if (direction == kForward)
+        copier_.copy<direction>(channels + field * size, count, first, unmixed_);
+      for (Index c = 0; c < count; c += size)
+        mix<direction>(program, unmixed_.from(c), planes_.from(field * size + c), length_);
+      if (direction == kBackward)
+        copier_.copy<direction>(channels + field * size, count, first, unmixed_);
+    }
+  }
+
+  const Plan* plan_;
+  const InputKind* kind_;
+  Index pitch_, pixels_, length_, margin_;
+  Buffer buffer_, masks_;
+  Planes planes_, unmixed_;
   PlaneCopier copier_;
-  float* planes_;
-  Index first_row_, pitch_, vectors_, phase_spacing_, channel_spacing_;
-  std::vector<std::int32_t> masks_;
-  Term taps_[kMaxTaps];
+  std::vector<Tap> taps_;
+  Runner runner_;
 };

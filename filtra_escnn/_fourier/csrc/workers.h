@@ -15,7 +15,7 @@
 class Buffer {
  public:
   float* reserve(Index count) {
-    if (count > capacity_) {
+    if (count > capacity_ || !data_) {
       data_.reset();
       data_.reset(static_cast<float*>(::operator new(count * sizeof(float), kAlignment)));
       capacity_ = count;
@@ -66,10 +66,4 @@ void for_each_task(Index tasks, Index threads, const Body& body) {
 #endif
   }
   if (out_of_memory) throw std::bad_alloc();
-}
-
-template <class Body>
-void for_each_task(Index tasks, Index threads, const Body& body) {
-  struct Nothing {};
-  for_each_task<Nothing>(tasks, threads, [&](Index task, Nothing&) { body(task); });
 }

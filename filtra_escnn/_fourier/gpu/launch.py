@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -51,7 +51,8 @@ def precision_of(dtype: torch.dtype) -> str:
 
 
 def forward(problem: Problem) -> None:
-    _, _, x, y, rows, bias, (plan, stride, padding) = problem
+    _, _, x, y, rows, bias, (_, stride, padding) = problem
+    plan = cast(FourierPlan, problem.geometry.plan)
     source, target = _sides(plan, x, y)
     shape = _tiles(plan, target)
     headroom = _headroom(plan, x)
@@ -61,17 +62,19 @@ def forward(problem: Problem) -> None:
 
 
 def input_gradient(problem: Problem) -> None:
-    _, _, x, y, rows, _, (plan, stride, padding) = problem
+    _, _, x, y, rows, _, (_, stride, padding) = problem
+    plan = cast(FourierPlan, problem.geometry.plan)
     target, source = _sides(plan, x, y)
     shape = _tiles(plan, target)
-    margins = [plan.kernel_size - 1 - margin for margin in padding]
+    margins = tuple(plan.kernel_size - 1 - margin for margin in padding)
     packed = _pack_images(plan, source, target, shape, (1, 1), margins, stride, 1)
     factors = _pack_weights(plan, rows, target.table, shape, adjoint=True)
     _convolve(plan, target, packed, factors, None, shape, (1, 1), 1)
 
 
 def weight_gradient(problem: Problem) -> None:
-    _, _, x, y, rows, _, (plan, stride, padding) = problem
+    _, _, x, y, rows, _, (_, stride, padding) = problem
+    plan = cast(FourierPlan, problem.geometry.plan)
     source, target = _sides(plan, x, y)
     shape = _tiles(plan, target)
     headroom = _headroom(plan, x)
@@ -110,7 +113,7 @@ def _tables_on(device: torch.device, key: str) -> list[Tensor]:
             "the Fourier convolution copies its channel tables to the GPU on its first call, "
             "which a CUDA graph cannot capture; run one step before capturing"
         )
-    plan = plan_from_key(key)
+    plan = cast(FourierPlan, plan_from_key(key))
     tables = (torch.from_numpy(t.T.copy()) for t in (plan.in_channels, plan.out_channels))
     # torch.compile's CUDA graphs claim all that this thread allocates, even while warming up.
     with ThreadPoolExecutor(1) as other_thread:

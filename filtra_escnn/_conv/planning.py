@@ -1,0 +1,88 @@
+"""The plans by which a layer can run the Fourier convolution."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._basis.basis import Basis
+from .._fourier.modes import are_independent, spanning_modes
+from .._fourier.plan import MAX_KERNEL_SIZE, Description, FourierPlan, Kind, Modes, Plan, describe
+from .._math.fields import Fields, sort_fields
+from .._math.group import PlanarGroup
+from .geometry import Geometry
+from .options import SMOOTH
+
+
+def plans(geometry: Geometry, basis: Basis) -> list[Plan] | str:
+    """One over the symmetries of the grid, and one over the whole group; or why there is none."""
+    group = basis.group
+    if geometry.dimensions != 2:
+        return "it is not a planar convolution"
+    if group is None or geometry.kernel_size > MAX_KERNEL_SIZE:
+        return "its kernel, its group or its frequencies are beyond the limits of this package"
+    found = list(_plans(geometry, basis, group))
+    return found or "its basis has no symmetry that is exact on the grid"
+
+
+def _plans(geometry: Geometry, basis: Basis, group: PlanarGroup) -> Iterator[Plan]:
+    size, is_transposed = geometry.kernel_size, geometry.output_padding is not None
+    is_regular = all(fields.kind.is_regular for fields in basis.sources + basis.targets)
+    # Only there can a basis make the rows that a plan needs without making the others.
+    whole_filter = not is_regular or is_transposed or geometry.groups > 1
+
+    def described(subgroup: PlanarGroup, modes: Modes) -> Description:
+        sides = [
+            [
+                kind
+                for fields in side
+                if (kind := _restricted(fields, channels, group, subgroup, is_transposed))
+            ]
+            for side, channels in zip(
+                (basis.sources, basis.targets), basis.group_sizes, strict=True
+            )
+        ]
+        sources, targets = sides[::-1] if is_transposed else sides
+        return {
+            "format": 2,
+            "group": (subgroup.rotations, subgroup.mirror_axis),
+            "kernel_size": size,
+            "dilation": geometry.dilation,
+            "groups": geometry.groups,
+            "sources": sources,
+            "targets": targets,
+            "whole_filter": whole_filter,
+            "modes": modes,
+        }
+
+    on_grid = group.grid_symmetries()
+    if on_grid.order > 1:
+        description = described(on_grid, "taps")
+        if on_grid.rotations == 4 and not whole_filter and geometry.dilation == 1:
+            ((_, sources),), ((_, targets),) = description["sources"], description["targets"]
+            yield FourierPlan(np.transpose(sources), np.transpose(targets), size)
+        else:
+            yield Plan(description)
+    if basis.name == SMOOTH and len(group.cosets) > 1:
+        yield Plan(described(group, "smooth"))
+    elif group.order > 1 and (filters := basis.rotating_filters()):
+        modes = spanning_modes(group, size, filters)
+        if are_independent(modes):
+            listed = [(*mode.irrep, mode.filters.round(9).tolist()) for mode in modes]
+            yield Plan(described(group, listed))
+
+
+def _restricted(
+    fields: Fields, size: int, group: PlanarGroup, subgroup: PlanarGroup, dual: bool
+) -> Kind | None:
+    """The fields among the first `size` channels, as the subgroup sees them."""
+    channels = fields.channels[fields.channels[:, 0] < size]
+    if not len(channels):
+        return None
+    if subgroup == group and fields.kind.is_regular:
+        return None, channels.tolist()
+    elements = np.array([group.find(subgroup.matrices[h]) for h in subgroup.generators])
+    generators = fields.kind.at(group, elements)
+    (part,) = sort_fields(
+        subgroup, [np.linalg.inv(generators).swapaxes(1, 2) if dual else generators]
+    )
+    return describe(subgroup, part.kind, channels[:, part.channels].reshape(-1, part.kind.size))

@@ -1,0 +1,58 @@
+// A block of the output, and the rows of the products that it is collected from.
+#pragma once
+
+#include "planes.h"
+
+class Output {
+ public:
+  void select(const Problem& p, const Block& block, Index pitch, Index pixels) {
+    p_ = &p, pixels_ = pixels;
+    copier_.reset(p.output);
+    copier_.add(block, 0, pitch);
+    copier_.finish(pixels);
+  }
+
+  // Writes one group's channels from the rows or, backwards, makes the rows' gradient from them.
+  template <Direction direction>
+  void copy(Index group, Planes rows) {
+    const Plan& plan = *p_->plan;
+    const Index first = group * plan.out_size;
+    for (const OutputKind* kind = plan.outputs; kind < plan.outputs + plan.output_kinds; ++kind) {
+      offsets_.clear();
+      for (Index s = 0; s < kind->slots; ++s)
+        offsets_.push_back(
+            std::accumulate(plan.rows, plan.rows + kind->products[s], kind->starts[s]) *
+            rows.spacing);
+      const Index step = copier_.fields_per_copy(kind->size),
+                  floats = step * kind->size * rows.spacing;
+      const Planes planes{buffer_.reserve(floats), rows.spacing};
+      for (Index field = 0; field < kind->fields; field += step) {
+        const Index fields = std::min(step, kind->fields - field);
+        const Table channels = kind->channels + field * kind->size;
+        if (direction == kBackward)
+          copier_.copy<kForward>(channels, fields * kind->size, first, planes);
+        for (Index i = 0; i < fields; ++i)
+          collect<direction>(*kind, rows(field + i), planes.from(i * kind->size),
+                             channels + i * kind->size, p_->bias ? p_->bias + first : nullptr);
+        if (direction == kForward)
+          copier_.copy<kBackward>(channels, fields * kind->size, first, planes);
+      }
+    }
+  }
+
+ private:
+  template <Direction direction>
+  void collect(const OutputKind& kind, float* rows, Planes planes, Table channels,
+               const float* bias) const {
+    const auto slot = [=, offsets = offsets_.data()](Index s) { return rows + offsets[s]; };
+    const auto start = [=](Index c) { return bias ? bias[channels[c]] : 0.0f; };
+    if (direction == kForward) add_up_planes(kind.collect.forward, slot, planes, start, pixels_);
+    else add_up_planes(kind.collect.backward, planes, slot, kFromZero, pixels_);
+  }
+
+  const Problem* p_;
+  Index pixels_;
+  PlaneCopier copier_;
+  Buffer buffer_;
+  std::vector<Index> offsets_;
+};

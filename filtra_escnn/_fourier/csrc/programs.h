@@ -1,0 +1,285 @@
+// Runs the plan's programs, forwards or transposed, on one tile of pixels at a time.
+#pragma once
+
+#include <vector>
+
+#include "butterflies.h"
+#include "workers.h"
+
+enum Direction { kForward, kBackward };
+
+// Tiles that follow each other, in scratch that stays in L1.
+struct Tiles {
+  float* data;
+  INLINE float* operator()(Index slot) const { return data + slot * kTilePixels; }
+};
+
+// Calls body(a run, its rows' length). A short length is a compile-time constant.
+template <class Body>
+INLINE void for_each_run(const Sums& sums, const Body& body) {
+  for (const Sums::Run* run = sums.runs; run < sums.runs + sums.run_count; ++run)
+    if (run->length == 0 || run->length > 8) body(run->rows, run->length);
+    else with_constant<8>(run->length, [&](auto length) ALWAYS_INLINE { body(run->rows, length); });
+}
+
+// to(row) = the row's sum of factor * from(source), for one tile.
+template <class From, class To>
+__attribute__((noinline)) void add_up(const Sums& sums, From from, To to) {
+  const Sums::Entry* entry = sums.entries;
+  Table target = sums.targets;
+  for_each_run(sums, [&](Index rows, auto length) ALWAYS_INLINE {
+    const int count = length;
+    // Two rows at a time, so that their chains of additions overlap.
+    const auto add_rows = [&](Index, auto together) ALWAYS_INLINE {
+      constexpr int height = together;
+      float* places[height];
+      Vector totals[height][kTileVectors];
+      UNROLL_FOR (int r = 0; r < height; ++r) {
+        places[r] = opaque(to(*target++));
+        UNROLL_FOR (int v = 0; v < kTileVectors; ++v) totals[r][v] = -Vector{};
+      }
+      _Pragma("GCC unroll 8") for (int i = 0; i < count; ++i)
+          UNROLL_FOR (int r = 0; r < height; ++r) {
+        const auto [source, factor] = entry[r * count + i];
+        const float* values = opaque(from(source));
+        UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+          totals[r][v] += load<Vector>(values + v * kLanes) * factor;
+      }
+      entry += height * count;
+      UNROLL_FOR (int r = 0; r < height; ++r)
+        UNROLL_FOR (int v = 0; v < kTileVectors; ++v) store(places[r] + v * kLanes, totals[r][v]);
+    };
+    in_steps<2>(rows, add_rows);
+  });
+}
+
+// The same for whole planes, with start(row) added.
+template <class From, class To, class Start>
+__attribute__((noinline)) void add_up_planes(const Sums& sums, From from, To to, Start start,
+                                             Index pixels) {
+  constexpr Index kStrip = 192;  // All of a field's strips stay in L1.
+  for (Index first = 0; first < pixels; first += kStrip) {
+    const Index end = std::min(first + kStrip, pixels);
+    const Sums::Entry* entry = sums.entries;
+    Table target = sums.targets;
+    for_each_run(sums, [&](Index rows, auto length) ALWAYS_INLINE {
+      for (; rows; --rows, ++target) {
+        float* place = to(*target);
+        const Vector constant = start(*target) - Vector{};
+        const auto add_some = [&](auto some, auto is_first) ALWAYS_INLINE {
+          constexpr int count = some;
+          const float* sources[count];
+          Vector factors[count];
+          UNROLL_FOR (int i = 0; i < count; ++i, ++entry)
+            sources[i] = from(entry->source), factors[i] = entry->factor - Vector{};
+          for (Index pixel = first; pixel < end; pixel += kTilePixels) {
+            Vector total[kTileVectors];
+            UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+              total[v] = is_first ? constant : load<Vector>(place + pixel + v * kLanes);
+            UNROLL_FOR (int i = 0; i < count; ++i)
+              UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+                total[v] += load<Vector>(sources[i] + pixel + v * kLanes) * factors[i];
+            UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+              store(place + pixel + v * kLanes, total[v]);
+          }
+        };
+        if constexpr (std::is_class_v<decltype(length)>) {
+          add_some(length, std::true_type{});
+        } else {
+          for (Index pixel = first; pixel < round_up(end, kTilePixels); pixel += kLanes)
+            store(place + pixel, constant);
+          for (Index left = length; left > 0; left -= 8)
+            with_constant<8>(left,
+                             [&](auto some) ALWAYS_INLINE { add_some(some, std::false_type{}); });
+        }
+      }
+    });
+  }
+}
+
+// Sets `second` from `first`, or `first` from `second` by the transpose.
+template <Direction direction, class First, class Second>
+INLINE void apply(const Map& map, const First& first, const Second& second) {
+  if constexpr (direction == kForward) add_up(map.forward, first, second);
+  else add_up(map.backward, second, first);
+}
+
+constexpr auto kFromZero = [](Index) { return 0.0f; };
+
+// Arrays that lie a fixed distance apart.
+struct Planes {
+  float* data;
+  Index spacing;
+
+  INLINE float* operator()(Index plane) const { return data + plane * spacing; }
+  Planes from(Index plane, Index pixel = 0) const { return {(*this)(plane) + pixel, spacing}; }
+};
+
+// Changes a field's channels to irreps, over the whole length of their planes.
+template <Direction direction>
+void mix(const Program& program, Planes channels, Planes irreps, Index length) {
+  if (direction == kForward)
+    add_up_planes(program.mix.forward, channels, irreps, kFromZero, length);
+  else add_up_planes(program.mix.backward, irreps, channels, kFromZero, length);
+}
+
+// Where a tap lies, from a pixel's own place in a plane, and the pixels for which it is inside.
+struct Tap {
+  Index offset;
+  const std::int32_t* mask;
+};
+
+// The terms of some fields, as planes: product by product, and field by field within a product.
+class Terms {
+ public:
+  void arrange(const Plan& plan, const InputKind& kind, Index fields, Index spacing) {
+    starts_.assign(1, 0);
+    for (Index r = 0; r < plan.products; ++r)  // An odd count spreads them over the cache's sets.
+      starts_.push_back(starts_.back() + (fields * kind.terms[r] | 1) * spacing);
+    offsets_.clear();
+    for (Index field = 0; field < fields; ++field)
+      for (Index r = 0; r < plan.products; ++r)
+        for (Index term = 0; term < kind.terms[r]; ++term)
+          offsets_.push_back(starts_[r] + (field * kind.terms[r] + term) * spacing);
+    per_field_ = offsets_.size() / fields, spacing_ = spacing;
+  }
+
+  Index spacing() const { return spacing_; }
+  Index floats() const { return starts_.back(); }
+  Index start(Index product) const { return starts_[product]; }
+  const Index* of_field(Index field) const { return offsets_.data() + field * per_field_; }
+
+ private:
+  std::vector<Index> starts_, offsets_;
+  Index per_field_, spacing_;
+};
+
+// A program, bound to the layout of the planes that it reads.
+class Runner {
+ public:
+  void bind(const Plan& plan, const InputKind& kind, const Program& program, const Tap* taps,
+            Index spacing) {
+    program_ = &program;
+    size_ = kind.size, taps_ = plan.taps(), spacing_ = spacing;
+    per_channel_ = program.modes.forward.rows ? program.modes.forward.rows : plan.taps();
+    folded_ = buffer_.reserve((kTogether * taps_ + size_ * per_channel_) * kTilePixels);
+    modes_ = folded_ + kTogether * taps_ * kTilePixels;
+    sources_.clear();
+    for_each_butterfly(program, [&](auto butterfly, const Butterflies& groups) {
+      Table record = groups.records;
+      for (Index i = 0; i < groups.count; ++i)
+        for (int n = 0; n < butterfly.kInputs; ++n, record += 2)
+          sources_.push_back({record[0] * spacing + taps[record[1]].offset, taps[record[1]].mask});
+    });
+  }
+
+  // From one tile of a field's planes to its terms. Backwards, it adds to the planes.
+  template <Direction direction>
+  __attribute__((noinline)) void run(float* planes, Index pixel, const Terms& layout, Index field,
+                                     float* terms) const {
+    const Index* offsets = layout.of_field(field);
+    const auto term = [=](Index slot) { return terms + offsets[slot]; };
+    if (program_->is_direct)
+      return transform<direction, true>(planes, pixel, term(0), layout.spacing(), layout.start(1));
+
+    if (direction == kBackward) apply<direction>(program_->coupling, Tiles{modes_}, term);
+    const bool has_modes = program_->modes.forward.rows;
+    for (Index first = 0; first < size_; first += kTogether) {
+      const Index count = std::min(kTogether, size_ - first);
+      float* spread = has_modes ? folded_ : modes_ + first * taps_ * kTilePixels;
+      for (Index c = 0; c < count; ++c) {
+        const Tiles modes{modes_ + (first + c) * per_channel_ * kTilePixels};
+        const Tiles folded{direction == kForward && has_modes ? folded_
+                                                              : spread + c * taps_ * kTilePixels};
+        if (direction == kForward)
+          transform<direction, false>(planes + (first + c) * spacing_, pixel, folded.data,
+                                      kTilePixels, kTilePixels);
+        if (has_modes) apply<direction>(program_->modes, folded, modes);
+        if (direction == kBackward) unfold(folded.data);
+      }
+      if (direction == kBackward) scatter(spread, count, planes + first * spacing_ + pixel, pixel);
+    }
+    if (direction == kForward) apply<direction>(program_->coupling, Tiles{modes_}, term);
+  }
+
+ private:
+  // A channel's taps overlap, and a load waits for a store that covers part of it. So the transpose
+  // goes through a few channels for each tap, and not through the taps for each channel.
+  static constexpr Index kTogether = 8;
+
+  INLINE void unfold(float* folded) const {
+    for_each_butterfly(*program_, [&](auto butterfly, const Butterflies& groups) ALWAYS_INLINE {
+      constexpr int size = butterfly.kInputs;
+      if constexpr (size == butterfly.kOutputs)
+        for (Index i = 0; i < groups.count; ++i, folded += size * kTilePixels)
+          UNROLL_FOR (int v = 0; size > 1 && v < kTilePixels; v += kLanes) {
+            Vector f[size], u[size];
+            UNROLL_FOR (int n = 0; n < size; ++n) f[n] = load<Vector>(folded + n * kTilePixels + v);
+            butterfly.backward(f, u);
+            UNROLL_FOR (int n = 0; n < size; ++n) store(folded + n * kTilePixels + v, u[n]);
+          }
+    });
+  }
+
+  INLINE void scatter(const float* spread, Index channels, float* planes, Index pixel) const {
+    for (const Tap& tap : sources_) {
+      Mask masks[kTileVectors];
+      UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+        masks[v] = load<Mask>(tap.mask + pixel + v * kLanes);
+      const float* from = spread;
+      float* to = planes + tap.offset;
+      for (Index c = 0; c < channels; ++c, from += taps_ * kTilePixels, to += spacing_)
+        UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+          store(to + v * kLanes,
+                load<Vector>(to + v * kLanes) + keep(load<Vector>(from + v * kLanes), masks[v]));
+      spread += kTilePixels;
+    }
+  }
+
+  // A butterfly's outputs lie `step` apart. Those of the next follow them or, if `is_direct`, lie
+  // between them.
+  template <Direction direction, bool is_direct>
+  __attribute__((noinline)) void transform(float* planes, Index pixel, float* first, Index spacing,
+                                           Index step) const {
+    if (!is_direct) step = spacing = kTilePixels;
+    const Tap* source = sources_.data();
+    for_each_butterfly(*program_, [&](auto butterfly, const Butterflies& groups) ALWAYS_INLINE {
+      constexpr int inputs = butterfly.kInputs, outputs = butterfly.kOutputs;
+      const Tap* end = opaque(source + groups.count * inputs);
+      for (; source < end; source += inputs, first += is_direct ? spacing : outputs * spacing) {
+        float* cells[inputs];
+        const std::int32_t* masks[inputs];
+        UNROLL_FOR (int n = 0; n < inputs; ++n) {
+          cells[n] = opaque(planes + pixel + source[n].offset);
+          const int same = butterfly.same_column(n);
+          masks[n] = same < n ? masks[same] : opaque(source[n].mask + pixel);
+        }
+        UNROLL_FOR (int v = 0; v < kTilePixels; v += kLanes) {
+          Vector u[inputs], f[outputs];
+          float* place = first + v;
+          if constexpr (direction == kForward) {
+            UNROLL_FOR (int n = 0; n < inputs; ++n)
+              u[n] = keep(load<Vector>(cells[n] + v), load<Mask>(masks[n] + v));
+            butterfly.forward(u, f);
+            UNROLL_FOR (int m = 0; m < outputs; ++m, place = opaque(place + step))
+              store(place, f[m]);
+          } else {
+            UNROLL_FOR (int m = 0; m < outputs; ++m, place = opaque(place + step))
+              f[m] = load<Vector>(place);
+            butterfly.backward(f, u);
+            // One at a time: a masked lane may lie in another channel's plane.
+            UNROLL_FOR (int n = 0; n < inputs; ++n)
+              store(cells[n] + v,
+                    load<Vector>(cells[n] + v) + keep(u[n], load<Mask>(masks[n] + v)));
+          }
+        }
+      }
+    });
+  }
+
+  const Program* program_;
+  Index size_, taps_, spacing_, per_channel_;
+  std::vector<Tap> sources_;
+  Buffer buffer_;
+  float *folded_, *modes_;
+};

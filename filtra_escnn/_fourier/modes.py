@@ -1,0 +1,100 @@
+"""A plan's modes: filters that transform by irreps, and that span all of a layer's filters."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import hadamard
+
+from .._math.fields import find_copies
+from .._math.grid import Orbits, tap_sources
+from .._math.group import Irrep, PlanarGroup
+from .._math.modes import Modes
+
+NOISE = 1e-6  # The hosts sample their basis in float32.
+WORST_CONDITION = 50
+
+
+class Mode(NamedTuple):
+    irrep: Irrep
+    filters: np.ndarray  # [irrep size, taps], with Φ(gx) = ψ(g) Φ(x)
+
+
+@functools.cache
+def folding(size: int) -> tuple[list[list[int]], np.ndarray]:
+    """The taps that the two axes mirror into each other, and their signed sums as a matrix.
+
+    A mode is even or odd along each axis, so it needs only a quarter of those sums.
+    """
+    halves = [sorted({at, size - 1 - at}) for at in range((size + 1) // 2)]
+    # In the order of the kernel's butterflies: the smallest first.
+    pairs = sorted(itertools.product(halves, halves), key=lambda axes: len(axes[0]) * len(axes[1]))
+    groups, matrix, row = [], np.zeros((size * size, size * size)), 0
+    for rows, columns in pairs:
+        groups.append([r * size + c for r in rows for c in columns])
+        matrix[row : row + len(groups[-1]), groups[-1]] = hadamard(len(groups[-1]))
+        row += len(groups[-1])
+    return groups, matrix
+
+
+def modes_of_taps(group: PlanarGroup, size: int) -> list[Mode]:
+    """Under symmetries of the grid, they are signed sums of each orbit's taps."""
+    of_tap = Orbits(size, group.matrices).of_tap
+    sources = np.stack([tap_sources(size, matrix) for matrix in group.matrices])
+    modes = []
+    for orbit in range(of_tap.max() + 1):
+        taps = np.flatnonzero(of_tap == orbit)
+        for copy in find_copies(group, (sources[:, taps, None] == taps).astype(np.float64)):
+            modes.append(Mode(copy.irrep, np.zeros((len(copy.rows), size * size))))
+            modes[-1].filters[:, taps] = copy.rows
+    return modes
+
+
+@functools.lru_cache(maxsize=16)
+def smooth_modes(group: PlanarGroup, size: int) -> list[Mode]:
+    modes = Modes(group, size)
+    return spanning_modes(group, size, {irrep: modes.of_irrep(irrep)[0] for irrep in group.irreps})
+
+
+def spanning_modes(
+    group: PlanarGroup, size: int, filters: Mapping[Irrep, np.ndarray]
+) -> list[Mode]:
+    """Independent, sparse modes with the span of each irrep's [filters, irrep size, taps]."""
+    fold = folding(size)[1]
+    fold = fold / np.linalg.norm(fold, axis=1, keepdims=True)
+    largest = max(np.abs(some).max(initial=0) for some in filters.values())
+    modes = []
+    for irrep, some in filters.items():
+        folded = some @ fold.T / largest
+        is_complex = folded.shape[1] == 2 and not group.has_mirror
+        rows = (
+            folded[:, 0] + 1j * folded[:, 1]
+            if is_complex
+            else folded.reshape(-1, folded.shape[1] * len(fold))
+        )
+        for row in _echelon(rows):
+            parts = np.stack([row.real, row.imag]) if is_complex else row.reshape(-1, len(fold))
+            parts = np.where(np.abs(parts) > NOISE, parts, 0)
+            modes.append(Mode(irrep, parts @ fold / np.linalg.norm(parts) * np.sqrt(len(parts))))
+    return modes
+
+
+def _echelon(rows: np.ndarray) -> list[np.ndarray]:
+    """A basis of their span, each with a 1 where the others have a 0."""
+    _, lengths, rows = np.linalg.svd(rows, full_matrices=False)
+    rows = rows[lengths > 30 * NOISE]
+    for done in range(len(rows)):
+        row, column = np.unravel_index(np.abs(rows[done:]).argmax(), rows[done:].shape)
+        rows[[done, done + row]] = rows[[done + row, done]]
+        pivot = rows[done] / rows[done, column]
+        rows -= np.outer(rows[:, column], pivot)
+        rows[done] = pivot
+    return list(rows)
+
+
+def are_independent(modes: list[Mode]) -> bool:
+    """Whether one row of a filter tells how much of each mode it has, in float32."""
+    filters = np.concatenate([mode.filters for mode in modes])
+    return len(filters) <= filters.shape[1] and bool(np.linalg.cond(filters) < WORST_CONDITION)
