@@ -111,7 +111,10 @@ def norm_pool(module: Grouped, x: Tensor) -> Tensor:
 def _largest(module: Grouped, fields: Tensor) -> Tensor:
     """`amax` is much the faster, but shares a derivative between ties, which the hosts do not."""
     for_inference = _torch.is_exporting() and not module.training
-    if for_inference or not (fields.requires_grad or _torch.transforms_are_active()):
+    may_differentiate = (
+        fields.requires_grad or torch.jit.is_tracing() or _torch.transforms_are_active()
+    )
+    if for_inference or not may_differentiate:
         return fields.amax(2, keepdim=True)
     return fields.max(2, keepdim=True).values
 
@@ -120,4 +123,10 @@ def _scalars(channels: Channels, parts: list[Tensor]) -> Tensor:
     groups = [Group(group.key, group.fields, 1) for group in channels.groups]
     y = Channels(channels.module, groups, "out_indices_{}").join(parts).contiguous()
     # `amax` and the norm keep their result for the gradient, and an in-place ReLU may follow.
-    return y.clone() if y.requires_grad and len(parts) == 1 and not _torch.is_exporting() else y
+    return (
+        y.clone()
+        if y.requires_grad
+        and len(parts) == 1
+        and not (_torch.is_exporting() or torch.jit.is_tracing())
+        else y
+    )
