@@ -1,7 +1,5 @@
 """escnn's two layers, with FILTRA as their default and a typed signature."""
 
-from typing import Any
-
 import torch
 from escnn import nn
 
@@ -56,7 +54,7 @@ class R2Conv(nn.R2Conv):
         algorithm: str | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
-        **harmonic_options: Any,
+        **harmonic_options: object,
     ) -> None:
         super().__init__(
             *(in_type, out_type, kernel_size, padding, stride, dilation, padding_mode, groups),
@@ -106,7 +104,7 @@ class R2ConvTransposed(nn.R2ConvTransposed):
         algorithm: str | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
-        **harmonic_options: Any,
+        **harmonic_options: object,
     ) -> None:
         super().__init__(
             *(in_type, out_type, kernel_size, padding, output_padding, stride, dilation, groups),

@@ -7,9 +7,7 @@ import torch
 
 from . import HOST_NAMES
 from .host import Host, host_of
-from .protocols import FieldType as FieldType
-from .protocols import GeometricTensor as GeometricTensor
-from .protocols import Space as Space
+from .protocols import FieldType, GeometricTensor, Space
 
 
 def is_field_type(thing: object) -> TypeGuard[FieldType]:

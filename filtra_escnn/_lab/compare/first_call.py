@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import torch
 
 from ..._checks import pair
-from ..._hosts.geometric import FieldType, is_field_type, is_geometric
+from ..._hosts.geometric import is_field_type, is_geometric
 from ..._hosts.host import convolutions, host_of
+from ..._hosts.protocols import FieldType
 from ..._tools.calling import Caller
 from ..._tools.watching import leaves, watching
 
