@@ -1,6 +1,7 @@
 """Every planar module of the hosts but the convolutions, on fields in several arrangements."""
 
 import contextlib
+import copy
 import inspect
 from unittest import mock
 
@@ -163,7 +164,8 @@ def left_alone_in_escnn(nn, fields):
     parts = [fourier, gated, quotient, product, nn.LeakyReLU(fields)]
     whole = sum([part.in_type for part in parts[1:]], fourier.in_type)
     labels = [str(i) for i, part in enumerate(parts) for _ in part.in_type]
-    return nn.MultipleModule(whole, labels, [(part, str(i)) for i, part in enumerate(parts)])
+    module = nn.MultipleModule(whole, labels, [(part, str(i)) for i, part in enumerate(parts)])
+    return copy.deepcopy(module)  # Casting the product would cast every other one's basis too.
 
 
 CASES = {
