@@ -81,7 +81,11 @@ def test_the_requirements_and_then_a_wheel_and_other_packages(source, venv, tmp_
     assert int(installed["numpy"].split(".")[0]) >= 2
     assert algorithm(venv) == "dense"
 
-    call(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source)  # By way of the sdist.
+    quick = tmp_path / "unoptimised-c++"  # Optimising would take most of this test's time.
+    quick.write_text('#!/bin/sh\nexec c++ "$@" -O0\n')
+    quick.chmod(0o755)
+    # `build` makes the wheel from the sdist.
+    call(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source, CXX=str(quick))
     (wheel,) = tmp_path.glob("*-py3-none-*.whl")
     call(venv, "-m", "pip", "uninstall", "--yes", "filtra-escnn", cwd=tmp_path)
     assert install(venv, wheel, "onnx", "scikit-image", cwd=tmp_path).items() > installed.items()
