@@ -7,7 +7,6 @@ import time
 import tracemalloc
 import warnings
 from functools import partial
-from unittest import mock
 
 import torch
 from escnn import gspaces, nn
@@ -21,6 +20,7 @@ from filtra_escnn._lab.parts import Parts, equivariant_parts
 from filtra_escnn._lab.steps import expand
 from filtra_escnn._lab.timing import peak_bytes
 from filtra_escnn._lab.train import data, run
+from filtra_escnn._lab.train.built_in import BuiltIn
 from filtra_escnn._math.transforms import filter_transforms
 from filtra_escnn._math.waves import PlaneWaves, pixel_positions
 
@@ -120,14 +120,16 @@ def start() -> None:
 def trained() -> None:
     print("A small C8 network, 5×5, on rotated digits: each layer's error at 45°")
     digits = data.load(None)
+    network = {"task": "classification", "group": "C8", "architecture": "small"}
+    network |= {"kernel_size": 5, "width": 1.0}
     for basis in BASES:
-        settings = run.Run("classification", "C8", "small", 5, 3, 64, "channels", 1.0, basis)
+        settings = run.Run(**network, epochs=3, batch_size=64, contender=basis)
         torch.manual_seed(settings.seed)
-        model = run.build(settings, digits)
+        model = BuiltIn(digits)(settings)
         layers = [layer for _, layer, _ in convolutions(model)]
         before = " ".join(f"{error_at(layer, 45):.3f}" for layer in layers)
-        with mock.patch.object(run, "build", return_value=model):  # `train` keeps no model.
-            accuracy = run.train(settings, digits, CPU, lambda: None)["test"]
+        list(run.epochs(model, settings, digits, CPU))
+        accuracy = run.score(model, settings, digits, digits.test, CPU)
         after = " ".join(f"{error_at(layer, 45):.3f}" for layer in layers)
         print(f"  {basis}: fresh {before}; trained {after}; accuracy {accuracy:.1f}%")
 

@@ -13,7 +13,8 @@ TOPICS = {
     "Layers": ["R2Conv", "R2ConvTransposed", "which_algorithm"],
     "Switching a model": ["use_basis", "convert"],
     "Your own filters": ["base_filters", "set_base_filters", "FiltraBasisExpansion"],
-    "Measuring": ["equivariance_error", "assert_equivariant", "EquivarianceReport", "compare"],
+    "Measuring": ["equivariance_error", "assert_equivariant", "EquivarianceReport"],
+    "Comparing the bases": ["compare", "compare_training"],
     "Deploying": ["export"],
 }
 INTRODUCTION = """\

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ._hosts.escnn_layers import R2Conv as R2Conv
     from ._hosts.escnn_layers import R2ConvTransposed as R2ConvTransposed
     from ._lab.compare.comparison import compare
+    from ._lab.train.own_training import compare_training
 
 __all__ = [
     "EquivarianceReport",
@@ -37,6 +38,7 @@ __all__ = [
     "assert_equivariant",
     "base_filters",
     "compare",
+    "compare_training",
     "convert",
     "equivariance_error",
     "export",
@@ -45,12 +47,15 @@ __all__ = [
     "which_algorithm",
 ]
 
+# These need the libraries for tables and plots, so they are imported when they are first used.
+_LAB = {"compare": "._lab.compare.comparison", "compare_training": "._lab.train.own_training"}
+
 register_with_hosts()
 
 
 def __getattr__(name: str) -> object:
-    if name == "compare":  # It needs the libraries for tables and plots.
-        return import_module("._lab.compare.comparison", __name__).compare
+    if name in _LAB:
+        return getattr(import_module(_LAB[name], __name__), name)
     if name not in ("R2Conv", "R2ConvTransposed"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if find_spec("escnn") is None:

@@ -32,11 +32,11 @@ Report = list[Table | str]
 
 def as_text(report: Report) -> str:
     file = io.StringIO()
-    width = max(shutil.get_terminal_size().columns, 110)
+    width = max(shutil.get_terminal_size().columns, 136)
     console = Console(file=file, width=width, markup=False, highlight=False, emoji=False)
     for part in report:
         if isinstance(part, str):
-            console.print(part)
+            console.print(part, soft_wrap=True)
             continue
         table = rich.table.Table(box=box.SIMPLE_HEAD)
         for position, name in enumerate(part.header):
@@ -67,6 +67,10 @@ def write_markdown(path: Path, report: Report) -> None:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
+def listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def machine(environment: Environment) -> str:

@@ -37,11 +37,11 @@ def typical_tensor(module: torch.nn.Module) -> torch.Tensor:
 class Caller:
     """Models take either kind, whatever their base class, so the first call tries both."""
 
-    def __init__(self, module: Callable[..., object], *in_types: FieldType) -> None:
+    def __init__(self, module: Callable[..., object], *in_types: FieldType | None) -> None:
         self.module = module
         order = 1 if host_of(module) else -1
         kinds = [(in_type, None)[::order] for in_type in in_types]
-        self._wrappings: list[Wrapping] = list(itertools.product(*kinds))
+        self._wrappings: list[Wrapping] = list(dict.fromkeys(itertools.product(*kinds)))
 
     @property
     def wrapping(self) -> Wrapping:

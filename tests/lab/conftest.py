@@ -24,6 +24,25 @@ class Net(torch.nn.Module):
 def build():
     return Net()
 
+class Classifier(torch.nn.Module):
+    def __init__(self, channels=1, classes=2):
+        super().__init__()
+        space = gspaces.Rot2dOnR2(8)
+        self.image = nn.FieldType(space, [space.trivial_repr] * channels)
+        fields = nn.FieldType(space, [space.regular_repr] * 2)
+        conv = nn.R2Conv(self.image, fields, 3, padding=1)
+        self.body = nn.SequentialModule(conv, nn.ReLU(fields), nn.GroupPooling(fields))
+        self.head = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Linear(2, classes))
+
+    def forward(self, x):
+        SEEN.append((self.training, x))
+        return self.head(self.body(nn.GeometricTensor(x, self.image)).tensor.mean(dim=(2, 3)))
+
+SEEN = []
+
+def colour():
+    return Classifier(channels=3)
+
 def plain():
     return torch.nn.Conv2d(1, 1, 1)
 

@@ -10,6 +10,7 @@ from commands import BASES, is_a_picture, results
 from support import ESCNN
 
 import filtra_escnn
+from filtra_escnn._lab.compare.examples import Examples
 from filtra_escnn._lab.compare.first_call import first_calls
 from filtra_escnn._lab.timing import peak_bytes
 
@@ -33,12 +34,14 @@ def test_compare_on_the_backbone(filtra):
     assert all(is_a_picture(f"out/{name}.png") for name in ("errors", "filters", "layers"))
 
 
+@pytest.mark.filterwarnings("ignore:.*(off centre|ignoring sigma)")
 def test_compare_on_a_model_whose_types_are_unknown(filtra):
     status, printed = filtra("compare --model mine:build --input 2,1,16,16 --rounds 1 --out out")
     assert status == 0 and "cannot be known" in printed and "a|$b" in printed
     assert r"a\|\$b" in Path("out/results.md").read_text()
     ours = results()["bases"]["filtra"]
     assert ours["error"] is None and ours["layers"]["a|$b"]["error"]["on_grid"] > 0.5
+    assert "--invariant" in printed and "the worst layer has an error" in results()["verdict"]
 
     filtra("compare --model ./mine.py:build --input 2,1,17,17 --rounds 1 --out out --invariant")
     assert results()["bases"]["filtra"]["error"]["on_grid"] < 1e-5
@@ -140,7 +143,7 @@ def test_layers_that_the_first_call_builds_are_switched():
 def test_a_layer_that_is_built_once_for_every_column_is_named():
     model = Net()
     (note,) = compared(lambda: model, invariant=True)["notes"]
-    assert note.endswith("column's basis: body.0.")
+    assert note.endswith("basis that is shown: body.0.")
 
 
 @pytest.mark.parametrize("mirror", [False, True])
@@ -166,7 +169,9 @@ def test_bases_that_cannot_build_the_model_are_left_out():
 def test_the_first_calls_leave_a_model_fresh():
     model = Net().train()
     before = copy.deepcopy(model.state_dict())
-    assert first_calls(model, torch.randn(2, 1, 9, 9))["body.0"].shape == (2, 1, 9, 9)
+    assert first_calls(model, Examples(torch.randn(2, 1, 9, 9), torch.device("cpu")))[
+        "body.0"
+    ].shape == (2, 1, 9, 9)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 

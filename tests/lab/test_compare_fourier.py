@@ -9,6 +9,7 @@ from support import ESCNN
 
 import filtra_escnn
 from filtra_escnn._fourier import ops
+from filtra_escnn._lab import building
 from filtra_escnn._lab.compare import columns, fourier
 
 
@@ -16,8 +17,8 @@ from filtra_escnn._lab.compare import columns, fourier
 def as_on_cuda(monkeypatch):
     monkeypatch.setattr(fourier, "DEVICES", {"cpu"})
     monkeypatch.setattr(columns, "BUILDS", 2)
-    two = {name: columns.CONTENDERS[name] for name in ("harmonic", "filtra")}
-    monkeypatch.setattr(columns, "CONTENDERS", two)
+    two = {name: building.CONTENDERS[name] for name in ("harmonic", "filtra")}
+    monkeypatch.setattr(building, "CONTENDERS", two)
 
 
 class OwnFilter(ESCNN.nn.R2Conv):

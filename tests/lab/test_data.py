@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from filtra_escnn._lab.train import data
-from filtra_escnn._lab.train.files import read
+from filtra_escnn._lab.readers import read
+from filtra_escnn._lab.train import data, poses
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.integers(256, size=(40, 6, 6), dtype=np.uint8)
@@ -50,7 +50,7 @@ def write_cifar(folder):
 def test_idx_files(tmp_path, inside, options):
     write_idx(tmp_path / inside, **options)
     (tmp_path / inside / "._train-images-idx3-ubyte").write_bytes(b"from a Mac")
-    train, test, _ = read(tmp_path)
+    train, test, *_ = read(tmp_path)
     assert np.array_equal(train.images[:, 0], IMAGES) and np.array_equal(train.labels, LABELS)
     assert np.array_equal(test.images[:, 0], IMAGES[:10])
 
@@ -84,7 +84,7 @@ def test_emnist_is_transposed_and_its_split_must_be_named(tmp_path):
 
 def test_cifar(tmp_path):
     records = write_cifar(tmp_path / "cifar-10-batches-bin")
-    train, test, _ = read(tmp_path)
+    train, test, *_ = read(tmp_path)
     assert train.images.shape == (25, 3, 32, 32)
     assert train.images[7, 1, 0, 2] == records[1, 2, 1 + 1024 + 2]
     assert np.array_equal(test.labels, records[5, :, 0])
@@ -204,7 +204,7 @@ DAMAGE = {
     "missing data_batch_3": (write_cifar, lambda d: (d / "data_batch_3.bin").unlink()),
     "test_batch.bin is truncated": (write_cifar, lambda d: cut(d / "test_batch.bin", 9)),
     "data_batch_2.bin is truncated": (write_cifar, lambda d: cut(d / "data_batch_2.bin", 3073)),
-    "Python version": (lambda d: (d / "data_batch_1").touch(), lambda d: None),
+    "unpack cifar.tar.gz": (lambda d: (d / "cifar.tar.gz").touch(), lambda d: None),
     "a.npz is truncated": (npz, lambda d: cut(d / "a.npz", 99)),
     "name them 'images'": (lambda d: np.savez(d / "a.npz", IMAGES), lambda d: None),
     "NaN": (npz, lambda d: npz(d, images=IMAGES * np.nan)),
@@ -242,10 +242,10 @@ def test_the_target_points_to_the_top_of_the_posed_picture(tmp_path, mirror):
     pictures[:, 4:7, 15:18] = 1
     np.savez(tmp_path / "dots.npz", images=pictures, labels=LABELS)
     dots = data.load(tmp_path)
-    poses = data.random_poses(28, True, mirror, torch.Generator().manual_seed(0))
-    assert (torch.linalg.det(poses[:, :, :2]) < 0).any() == mirror
-    posed = data.posed(dots, dots.train.pixels, poses, disk=True)[:, 0].clamp(min=0)
+    drawn = poses.rotations(28, mirror, torch.Generator().manual_seed(0))
+    assert (torch.linalg.det(drawn[:, :, :2]) < 0).any() == mirror
+    posed = poses.posed(dots, dots.train.pixels, drawn, disk=True)[:, 0].clamp(min=0)
     steps = torch.arange(33.0) - 16
     centres = torch.stack([posed.sum(1) @ steps, posed.sum(2) @ -steps], dim=1)
     directions = torch.nn.functional.normalize(centres)
-    torch.testing.assert_close(directions, data.up_vectors(poses), atol=0.02, rtol=0)
+    torch.testing.assert_close(directions, poses.up_vectors(drawn), atol=0.02, rtol=0)

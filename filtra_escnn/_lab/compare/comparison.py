@@ -1,6 +1,5 @@
 """One model, built in each basis and measured side by side."""
 
-import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,10 @@ from rich.console import Console
 
 from ..._checks import whole_number
 from ..._hosts.forward import which_algorithm
+from ..._hosts.geometric import tensor_of
+from ..._torch import pytree
 from .. import reports
+from ..building import require_builder
 from ..figures import first_filters
 from ..models import count_weights
 from ..records import checked_device, environment
@@ -20,9 +22,10 @@ from ..steps import expand, layer_step
 from ..timing import interleaved, summarise
 from . import fourier
 from .columns import Column, build_columns
-from .first_call import require_memory
+from .examples import Examples, random_tensors
 from .report import pictures, tables
-from .results import FORMAT, BasisResults, LayerResults, Results
+from .results import FORMAT, BasisResults, LayerResults, Results, default_algorithm
+from .verdict import verdict
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,9 @@ class Comparison:
 
 def compare(
     build: Callable[[], torch.nn.Module],
-    input_shape: Sequence[int],
+    input_shape: Sequence[int] | None = None,
     *,
+    examples: object = None,
     device: str | torch.device | None = None,
     rounds: int = 5,
     invariant: bool = False,
@@ -59,10 +63,13 @@ def compare(
 
     Args:
         build: returns the model. Its layers should not name a basis.
-        input_shape: (batch, channels, height, width).
+        input_shape: that of one random input, such as (batch, channels, height, width).
+        examples: in its place, a tensor to call the model on, or a tuple of its arguments. Tensors
+            may have any rank and dtype, be `GeometricTensor`s, and lie in lists and dicts.
         device: by default the GPU, if there is one.
         rounds: how often each timing is repeated.
-        invariant: the model's output should not change with the input's pose, as logits do not.
+        invariant: the output should not change with the pose, as logits do not. Pass it if the
+            model's last layers do not show that.
         out: a folder for `Comparison.save`.
 
     Returns:
@@ -77,30 +84,41 @@ def compare(
     >>> comparison.results["bases"]["filtra-full"]["weights"]
     36
     """
-    if isinstance(build, torch.nn.Module) or not callable(build):
-        raise TypeError(f"build is a {type(build).__name__}; use a function that returns the model")
-    if len(input_shape) != 4:
-        raise ValueError(f"input_shape={input_shape!r} is not (batch, channels, height, width)")
-    shape = [whole_number("input_shape", side, 1) for side in input_shape]
+    require_builder(build)
     rounds, device = whole_number("rounds", rounds, 1), checked_device(device)
-    require_memory(shape, [4 * math.prod(shape)], device)
+    if (input_shape is None) == (examples is None):
+        raise TypeError("pass either input_shape, such as (4, 1, 33, 33), or examples")
+    if input_shape is not None:
+        if not isinstance(input_shape, Sequence) or any(
+            tensor_of(x) is not None for x in input_shape
+        ):
+            raise TypeError("input_shape is not a list of numbers; pass tensors as examples=")
+        examples = random_tensors([input_shape], device)
+    else:  # A model may change its input in place.
+        examples = pytree.tree_map_only(torch.Tensor, torch.clone, examples)
+    inputs = Examples(examples, device)
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
 
     notes: list[str] = []
     with Console(stderr=True).status("Building") as status, torch.random.fork_rng():
         torch.manual_seed(0)
-        columns = build_columns(build, torch.randn(shape, device=device), notes)
+        columns = build_columns(build, inputs, notes)
         status.update("Measuring")
         if device.type in fourier.DEVICES:
             fourier.add_fourier(columns, notes)
         bases = _measure(columns, device, rounds, invariant, notes)
     notes = list(dict.fromkeys(notes))
-    settings: dict[str, object] = {"input_shape": shape, "device": str(device), "rounds": rounds}
-    settings |= {"model": getattr(build, "__name__", repr(build)), "invariant": invariant}
-    results = Results(
-        format=FORMAT, environment=environment(device), settings=settings, notes=notes, bases=bases
-    )
+    settings: dict[str, object] = {"input_shape": inputs.shapes[0], "input_shapes": inputs.shapes}
+    settings |= {"device": str(device), "rounds": rounds, "invariant": invariant}
+    results: Results = {
+        "format": FORMAT,
+        "environment": environment(device),
+        "settings": settings | {"model": getattr(build, "__name__", repr(build))},
+        "notes": notes,
+        "bases": bases,
+        "verdict": verdict(bases),
+    }
     if out is not None:
         Comparison(results).save(out)
     return Comparison(results)
@@ -136,6 +154,9 @@ def _measure(
             "training_step_seconds": {a: training[name, a] for a in column.subjects},
             "inference_seconds": {a: inference[name, a] for a in column.subjects},
             "peak_memory_bytes": {a: subjects[name, a].peak_memory() for a in column.subjects},
+            "module_seconds": subjects[name, default_algorithm(name)].module_seconds(
+                min(rounds, 3)
+            ),
         }
         for name, column in columns.items()
     }

@@ -9,7 +9,7 @@ from ..contenders import COLOURS
 from ..figures import draw_filters
 from ..reports import Report, Table, machine, number
 from ..timing import Timing
-from .results import BasisResults, Errors, LayerResults, Results
+from .results import BasisResults, LayerResults, Results, errors_of, worst_error
 
 
 def tables(results: Results) -> Report:
@@ -39,8 +39,8 @@ def tables(results: Results) -> Report:
         *by_algorithm("dense"),
         row("checkpoint, MB", lambda b: number(b["checkpoint_bytes"]["train"] / 1e6)),
         row("checkpoint in eval mode, MB", lambda b: number(b["checkpoint_bytes"]["eval"] / 1e6)),
-        row(f"{of} on the grid", lambda b: f"{np.max([e['on_grid'] for e in _errors(b)]):.2g}"),
-        row(f"{of} off the grid", lambda b: f"{np.max([e['off_grid'] for e in _errors(b)]):.2g}"),
+        row(f"{of} on the grid", lambda b: f"{worst_error(b, 'on_grid'):.2g}"),
+        row(f"{of} off the grid", lambda b: f"{worst_error(b, 'off_grid'):.2g}"),
     ]
     choices = [line for name in first["layers"] for line in _choices(bases, name)]
     fourier = []
@@ -52,6 +52,7 @@ def tables(results: Results) -> Report:
     return [
         Table("The effect of the basis (algorithm='dense')", ["", *bases], main),
         Table("The effect of the algorithm ('auto')", ["", *bases], by_algorithm("auto")),
+        _by_kind(bases),
         Table("What 'auto' ran", ["layer", "input", "bases", "algorithm", "why"], choices),
         *fourier,
         per_layer(
@@ -64,7 +65,22 @@ def tables(results: Results) -> Report:
         ),
         *results["notes"],
         "Times are medians, ± half their range. " + machine(results["environment"]),
+        results["verdict"],
     ]
+
+
+def _by_kind(bases: dict[str, BasisResults]) -> Table:
+    def share(seconds: dict[str, float], kind: str) -> float:
+        return seconds.get(kind, 0) / sum(seconds.values())
+
+    times = [base["module_seconds"].values() for base in bases.values()]
+    kinds = dict.fromkeys(kind for both in times for seconds in both for kind in seconds)
+    rows = [
+        [kind, *(" / ".join(f"{share(seconds, kind):.0%}" for seconds in both) for both in times)]
+        for kind in sorted(kinds, key=lambda k: -sum(share(s, k) for both in times for s in both))
+    ]
+    title = "Where the time goes, with each basis's default algorithm: training step / inference"
+    return Table(title, ["kind of module", *bases], rows)
 
 
 def _choices(bases: dict[str, BasisResults], name: str) -> list[list[str]]:
@@ -90,11 +106,6 @@ def _milliseconds(timing: Timing) -> str:
     return f"{number(1e3 * timing['median'])} ±{spread:.0%}"
 
 
-def _errors(base: BasisResults) -> list[Errors]:
-    """The model's or, failing that, each layer's."""
-    return [base["error"]] if base["error"] else [x["error"] for x in base["layers"].values()]
-
-
 def pictures(results: Results) -> dict[str, Figure]:
     bases = results["bases"]
     filters = draw_filters({name: base["filters"] for name, base in bases.items()})
@@ -104,12 +115,13 @@ def pictures(results: Results) -> dict[str, Figure]:
 def _draw_errors(bases: dict[str, BasisResults]) -> Figure:
     figure = Figure(figsize=(6.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    for name, base in bases.items():
-        worst = {0.0: 0.0}
-        for element in (e for part in _errors(base) for e in part["elements"] if not e["mirrored"]):
-            worst[element["angle"]] = max(worst.get(element["angle"], 0), element["error"])
-        angles = sorted(worst)
-        axes.plot(angles, [worst[a] for a in angles], "o-", color=COLOURS[name], label=name)
+    for (name, base), marker in zip(bases.items(), "osD^v", strict=False):
+        worst: dict[float, float] = {}
+        for element in (e for part in errors_of(base) for e in part["elements"]):
+            if not element["mirrored"]:
+                worst[element["angle"]] = max(worst.get(element["angle"], 0), element["error"])
+        # No line joins them: between the group's angles the error is far larger.
+        axes.plot([*worst], [*worst.values()], marker, color=COLOURS[name], mfc="none", label=name)
     label = "relative error of the " + ("model" if base["error"] else "worst layer")
     axes.set(xlabel="rotation, °", ylabel=label, xticks=range(0, 361, 45))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)

@@ -1,7 +1,10 @@
 """What `compare` returns, and what its results.json holds."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
+import numpy as np
+
+from ..contenders import HARMONIC
 from ..figures import Filters
 from ..records import Environment
 from ..timing import Timing
@@ -44,6 +47,7 @@ class BasisResults(TypedDict):
     training_step_seconds: dict[str, Timing]  # This and the next two are by algorithm.
     inference_seconds: dict[str, Timing]
     peak_memory_bytes: dict[str, int]
+    module_seconds: dict[str, dict[str, float]]  # Of a training step and of inference, by kind.
 
 
 class Results(TypedDict):
@@ -52,3 +56,17 @@ class Results(TypedDict):
     settings: dict[str, object]
     notes: list[str]
     bases: dict[str, BasisResults]
+    verdict: str
+
+
+def default_algorithm(contender: str) -> str:
+    return "dense" if contender == HARMONIC else "auto"
+
+
+def errors_of(base: BasisResults) -> list[Errors]:
+    """The model's or, failing that, each layer's."""
+    return [base["error"]] if base["error"] else [x["error"] for x in base["layers"].values()]
+
+
+def worst_error(base: BasisResults, where: Literal["on_grid", "off_grid"]) -> float:
+    return float(np.max([errors[where] for errors in errors_of(base)]))

@@ -7,23 +7,25 @@ from collections.abc import Callable
 import torch
 
 from ..._checks import pair
-from ..._hosts.geometric import is_field_type
 from ..._tools.copying import copy_model
 from ..._tools.equivariance import EquivarianceReport, equivariance_error
 from .. import steps
+from ..building import named_layers
 from ..timing import peak_bytes
-from .first_call import SAMPLES, caller, input_type, named_layers
+from . import breakdown
+from .examples import SAMPLES, Calling, Examples
 from .results import Errors
+from .whole_error import whole_error
 
 
 class Subject:
-    """A model whose layers all have one algorithm, and its input."""
+    """A model whose layers all have one algorithm, and its inputs."""
 
-    def __init__(self, model: torch.nn.Module, x: torch.Tensor, algorithm: str) -> None:
+    def __init__(self, model: torch.nn.Module, x: Examples, algorithm: str) -> None:
         self.model, self.x, self.layers = model, x, named_layers(model)
         for layer in self.layers.values():
             layer.algorithm = algorithm
-        self.call = caller(model, x)
+        self.call = Calling(model, x).on_examples()
         # With no learning rate, the step costs the same and the weights stay as they were.
         self.optimiser = torch.optim.Adam(model.parameters(), lr=0.0)
 
@@ -31,7 +33,15 @@ class Subject:
         steps.training_step(self.call, self.optimiser)
 
     def inference(self) -> Callable[[], object]:
-        return torch.no_grad()(caller(self._copy(training=False), self.x))
+        return torch.no_grad()(Calling(self._copy(training=False), self.x).on_examples())
+
+    def module_seconds(self, rounds: int) -> dict[str, dict[str, float]]:
+        inference, device = self.inference(), self.x.device
+        inference()  # The first call expands the filters, and finds how to pass the inputs.
+        return {
+            "training_step": breakdown.of_training(self.call, self.optimiser, device, rounds),
+            "inference": breakdown.of_inference(inference, device, rounds),
+        }
 
     def peak_memory(self) -> int:
         """Parameters, buffers and Adam's state, and the most that a training step adds."""
@@ -50,19 +60,17 @@ class Subject:
         return model
 
     def model_error(self, invariant: bool, notes: list[str]) -> Errors | None:
-        if not invariant and not is_field_type(getattr(self.model, "in_type", None)):
-            notes.append(
-                "The model's field types cannot be known, so the errors are its layers'. Give it "
-                "in_type and out_type attributes, or pass --invariant if it returns invariants."
-            )
-            return None
-        ends = input_type(self.model), "invariant" if invariant else None
-        size = self.x.shape[2], self.x.shape[3]
         try:
-            return _errors(equivariance_error(self.model, *ends, size=size, samples=SAMPLES))
+            return _errors(whole_error(self.model, self.x, invariant))
         except Exception as error:  # The model runs, so the other figures are still worth having.
-            notes.append(f"The errors are the layers', as measuring the model's fails: {error}")
-            return None
+            cause = str(error)
+        if cause.startswith("out_type"):
+            cause = (
+                "no layer shows the type of its output; give the model an out_type attribute, or "
+                "pass --invariant if it returns invariants"
+            )
+        notes.append(f"The errors are the layers', as the model's cannot be known: {cause}")
+        return None
 
     def layer_error(self, name: str, shape: torch.Size) -> Errors:
         layer = self.layers[name]

@@ -1,4 +1,4 @@
-"""A data set split for an experiment, and the random poses in which its images are shown."""
+"""A data set, split and sized for an experiment."""
 
 import hashlib
 import math
@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
-from .arrays import Labelled, require_classes, require_same_images
-from .files import read, read_digits
+from ..memory import require_room
+from ..readers import read, read_digits
+from ..readers.arrays import Labelled, require_classes
+from ..readers.sizing import Size, fitted, padded, with_channels
 
 SMALLEST_DATA_SET = 20
 MAX_VALIDATION_IMAGES = 5000
+VALUES_AT_ONCE = 1 << 24
 
 
 class Images(NamedTuple):
-    pixels: torch.Tensor  # [count, channels, side, side], from 0 to 1
+    pixels: torch.Tensor  # [count, channels, height, width], from 0 to 1
     labels: torch.Tensor
 
 
@@ -28,6 +30,7 @@ class Data:
     validation: Images
     test: Images
     classes: int
+    size: Size  # What the network gets.
     mean: float
     deviation: float
     fingerprint: str
@@ -37,11 +40,6 @@ class Data:
     def channels(self) -> int:
         return self.train.pixels.shape[1]
 
-    @property
-    def input_size(self) -> int:
-        """The nearest size on which three strides of 2 stay centred."""
-        return 8 * max(1, round((self.train.pixels.shape[2] - 1) / 8)) + 1
-
 
 def load(
     path: Path | None,
@@ -50,10 +48,18 @@ def load(
     *,
     channels: str | None = None,
     uses_labels: bool = True,
+    size: Size | None = None,
+    centre_strides: bool = True,
+    colours: int | None = None,
 ) -> Data:
-    """Shuffle (files are often sorted by label) and split, the same way for every seed."""
+    """Shuffle (files are often sorted by label) and split, the same way for every seed.
+
+    With no `size`, images keep theirs, unless `centre_strides` asks for the nearest square on which
+    three strides of 2 stay centred. `colours` is the number of channels that the network takes.
+    """
     source = f"--data {path}"
-    train, test, notes = read_digits() if path is None else read(path, channels)
+    splits = read_digits() if path is None else read(path, channels, size)
+    train, test, notes = splits.train, splits.test, splits.notes
     if len(train.labels) < SMALLEST_DATA_SET:
         raise ValueError(
             f"{source} has {len(train.labels)} images; use {SMALLEST_DATA_SET} or more"
@@ -61,65 +67,81 @@ def load(
     low, high = float(train.images.min()), float(train.images.max())
     if low == high:
         raise ValueError(f"{source} has blank images: every pixel is {low:g}")
-    if test is not None:
-        require_same_images(source, train.images, test.images)
+    others = [part.labels for part in (splits.validation, test) if part is not None]
     if uses_labels:
-        require_classes(source, train.labels, None if test is None else test.labels)
+        require_classes(source, train.labels, np.concatenate(others) if others else None)
+    elif not splits.is_upright:
+        raise ValueError(
+            f"{source} is rotated already, by unknown angles; use --task classification"
+        )
+    classes = np.unique(np.concatenate([train.labels, *others]))
 
-    random = np.random.RandomState(0)  # Its stream is the same in every numpy.
-    order = random.permutation(len(train.labels))
-    if test is None:
-        test, test_order, order = train, order[: len(order) // 5], order[len(order) // 5 :]
+    _, present, *sides = train.images.shape
+    stored = size or ((max(sides), max(sides)) if centre_strides else (sides[0], sides[1]))
+    if colours is None or {colours, present} != {1, 3}:
+        colours = present
     else:
-        test_order = random.permutation(len(test.labels))
-    held_out = min(len(order) // 8, MAX_VALIDATION_IMAGES)
-    classes = np.unique(np.concatenate([train.labels, test.labels]))
+        made = "grey" if colours == 1 else "RGB"
+        notes += (f"The images were made {made}, which is what the model takes.",)
+    chosen = _split(train, splits.validation, test, train_size, test_size)
+    count = sum(len(index) for _, index in chosen)
+    require_room(
+        f"{source}: {count:,} images of {colours}×{stored[0]}×{stored[1]}",
+        4 * count * colours * math.prod(stored),
+        "use a smaller --size, or --train-size",
+    )
 
     def take(part: Labelled, index: np.ndarray) -> Images:
-        pixels = (part.images[index].astype(np.float32) - low) / (high - low)
-        rows, columns = (max(pixels.shape[2:]) - side for side in pixels.shape[2:])
-        margins = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
-        labels = np.searchsorted(classes, part.labels[index])
-        return Images(F.pad(torch.from_numpy(pixels), margins).contiguous(), torch.tensor(labels))
+        pixels = torch.empty(len(index), colours, *stored)
+        step = max(1, VALUES_AT_ONCE // max(part.images[0].size, pixels[0].numel()))
+        for start in range(0, len(index), step):
+            some = part.images[index[start : start + step]].astype(np.float32)
+            scaled = with_channels(torch.from_numpy((some - low) / (high - low)), colours)
+            pixels[start : start + step] = padded(fitted(scaled, size), stored)
+        return Images(pixels, torch.tensor(np.searchsorted(classes, part.labels[index])))
 
-    splits = (
-        take(train, order[held_out:][:train_size]),
-        take(train, order[:held_out][:test_size]),
-        take(test, test_order[:test_size]),
-    )
+    training, validation, testing = (take(*choice) for choice in chosen)
     digest = hashlib.sha256()
-    for tensor in (tensor for split in splits for tensor in split):
+    for tensor in (*training, *validation, *testing):
         digest.update(tensor.numpy().data)
-    mean, deviation = float(splits[0].pixels.mean()), float(splits[0].pixels.std()) or 1.0
-    unseen = int(torch.isin(splits[2].labels, splits[0].labels, invert=True).sum())
+    unseen = int(torch.isin(testing.labels, training.labels, invert=True).sum())
     if uses_labels and unseen:
         notes += (
             f"{unseen:,} test images cannot be classified: no image of their class is among the "
-            f"{len(splits[0].labels):,} that were drawn for training.",
+            f"{len(training.labels):,} that were drawn for training.",
         )
-    return Data(*splits, len(classes), mean, deviation, digest.hexdigest()[:16], notes)
+    centred = 8 * max(1, round((stored[0] - 1) / 8)) + 1
+    return Data(
+        training,
+        validation,
+        testing,
+        classes=len(classes),
+        size=(centred, centred) if centre_strides and size is None else stored,
+        mean=float(training.pixels.mean()),
+        deviation=float(training.pixels.std()) or 1.0,
+        fingerprint=digest.hexdigest()[:16],
+        notes=notes,
+    )
 
 
-def random_poses(count: int, rotate: bool, mirror: bool, random: torch.Generator) -> torch.Tensor:
-    """Affine maps [count, 2, 3] in image coordinates. Upright images are shifted and mirrored."""
-    angles = torch.rand(count, generator=random) * 2 * math.pi * rotate
-    flips = 1 - 2 * torch.randint(2 if mirror or not rotate else 1, (count,), generator=random)
-    shifts = (torch.rand(count, 2, generator=random) - 0.5) / 2 * (not rotate)
-    cos, sin = angles.cos(), angles.sin()
-    rows = [[flips * cos, -flips * sin, shifts[:, 0]], [sin, cos, shifts[:, 1]]]
-    return torch.stack([torch.stack(row, dim=1) for row in rows], dim=1)
+def _split(
+    train: Labelled,
+    validation: Labelled | None,
+    test: Labelled | None,
+    train_size: int | None,
+    test_size: int | None,
+) -> list[tuple[Labelled, np.ndarray]]:
+    """Where the training, validation and test images are: a set, and places in it."""
+    random = np.random.RandomState(0)  # Its stream is the same in every numpy.
+    order = random.permutation(len(train.labels))
 
+    def own_or_held_out(own: Labelled | None, count: int) -> tuple[Labelled, np.ndarray]:
+        nonlocal order
+        if own is not None:
+            return own, random.permutation(len(own.labels))[:test_size]
+        held_out, order = order[:count], order[count:]
+        return train, held_out[:test_size]
 
-def up_vectors(poses: torch.Tensor) -> torch.Tensor:
-    """Where the top of each posed picture points, with y upwards."""
-    return torch.stack([-poses[:, 1, 0], poses[:, 1, 1]], dim=1)
-
-
-def posed(data: Data, pixels: torch.Tensor, poses: torch.Tensor, disk: bool) -> torch.Tensor:
-    size = data.input_size
-    grid = F.affine_grid(poses, [len(pixels), data.channels, size, size], align_corners=False)
-    images = (F.grid_sample(pixels, grid, align_corners=False) - data.mean) / data.deviation
-    if not disk:
-        return images
-    # The corners would give the angle away.
-    return images * (grid.norm(dim=3) <= 1 - 0.5 / size)[:, None]
+    testing = own_or_held_out(test, len(order) // 5)
+    validating = own_or_held_out(validation, min(len(order) // 8, MAX_VALIDATION_IMAGES))
+    return [(train, order[:train_size]), validating, testing]

@@ -4,26 +4,36 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from rich.console import Console
 from rich.progress import Progress
 
 from ..contenders import HARMONIC, PLAIN
-from ..models import count_weights
 from ..records import environment
-from . import processes
+from ..reports import listed
+from . import pairs, processes
 from .data import Data
 from .results import FORMAT, BasisResults, Results, SavedRun
-from .run import FORMAT_1_START, START, Run, build, steps, train
+from .run import FORMAT_1_START, START, Build, Run, rotated, steps, train
 from .saved import SavedRuns
 
-BISECTIONS = 12
+
+class Networks(Protocol):
+    """The built-in ones, or a user's."""
+
+    def __call__(self, run: Run) -> torch.nn.Module: ...
+
+    def prepared(self, runs: list[Run], notes: list[str]) -> list[Run]:
+        """One run for each contender that can be trained, ready to be built."""
 
 
 def run_experiment(
     template: Run,
+    networks: Networks,
     contenders: Sequence[str],
     learning_rates: Sequence[float],
     seeds: int,
@@ -33,32 +43,44 @@ def run_experiment(
 ) -> Results | None:
     """Train every contender. Under torchrun the processes share the runs, and the first reports."""
     saved, notes = SavedRuns(out, data.fingerprint), list(data.notes)
+    starts = {name: None if name in (HARMONIC, PLAIN) else START for name in contenders}
+    firsts = [replace(template, contender=name, start=start) for name, start in starts.items()]
     with processes.joined(device) as device:
+        complete = partial(_complete, build=networks, saved=saved, data=data, device=device)
         trials = []
-        for name in contenders:
-            start = None if name in (HARMONIC, PLAIN) else START
-            run = _sized(replace(template, contender=name, start=start), data)
+        for run in networks.prepared(firsts, notes):
             tried = [replace(run, learning_rate=rate) for rate in learning_rates]
             trials.append(_of_one_start(tried, seeds, saved, notes))
-        records = _complete(sum(trials, []), saved, data, device)
+        records = complete(sum(trials, []))
         repeats = [_repeats(runs, records, seeds) for runs in trials]
-        records |= _complete([run for runs in repeats for run in runs[1:]], saved, data, device)
+        records |= complete([run for runs in repeats for run in runs[1:]])
         if not processes.is_first():
             return None
 
     varied = "contender", "start", "learning_rate", "seed"
-    settings = {name: value for name, value in asdict(template).items() if name not in varied}
+    settings = {k: v for k, v in asdict(template).items() if k not in varied and v is not None}
     sizes = {name: len(getattr(data, name).labels) for name in ("train", "validation", "test")}
     settings |= {"learning_rates": list(learning_rates), "seeds": seeds, "data": data.fingerprint}
-    settings |= {"images": sizes, "input_size": data.input_size}
+    settings |= {"images": sizes, "size": "{}×{}".format(*data.size), "input_size": max(data.size)}
+    settings["rotate"] = rotated(template, data)
     first, *others = (records[run]["environment"] for runs in repeats for run in runs)
+    scores = {runs[0].contender: [records[run]["test"] for run in runs] for runs in repeats}
     return {
         "format": FORMAT,
         "environment": first if all(other == first for other in others) else None,
         "settings": settings,
-        "notes": notes,
+        "notes": notes + _on_the_rates([runs[0] for runs in repeats], learning_rates),
         "bases": {runs[0].contender: _summary(runs, records) for runs in repeats},
+        "differences": pairs.differences(scores),
+        "verdict": pairs.verdict(scores, higher_is_better=template.task == "classification"),
     }
+
+
+def _on_the_rates(chosen: list[Run], rates: Sequence[float]) -> list[str]:
+    at_an_end = [run.contender for run in chosen if run.learning_rate in (min(rates), max(rates))]
+    if len(rates) == 1 or not at_an_end:
+        return []
+    return [f"The best learning rate of {listed(at_an_end)} is at an end of the range; widen it."]
 
 
 def _of_one_start(trials: list[Run], seeds: int, saved: SavedRuns, notes: list[str]) -> list[Run]:
@@ -106,28 +128,12 @@ def _summary(runs: list[Run], records: dict[Run, SavedRun]) -> BasisResults:
     }
 
 
-def _sized(run: Run, data: Data) -> Run:
-    """At equal weights, the width whose count comes closest to the harmonic network's."""
-    if run.match == "channels" or run.contender == HARMONIC:
-        return run
-    target = count_weights(build(replace(run, contender=HARMONIC), data))
-    low, high = run.width / 16, run.width * 4
-    gaps = {}
-    for _ in range(BISECTIONS):
-        width = round(math.sqrt(low * high), 6)
-        with torch.device("meta"):
-            count = count_weights(build(replace(run, width=width), data))
-        gaps[width] = abs(count - target)
-        low, high = (width, high) if count < target else (low, width)
-    return replace(run, width=min(gaps, key=gaps.__getitem__))
-
-
 def _finished(runs: list[Run], saved: SavedRuns) -> dict[Run, SavedRun]:
     return processes.from_all({run: saved.read(run) for run in runs if saved.path(run).exists()})
 
 
 def _complete(
-    runs: list[Run], saved: SavedRuns, data: Data, device: torch.device
+    runs: list[Run], build: Build, saved: SavedRuns, data: Data, device: torch.device
 ) -> dict[Run, SavedRun]:
     """Each run's record: the saved one if it finished before, and otherwise by training."""
     records = _finished(runs, saved)
@@ -141,7 +147,7 @@ def _complete(
         for number, run in enumerate(mine, start=1):
             label = f"{run.contender}, rate {run.learning_rate:g}, seed {run.seed}"
             progress.update(bar, description=label)
-            outcome = train(run, data, device, lambda: progress.advance(bar))
+            outcome = train(run, build, data, device, lambda: progress.advance(bar))
             saved.write(run, outcome, environment(device))
             console.print(f"Finished {number} of {len(mine)}: {label}")
     return records | _finished(mine, saved)

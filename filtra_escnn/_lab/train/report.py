@@ -8,16 +8,9 @@ from matplotlib.figure import Figure
 from ..contenders import COLOURS
 from ..figures import draw_filters
 from ..reports import Report, Table, machine, number
+from . import pairs
 from .results import BasisResults, Results, SavedRun
 from .run import FORMAT_1_START, TASKS
-
-
-def score(base: BasisResults) -> str:
-    if base["mean"] is None:
-        failed, count = sum(run["test"] is None for run in base["runs"]), len(base["runs"])
-        return "diverged" if failed == count else f"diverged in {failed} of {count}"
-    spread = "" if base["deviation"] is None else f" ± {base['deviation']:.1f}"
-    return f"{base['mean']:.1f}{spread}"
 
 
 def label(name: str, base: BasisResults) -> str:
@@ -36,19 +29,24 @@ def tables(results: Results) -> Report:
                 building.append(number(max(run["build_seconds"] for run in runs)) + mark)
                 training.append(number(mean(run["training_seconds"] for run in runs)) + mark)
         times, rate = map(", ".join, (building, training)), f"{base['learning_rate']:g}"
-        return [label(name, base), f"{base['weights']:,}", *times, rate, score(base)]
+        score = pairs.mean_and_spread([run["test"] for run in base["runs"]])
+        gap = pairs.as_cell(results["differences"].get(name))
+        return [label(name, base), f"{base['weights']:,}", *times, rate, score, gap]
 
-    settings = results["settings"]
+    settings, bases = results["settings"], results["bases"]
     header = ["basis", "weights", "build time, s", "training time, s", "learning rate"]
-    title = "{task}, {group}, {architecture} at width {width:g}, equal {match}".format_map(settings)
-    rows = [row(name, base) for name, base in results["bases"].items()]
-    sizes = "{images[train]:,} training and {images[test]:,} test images; epochs: {epochs}; "
+    header += [f"test {TASKS[str(settings['task'])]}", pairs.heading(list(bases))]
+    built_in = "{task}, {group}, {architecture} at width {width:g}, equal {match}"
+    title = ("{task}, {model}" if "model" in settings else built_in).format_map(settings)
+    sizes = "{images[train]:,} training and {images[test]:,} test images of {size}; "
+    sizes += "rotated: {rotate}; epochs: {epochs}; seeds: {seeds}"
     spread = " (mean ± standard deviation)." if settings["seeds"] != 1 else "."
     return [
-        Table(title, [*header, f"test {TASKS[str(settings['task'])]}"], rows),
-        (sizes + "seeds: {seeds}" + spread).format(**settings),
+        Table(title, header, [row(name, base) for name, base in bases.items()]),
+        (sizes + spread).format_map(settings),
         *results["notes"],
         *(f"{mark} {place}".strip() for place, mark in marks.items()),
+        results["verdict"],
     ]
 
 

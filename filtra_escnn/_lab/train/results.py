@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from ..figures import Filters
 from ..records import Environment
+from .pairs import Difference
 
 FORMAT = 2
 
@@ -40,3 +41,5 @@ class Results(TypedDict):
     settings: dict[str, object]
     notes: list[str]
     bases: dict[str, BasisResults]
+    differences: dict[str, Difference | None]
+    verdict: str

@@ -2,91 +2,74 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 
-from ..contenders import HARMONIC, PLAIN, use_contender
+from ..contenders import HARMONIC
 from ..figures import first_filters
-from ..models import Network, count_weights
-from ..parts import equivariant_parts, parse_group, plain_parts
-from .data import Data, Images, posed, random_poses, up_vectors
+from ..models import count_weights
+from ..parts import parse_group
+from . import poses
+from .data import Data, Images
 from .results import Outcome
 
 # task → what its score is called
 TASKS = {"classification": "accuracy, %", "orientation": "angle error, °"}
+# --rotate → the images that it rotates
+ROTATED = {"both": ("train", "test"), "train": ("train",), "test": ("test",), "none": ()}
 # How a FILTRA basis draws its initial filters. Runs of two starts are different experiments.
 START, FORMAT_1_START = "projected", "matern"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Run:
     task: str
-    group: str
-    architecture: str
-    kernel_size: int
+    group: str | None = None  # This and the next four are for a built-in network.
+    architecture: str | None = None
+    kernel_size: int | None = None
+    match: str | None = None
+    width: float | None = None
+    model: str | None = None  # The name and the digest of a user's.
     epochs: int
     batch_size: int
-    match: str
-    width: float
+    size: str | None = None
+    rotate: str | None = None  # None for the paper's poses.
     contender: str = HARMONIC  # An experiment sets this and the rest.
     start: str | None = None
     learning_rate: float = 0.005
     seed: int = 0
 
 
-def build(run: Run, data: Data) -> Network:
-    rotations, mirror = parse_group(run.group)
-    order = rotations * (1 + mirror)
-    classes = data.classes if run.task == "classification" else None
-    settings = run.architecture, data.channels, classes, run.width, run.kernel_size
-    if run.contender == PLAIN:
-        return Network(plain_parts(order, order if run.match == "channels" else 1), *settings)
-    with use_contender(run.contender):
-        return Network(equivariant_parts(run.group), *settings)
+Build = Callable[[Run], torch.nn.Module]  # Its model takes plain tensors, and gives rows.
 
 
 def steps(run: Run, data: Data) -> int:
-    return run.epochs * math.ceil(len(data.train.labels) / run.batch_size)
+    return run.epochs * len(_batches(torch.arange(len(data.train.labels)), run.batch_size))
 
 
-def train(run: Run, data: Data, device: torch.device, on_step: Callable[[], None]) -> Outcome:
-    """Adam with a one-cycle schedule. Every basis sees the same images in the same poses."""
-    equivariant_parts(run.group)  # Untimed: the first run would pay for importing the host.
+def _batches(order: torch.Tensor, size: int) -> tuple[torch.Tensor, ...]:
+    batches = order.split(size)
+    # Batch normalisation of vectors refuses a lone image.
+    return batches[:-1] if len(batches[-1]) == 1 < len(batches[0]) else batches
+
+
+def train(
+    run: Run, build: Build, data: Data, device: torch.device, on_step: Callable[[], None]
+) -> Outcome:
     torch.manual_seed(run.seed)
     start = time.perf_counter()
-    model = build(run, data).to(device)
+    model = build(run).to(device)
     build_seconds = time.perf_counter() - start
-    optimiser = torch.optim.Adam(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, run.learning_rate, steps(run, data))
-    random = torch.Generator().manual_seed(run.seed)
-    pixels, labels = (tensor.to(device) for tensor in data.train)
 
     losses: list[float | None] = []
     curve: list[float | None] = []
     training_seconds = 0.0
-    for _ in range(run.epochs):
-        start = time.perf_counter()
-        model.train()
-        order = torch.randperm(len(labels), generator=random).to(device)
-        poses = _poses(run, data, len(labels), random).to(device)
-        total = torch.zeros((), device=device)
-        for index in order.split(run.batch_size):
-            output = model(posed(data, pixels[index], poses[index], run.task == "orientation"))
-            if run.task == "classification":
-                loss = F.cross_entropy(output, labels[index])
-            else:
-                loss = F.mse_loss(output, up_vectors(poses[index]))
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            schedule.step()
-            total += loss.detach() * len(index)
-            on_step()
-        losses.append(total.item() / len(labels))
-        training_seconds += time.perf_counter() - start
+    for loss, seconds in epochs(model, run, data, device, on_step):
+        losses.append(loss)
+        training_seconds += seconds
         curve.append(score(model, run, data, data.validation, device))
     return {
         "weights": count_weights(model),
@@ -99,29 +82,79 @@ def train(run: Run, data: Data, device: torch.device, on_step: Callable[[], None
     }
 
 
-def _rotates(run: Run, data: Data) -> bool:
-    # As in the paper, photographs are classified upright.
-    return run.task == "orientation" or data.channels == 1
+def epochs(
+    model: torch.nn.Module,
+    run: Run,
+    data: Data,
+    device: torch.device,
+    on_step: Callable[[], None] = lambda: None,
+    one_cycle: bool = True,
+) -> Iterator[tuple[float, float]]:
+    """Train with Adam, and yield each epoch's loss and seconds.
+
+    With one seed, every basis sees the same images in the same poses, and the same dropout.
+    """
+    optimiser = torch.optim.Adam(model.parameters(), run.learning_rate)
+    schedule = one_cycle and torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, run.learning_rate, steps(run, data)
+    )
+    torch.manual_seed(run.seed)
+    random = torch.Generator().manual_seed(run.seed)
+    pixels, labels = data.train
+    for _ in range(run.epochs):
+        start = time.perf_counter()
+        model.train()
+        batches = _batches(torch.randperm(len(labels), generator=random), run.batch_size)
+        drawn = _poses(run, data, "train", len(labels), random)
+        total = torch.zeros((), device=device)
+        for index in batches:
+            pose = drawn[index].to(device)
+            output = model(_shown(run, data, pixels[index].to(device), pose))
+            if run.task == "classification":
+                loss = F.cross_entropy(output, labels[index].to(device))
+            else:
+                loss = F.mse_loss(output, poses.up_vectors(pose))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            if schedule:
+                schedule.step()
+            total += loss.detach() * len(index)
+            on_step()
+        yield total.item() / sum(map(len, batches)), time.perf_counter() - start
 
 
-def _poses(run: Run, data: Data, count: int, random: torch.Generator) -> torch.Tensor:
-    return random_poses(count, _rotates(run, data), parse_group(run.group)[1], random)
+def rotated(run: Run, data: Data) -> str:
+    """Left to the paper, photographs are classified upright, and all else is rotated."""
+    return run.rotate or ("none" if run.task == "classification" and data.channels > 1 else "both")
+
+
+def _poses(run: Run, data: Data, split: str, count: int, random: torch.Generator) -> torch.Tensor:
+    if split in ROTATED[rotated(run, data)]:
+        return poses.rotations(count, run.group is not None and parse_group(run.group)[1], random)
+    is_jittered = run.rotate is None and split == "train"
+    return poses.jitters(count, random) if is_jittered else poses.upright(count)
+
+
+def _shown(run: Run, data: Data, pixels: torch.Tensor, pose: torch.Tensor) -> torch.Tensor:
+    return poses.posed(data, pixels, pose, disk=run.task == "orientation")
 
 
 @torch.no_grad()
-def score(model: Network, run: Run, data: Data, images: Images, device: torch.device) -> float:
+def score(
+    model: torch.nn.Module, run: Run, data: Data, images: Images, device: torch.device
+) -> float:
     model.eval()
-    poses = _poses(run, data, len(images.labels), torch.Generator().manual_seed(2**31))
-    if not _rotates(run, data):
-        poses[:] = torch.eye(2, 3)
-    disk = run.task == "orientation"
-    batches = zip(images.pixels.split(run.batch_size), poses.split(run.batch_size), strict=True)
-    output = torch.cat([model(posed(data, x.to(device), p.to(device), disk)) for x, p in batches])
+    drawn = _poses(run, data, "test", len(images.labels), torch.Generator().manual_seed(2**31))
+    batches = zip(images.pixels.split(run.batch_size), drawn.split(run.batch_size), strict=True)
+    output = torch.cat([model(_shown(run, data, x.to(device), p.to(device))) for x, p in batches])
     output = output.cpu()
     # An infinite variance in batch normalisation gives finite outputs, which mean nothing.
-    if not all(t.isfinite().all() for t in (output, *model.parameters(), *model.buffers())):
+    variances = (value for name, value in model.named_buffers() if "running_" in name)
+    if not all(t.isfinite().all() for t in (output, *model.parameters(), *variances)):
         return math.nan
     if run.task == "classification":
         return 100 * (output.argmax(dim=1) == images.labels).double().mean().item()
-    turn = torch.view_as_complex(output).angle() - torch.view_as_complex(up_vectors(poses)).angle()
+    target = poses.up_vectors(drawn)
+    turn = torch.view_as_complex(output).angle() - torch.view_as_complex(target).angle()
     return math.degrees(((turn + math.pi) % (2 * math.pi) - math.pi).abs().mean().item())

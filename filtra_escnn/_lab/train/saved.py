@@ -9,7 +9,7 @@ from typing import Union, cast, get_args, get_origin, get_type_hints, is_typeddi
 
 from ..records import Environment, write_json
 from .results import FORMAT, Outcome, SavedRun
-from .run import START, Run
+from .run import FORMAT_1_START, Run
 
 
 class SavedRuns:
@@ -19,7 +19,8 @@ class SavedRuns:
     def path(self, run: Run) -> Path:
         identity = json.dumps([_settings(run), self.fingerprint], sort_keys=True)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        return self.folder / f"{run.task}-{run.group}-{run.contender}-seed{run.seed}-{digest}.json"
+        network = run.group or "model"
+        return self.folder / f"{run.task}-{network}-{run.contender}-seed{run.seed}-{digest}.json"
 
     def write(self, run: Run, outcome: Outcome, environment: Environment) -> None:
         heading = {"format": FORMAT, "run": _settings(run), "data": self.fingerprint}
@@ -58,8 +59,8 @@ class SavedRuns:
 
 
 def _settings(run: Run) -> dict[str, object]:
-    """Only the present start is written out, so that runs in format 1 keep their names."""
-    return {key: value for key, value in asdict(run).items() if key != "start" or value == START}
+    """Those that are set. Format 1 did not write its start, and its runs keep their names."""
+    return {key: value for key, value in asdict(run).items() if value not in (None, FORMAT_1_START)}
 
 
 def _unlike(value: dict, typed_dict: object) -> list[str]:

@@ -9,20 +9,32 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from .arrays import Splits, labelled
+from ..memory import require_room
+from .arrays import Splits, labelled, require_same_images
 
 IMAGES, LABELS = ("images", "x"), ("labels", "y")
 
 
-def read_npz(file: Path, channels: str | None) -> Splits:
+def names_images(file: Path) -> bool:
+    """Whether it is a data set, and not some other file of arrays."""
+    if not zipfile.is_zipfile(file):
+        return False
+    with np.load(file) as archive:
+        return all(_training_names(archive.files))
+
+
+def read(file: Path, channels: str | None) -> Splits:
     if not zipfile.is_zipfile(file):
         raise ValueError(f"{file} is truncated, or is not an .npz file")
     with np.load(file) as archive:
         names = archive.files
-        train = [_find(names, "train", w) or _find(names, "", w) for w in (IMAGES, LABELS)]
+        train = _training_names(names)
         test = [_find(names, "test", words) for words in (IMAGES, LABELS)]
         if not all(train):
             raise ValueError(f"{file} has the arrays {names}; name them 'images' and 'labels'")
+        sizes = {i.filename.removesuffix(".npy"): i.file_size for i in archive.zip.infolist()}
+        unpacked = sum(sizes[name] for name in train + test if name)
+        require_room(f"the arrays of {file}", unpacked, "save fewer or smaller images")
         unused = [name for name in names if name not in train + test]
         strays = [name for name in unused if "test" in name.lower()]
         if any(test) != all(test) or not any(test) and _has_images(archive, strays, train[0]):
@@ -34,8 +46,14 @@ def read_npz(file: Path, channels: str | None) -> Splits:
             labelled(str(file), _array(file, archive, x), _array(file, archive, y), channels)
             for x, y in filter(all, (train, test))
         ]
+    if all(test):
+        require_same_images(file, sets[0].images, sets[1].images)
     notes = (f"These arrays of {file} were not used: {', '.join(unused)}.",) if unused else ()
     return Splits(sets[0], sets[1] if all(test) else None, notes)
+
+
+def _training_names(names: list[str]) -> list[str]:
+    return [_find(names, "train", words) or _find(names, "", words) for words in (IMAGES, LABELS)]
 
 
 def _find(names: list[str], split: str, words: tuple[str, ...]) -> str:

@@ -1,6 +1,8 @@
 """Making sense of arrays of images and labels, whichever file they came from."""
 
 import math
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ class Splits(NamedTuple):
     train: Labelled
     test: Labelled | None = None  # If the files have a test set.
     notes: tuple[str, ...] = ()
+    validation: Labelled | None = None
+    is_upright: bool = True
 
 
 def labelled(
@@ -62,7 +66,7 @@ def _channel_axis(source: str, shape: tuple[int, ...]) -> str:
     return "first" if first > last else "last"
 
 
-def require_same_images(source: str, train: np.ndarray, test: np.ndarray) -> None:
+def require_same_images(source: object, train: np.ndarray, test: np.ndarray) -> None:
     if test.shape[1:] != train.shape[1:]:
         raise ValueError(
             f"{source} has training images of shape {train.shape[1:]} "
@@ -91,10 +95,15 @@ def require_classes(source: str, train: np.ndarray, test: np.ndarray | None) -> 
         raise ValueError(f"{source} labels every training image {known[0]!r}; use two classes")
     if test is not None and (unknown := sorted(set(np.unique(test).tolist()) - set(known))):
         raise ValueError(
-            f"{source} has test labels that no training image has: {_some(unknown)}; "
-            f"use the training labels, {_some(known)}"
+            f"{source} has test labels that no training image has: {some(unknown)}; "
+            f"use the training labels, {some(known)}"
         )
 
 
-def _some(labels: list[object]) -> str:
+def some(labels: Sequence[object]) -> str:
     return ", ".join(map(repr, labels[:10])) + ", …" * (len(labels) > 10)
+
+
+def files_by_name(folder: Path) -> dict[str, Path]:
+    """In lower case."""
+    return {file.name.lower(): file for file in sorted(folder.iterdir()) if file.is_file()}

@@ -1,0 +1,112 @@
+"""Building a user's model in a basis, and finding out which bases it can have."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+
+from .._hosts import is_filtra
+from .._hosts.geometric import is_field_type
+from .._hosts.host import convolutions
+from .._hosts.protocols import FieldType
+from .contenders import CONTENDERS, HARMONIC, SMOOTH, use_contender
+
+if TYPE_CHECKING:
+    from escnn.nn import R2Conv
+
+Builder = Callable[[], torch.nn.Module]
+NO_CONVOLUTION = "the model calls no R2Conv or R2ConvTransposed, so it has no basis"
+
+
+def require_builder(build: object) -> None:
+    if isinstance(build, torch.nn.Module) or not callable(build):
+        raise TypeError(f"build is a {type(build).__name__}; use a function that returns the model")
+
+
+def built(build: Builder, contender: str, algorithm: str | None = None) -> torch.nn.Module:
+    try:
+        with use_contender(contender, algorithm):
+            model = build()
+    except Exception as error:
+        raise ValueError(f"building the model fails ({type(error).__name__}: {error})") from error
+    if not isinstance(model, torch.nn.Module):
+        found = type(model).__name__
+        raise TypeError(f"building the model returns a {found}; return a torch.nn.Module")
+    return model
+
+
+def specimen(build: Builder, algorithm: str | None = None) -> tuple[str, torch.nn.Module]:
+    """The model in a basis that is quick to build, and that basis."""
+    try:
+        return SMOOTH, built(build, SMOOTH, algorithm)
+    except ValueError:  # Its layers may name an interpolation.
+        return "filtra", built(build, "filtra", algorithm)
+
+
+def named_layers(model: torch.nn.Module) -> dict[str, "R2Conv"]:
+    return {name or "layer": layer for name, layer, _ in convolutions(model)}
+
+
+def input_type(model: torch.nn.Module) -> FieldType | None:
+    """The model's own or, failing that, its first convolution's."""
+    found = (getattr(part, "in_type", None) for part in (model, *named_layers(model).values()))
+    return next(filter(is_field_type, found), None)
+
+
+def contenders_for(model: torch.nn.Module, notes: list[str]) -> list[str]:
+    is_continuous = [host.is_continuous(layer.in_type) for _, layer, host in convolutions(model)]
+    if not (is_continuous and all(is_continuous)):
+        return list(CONTENDERS)
+    notes.append(f"Only {HARMONIC} and {SMOOTH} cover SO(2) and O(2), so the others are left out.")
+    return [HARMONIC, SMOOTH]
+
+
+def usable(
+    make: Callable[[str], torch.nn.Module],
+    contenders: Sequence[str],
+    strict: bool,
+    notes: list[str],
+) -> list[str]:
+    """Those that can build the model. Each is tried before any is trained."""
+    names: list[str] = []
+    stay: list[str] = []
+    last = None
+    for name in dict.fromkeys(contenders):
+        try:
+            model = make(name)
+        except ValueError as error:
+            if strict:
+                raise ValueError(f"in the basis {name}, {error}") from error
+            notes.append(left_out(name, error))
+            continue
+        if last is not None and set(last.parameters()) & set(_weights(model)):
+            raise ValueError("building the model returns the same layers each time; make new ones")
+        names, stay, last = [*names, name], stay + unswitched(model, name), model
+    notes += note_on_unswitched(stay)
+    return names
+
+
+def _weights(model: torch.nn.Module) -> list[torch.Tensor]:
+    return [layer.weights for layer in named_layers(model).values()]
+
+
+def left_out(contender: str, error: ValueError) -> str:
+    cause = " ".join(str(error.__cause__ or error).split())
+    return f"The basis {contender} cannot build this model, and is left out: {cause}"
+
+
+def unswitched(model: torch.nn.Module, contender: str) -> list[str]:
+    """The layers that are not in the contender's basis."""
+    return [
+        name
+        for name, layer in named_layers(model).items()
+        if (layer.basis if is_filtra(layer) else HARMONIC) != CONTENDERS[contender][0]
+    ]
+
+
+def note_on_unswitched(layers: list[str]) -> list[str]:
+    note = (
+        "These layers name their own basis or have a continuous group, so they do not always "
+        f"have the basis that is shown: {', '.join(dict.fromkeys(layers))}."
+    )
+    return [note] if layers else []

@@ -1,0 +1,112 @@
+"""Where a model's time goes, by kind of module."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from ..._hosts import HOST_NAMES
+from ..._hosts.geometric import tensor_of
+from ..._hosts.host import host_of
+from ..._tools.watching import leaves, watching
+from .. import steps
+
+BETWEEN, OPTIMISER = "code between modules", "loss and optimiser"
+CONTAINERS = "Sequential", "SequentialModule"
+
+Seconds = dict[str, float]  # By kind.
+
+
+def of_inference(call: Callable[[], object], device: torch.device, rounds: int) -> Seconds:
+    def once() -> Seconds:
+        with _Stopwatch(device).running() as stopwatch:
+            call()
+        return stopwatch.seconds
+
+    return _medians([once() for _ in range(rounds)])
+
+
+def of_training(
+    call: Callable[[], object], optimiser: torch.optim.Optimizer, device: torch.device, rounds: int
+) -> Seconds:
+    def once() -> Seconds:
+        def forward() -> object:
+            output = call()
+            stopwatch.claim(output)
+            stopwatch.switch(OPTIMISER)
+            return output
+
+        with (
+            _Stopwatch(device).running() as stopwatch,
+            optimiser.register_step_pre_hook(lambda *_: stopwatch.switch(OPTIMISER)),
+        ):
+            steps.training_step(forward, optimiser)
+        return stopwatch.seconds
+
+    return _medians([once() for _ in range(rounds)])
+
+
+def _medians(rounds: list[Seconds]) -> Seconds:
+    kinds = dict.fromkeys(kind for seconds in rounds for kind in seconds)
+    return {kind: statistics.median(r.get(kind, 0.0) for r in rounds) for kind in kinds}
+
+
+class _Stopwatch:
+    """Charges each moment to the module that is running, or whose gradient is."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.seconds: Seconds = defaultdict(float)
+        self._open = [BETWEEN]
+        self._kind, self._since = BETWEEN, time.perf_counter()
+        self._claimed: set[torch.autograd.graph.Node] = set()
+        self._hooks = ExitStack()
+
+    @contextmanager
+    def running(self) -> Iterator["_Stopwatch"]:
+        with self._hooks, watching(self._enter, self._leave):
+            self._since = time.perf_counter()
+            yield self
+            self.switch(BETWEEN)
+
+    def switch(self, kind: str) -> None:
+        torch.get_device_module(self.device).synchronize(self.device)
+        self.seconds[self._kind] += time.perf_counter() - self._since
+        self._kind, self._since = kind, time.perf_counter()
+
+    def claim(self, values: object) -> None:
+        """Give the open module the steps of the backward pass that no other has."""
+        kind = self._open[-1]
+        self.switch(kind)
+        tensors = map(tensor_of, leaves(values).values())
+        nodes = [x.grad_fn for x in tensors if x is not None]
+        while nodes:
+            if (node := nodes.pop()) is not None and node not in self._claimed:
+                self._claimed.add(node)
+                self._hooks.callback(node.register_prehook(lambda _: self.switch(kind)).remove)
+                nodes += [earlier for earlier, _ in node.next_functions]
+        self._since = time.perf_counter()
+
+    def _enter(self, module: torch.nn.Module, arguments: object) -> None:
+        self.claim(arguments)
+        self._open.append(_kind_of(module, self._open[-1]))
+        self._kind = self._open[-1]
+
+    def _leave(self, module: torch.nn.Module, output: object) -> None:
+        self.claim(output)
+        self._open.pop()
+        self._kind = self._open[-1]
+
+
+def _kind_of(module: torch.nn.Module, outer: str) -> str:
+    host, name = host_of(module), type(module).__name__
+    if outer != BETWEEN and not (host and isinstance(module, host.nn.EquivariantModule)):
+        return outer  # A part of a layer, such as its basis.
+    is_library = type(module).__module__.partition(".")[0] in ("torch", "filtra_escnn", *HOST_NAMES)
+    is_layer = (host and isinstance(module, host.layers)) or not any(
+        True for _ in module.children()
+    )
+    return name if is_layer or (is_library and name not in CONTAINERS) else BETWEEN

@@ -1,0 +1,180 @@
+"""The options of `filtra train`."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..._checks import require_one_of
+from ..._conv.geometry import MAX_KERNEL_SIZE
+from .. import building, options, reports
+from ..contenders import CONTENDERS, PLAIN
+from ..models import ARCHITECTURES
+from ..parts import parse_group
+from ..readers.arrays import CHANNEL_AXES
+from ..readers.sizing import Size
+from ..records import checked_device
+from .built_in import BuiltIn
+from .data import Data, load
+from .experiment import Networks, run_experiment
+from .own_model import OwnModel, digest
+from .report import pictures, tables
+from .run import ROTATED, TASKS, Run
+
+MAX_LEARNING_RATE = 1e30  # Adam's step has to fit in float32.
+MAX_SIDE = 65535
+GROUP, WIDTH, MATCH = "C8", 0.25, "channels"
+built_in_option = partial(Option, rich_help_panel="The built-in networks")
+
+
+def train_command(
+    model: options.Model = None,
+    data: Annotated[
+        Path | None,
+        Option(
+            help="Folders of pictures, IDX or .amat files, CIFAR's batches or an .npz.",
+            show_default="5,000 MNIST digits",
+        ),
+    ] = None,
+    seeds: Annotated[int, Option(min=1, help="How many runs of each basis.")] = 1,
+    basis: Annotated[
+        list[str] | None,
+        Option(help=f"Repeat for each of {', '.join([*CONTENDERS, PLAIN])}.", show_default="all"),
+    ] = None,
+    task: Annotated[str, Option(help=" or ".join(TASKS) + ".")] = "classification",
+    size: Annotated[
+        str | None, Option(help="Scale the images to SIDE or HEIGHTxWIDTH.", show_default=False)
+    ] = None,
+    rotate: Annotated[
+        str | None,
+        Option(
+            help=f"Which images to rotate at random: {', '.join(ROTATED)}.",
+            show_default="none for your classifier; otherwise as in the paper",
+        ),
+    ] = None,
+    channels: Annotated[
+        str | None, Option(help="first or last, in an .npz.", show_default="told by the shape")
+    ] = None,
+    epochs: Annotated[int, Option(min=1)] = 6,
+    batch_size: Annotated[int, Option(min=1)] = 32,
+    learning_rate: Annotated[
+        list[float] | None,
+        Option(help="Repeat it to choose for each basis on validation data.", show_default="0.005"),
+    ] = None,
+    train_size: Annotated[int | None, Option(min=1, help="Train on this many images.")] = None,
+    test_size: Annotated[int | None, Option(min=1, help="Validate and test on this many.")] = None,
+    device: options.Device = None,
+    out: Annotated[Path, Option(help="Where runs are kept, to resume.")] = Path("filtra-runs"),
+    group: Annotated[
+        str | None, built_in_option(help="C4, C8, D4, D8 and so on.", show_default=GROUP)
+    ] = None,
+    architecture: Annotated[
+        str | None,
+        built_in_option(
+            help=", ".join(ARCHITECTURES) + ".", show_default="backbone; wide-resnet in colour"
+        ),
+    ] = None,
+    width: Annotated[
+        float | None, built_in_option(help="A factor on the channels.", show_default=str(WIDTH))
+    ] = None,
+    kernel_size: Annotated[
+        int | None, built_in_option(min=1, max=MAX_KERNEL_SIZE, show_default="5; 3 for wide-resnet")
+    ] = None,
+    match: Annotated[
+        str | None, built_in_option(help="Equal channels, or equal weights.", show_default=MATCH)
+    ] = None,
+) -> None:
+    """Train your model, or one of the paper's, in each basis, and say which is better."""
+    rates = list(dict.fromkeys(learning_rate or [Run.learning_rate]))
+    require_one_of("--task", task, TASKS)
+    require_one_of("--rotate", "both" if rotate is None else rotate, ROTATED)
+    require_one_of("--channels", channels or "first", CHANNEL_AXES)
+    for contender in basis or ():
+        require_one_of("--basis", contender, [*CONTENDERS] if model else [*CONTENDERS, PLAIN])
+    for rate in rates:
+        options.require_positive("--learning-rate", rate, MAX_LEARNING_RATE)
+    where, frame = checked_device(device), _frame(size)
+    template = Run(
+        task=task,
+        group=group,
+        architecture=architecture,
+        kernel_size=kernel_size,
+        match=match,
+        width=width,
+        epochs=epochs,
+        batch_size=batch_size,
+        size=None if frame is None else "{}x{}".format(*frame),
+        rotate=rotate,
+    )
+    read = partial(
+        load,
+        data,
+        train_size,
+        test_size,
+        channels=channels,
+        size=frame,
+        uses_labels=task == "classification",
+    )
+
+    networks: Networks
+    if model is None:
+        template = _checked_built_in(template)
+        images = read()
+        template, networks = _for_images(template, images), BuiltIn(images)
+        contenders = basis or [*CONTENDERS, PLAIN]
+    else:
+        _refuse_built_in_options(template)
+        build, package, folder = options.imported("--model", model)
+        specimen, notes = building.specimen(build)[1], list[str]()
+        contenders = basis or building.contenders_for(specimen, notes)
+        in_type = building.input_type(specimen)
+        images = read(centre_strides=False, colours=in_type.size if in_type else None)
+        images = replace(images, notes=(*images.notes, *notes))
+        rotate = rotate or ("none" if task == "classification" else "both")
+        name = f"{package}:{model.rpartition(':')[2]} ({digest(specimen, package, folder)})"
+        template = replace(template, model=name, rotate=rotate)
+        networks = OwnModel(build, images, are_named=bool(basis))
+
+    (out / "runs").mkdir(parents=True, exist_ok=True)
+    results = run_experiment(template, networks, contenders, rates, seeds, images, where, out)
+    if results is not None:
+        reports.save(out, results, tables(results), pictures(results["bases"], task))
+        print(reports.contents(out), reports.as_text(tables(results)), sep="\n\n")
+
+
+def _frame(size: str | None) -> Size | None:
+    if size is None:
+        return None
+    sides = options.sides("--size", size, "64 or 48x64")
+    if len(sides) > 2 or max(sides) > MAX_SIDE:
+        raise ValueError(f"--size {size} is not one or two sides of up to {MAX_SIDE}, like 48x64")
+    return sides[0], sides[-1]
+
+
+def _checked_built_in(run: Run) -> Run:
+    group, match = run.group or GROUP, run.match or MATCH
+    width = WIDTH if run.width is None else run.width
+    parse_group(group)
+    require_one_of("--match", match, ("channels", "weights"))
+    require_one_of("--architecture", run.architecture or "backbone", ARCHITECTURES)
+    options.require_positive("--width", width, options.MAX_WIDTH)
+    if run.kernel_size is not None and run.kernel_size % 2 == 0:
+        raise ValueError(
+            f"--kernel-size {run.kernel_size} puts the strides off centre; use an odd one"
+        )
+    return replace(run, group=group.upper(), match=match, width=width)
+
+
+def _for_images(run: Run, images: Data) -> Run:
+    architecture = run.architecture or ("backbone" if images.channels == 1 else "wide-resnet")
+    kernel_size = run.kernel_size or ARCHITECTURES[architecture][1]
+    return replace(run, architecture=architecture, kernel_size=kernel_size)
+
+
+def _refuse_built_in_options(run: Run) -> None:
+    for name in "group", "architecture", "width", "kernel_size", "match":
+        if (value := getattr(run, name)) is not None:
+            option = name.replace("_", "-")
+            raise ValueError(f"--{option} {value} is for the built-in networks; set it in --model")

@@ -1,0 +1,205 @@
+"""Comparing the bases with a user's own training, on any task."""
+
+import math
+import os
+import random
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from pathlib import Path
+from typing import SupportsFloat, TypedDict
+
+import numpy as np
+import torch
+
+from ..._checks import require_one_of, whole_number
+from .. import building, reports
+from ..contenders import CONTENDERS, use_contender
+from ..models import count_weights
+from ..records import Environment, checked_device, environment
+from . import pairs
+
+FORMAT = 1
+
+
+class BasisScores(TypedDict):
+    weights: int
+    scores: list[float | None]  # This and the next are by seed.
+    training_seconds: list[float]
+
+
+class Results(TypedDict):
+    format: int
+    environment: Environment
+    higher_is_better: bool
+    notes: list[str]
+    bases: dict[str, BasisScores]
+    differences: dict[str, pairs.Difference | None]
+    verdict: str
+
+
+@dataclass(frozen=True)
+class TrainingComparison:
+    """The scores of `compare_training`. Print it for the table and the verdict."""
+
+    results: Results
+
+    def __str__(self) -> str:
+        return reports.as_text(_tables(self.results))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write results.json and results.md. An earlier report moves to `earlier/N`."""
+        reports.save(Path(folder), self.results, _tables(self.results), {})
+
+
+def compare_training(
+    build: Callable[[], torch.nn.Module],
+    train: Callable[[torch.nn.Module], SupportsFloat],
+    *,
+    higher_is_better: bool,
+    seeds: int = 5,
+    bases: Sequence[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> TrainingComparison:
+    """Train a model in each basis with your own function, and say which basis scores better.
+
+    The generators of torch, numpy and `random` are seeded before `build`, and again before
+    `train`. So with one seed, every basis gets the same order of data and the same augmentation.
+
+    Args:
+        build: returns a new model. Its layers should not name a basis.
+        train: trains the model that it is given, on any device, and returns one number.
+        higher_is_better: True for a score such as accuracy, and False for an error or a loss.
+        seeds: how often each basis is trained.
+        bases: some of "harmonic", "filtra", "filtra-full", "filtra-smooth" and "filtra-bilinear".
+            By default, all that can build the model.
+        out: a folder for the report. If training is cut short, the finished seeds are saved.
+
+    Returns:
+        The scores. Print them, read `.results`, or call `.save(folder)`.
+
+    >>> import torch, filtra_escnn
+    >>> from escnn import gspaces, nn
+    >>> space = gspaces.rot2dOnR2(4)
+    >>> image, features = space.type(space.trivial_repr), space.type(space.regular_repr)
+    >>> def train(model):
+    ...     optimiser = torch.optim.Adam(model.parameters(), lr=0.1)
+    ...     for x in torch.randn(20, 8, 1, 9, 9):
+    ...         loss = (model(image(x)).tensor - x).square().mean()
+    ...         optimiser.zero_grad(), loss.backward(), optimiser.step()
+    ...     return loss
+    >>> build = lambda: nn.R2Conv(image, features, 3, padding=1)
+    >>> comparison = filtra_escnn.compare_training(build, train, higher_is_better=False, seeds=3)
+    >>> len(comparison.results["bases"]["filtra-full"]["scores"])
+    3
+    """
+    building.require_builder(build)
+    if not callable(train):
+        raise TypeError(f"train is a {type(train).__name__}; use a function of the model")
+    if not isinstance(higher_is_better, bool):
+        raise TypeError(f"higher_is_better={higher_is_better!r}; use True or False")
+    seeds = whole_number("seeds", seeds, 1)
+    if bases is not None and (isinstance(bases, str) or not bases):
+        raise ValueError(f"bases={bases!r} is not a list of bases; use ['harmonic', 'filtra'], say")
+    for name in bases or ():
+        require_one_of("bases", name, CONTENDERS)
+    if out is not None:
+        Path(out).mkdir(parents=True, exist_ok=True)
+
+    notes: list[str] = []
+    runs: list[dict[str, tuple[int, float | None, float]]] = []
+    with _generators_kept():
+        wanted = bases or building.contenders_for(building.specimen(build)[1], notes)
+        names = building.usable(partial(building.built, build), wanted, bool(bases), notes)
+        try:
+            for seed in range(seeds):
+                runs.append({name: _run(build, train, name, seed) for name in names})
+        finally:
+            if runs and out is not None:
+                _summary(runs, higher_is_better, notes).save(out)
+    return _summary(runs, higher_is_better, notes)
+
+
+def _run(
+    build: building.Builder, train: Callable[[torch.nn.Module], SupportsFloat], name: str, seed: int
+) -> tuple[int, float | None, float]:
+    """The weights, the score and the seconds."""
+    _seed(seed)
+    model = building.built(build, name)
+    _seed(seed)  # Each basis draws another number of weights.
+    start = time.perf_counter()
+    with use_contender(name):  # The first call may build more layers.
+        returned = train(model)
+    if isinstance(returned, torch.Tensor | np.ndarray) and math.prod(returned.shape) == 1:
+        returned = returned.item()
+    if not isinstance(returned, Real):
+        raise TypeError(f"train returns a {type(returned).__name__}; return one number, the score")
+    if not building.named_layers(model):
+        raise ValueError(building.NO_CONVOLUTION)
+    score, seconds = float(returned), time.perf_counter() - start
+    print(f"{name}, seed {seed}: {score:g}", file=sys.stderr)
+    return count_weights(model), score if math.isfinite(score) else None, seconds
+
+
+def _seed(seed: int) -> None:
+    torch.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+
+
+@contextmanager
+def _generators_kept() -> Iterator[None]:
+    of_numpy, of_python = np.random.get_state(), random.getstate()
+    try:
+        with torch.random.fork_rng():
+            yield
+    finally:
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)
+
+
+def _summary(
+    runs: list[dict[str, tuple[int, float | None, float]]], higher_is_better: bool, notes: list[str]
+) -> TrainingComparison:
+    bases: dict[str, BasisScores] = {}
+    for name in runs[0]:
+        weights, scores, seconds = zip(*(run[name] for run in runs), strict=True)
+        bases[name] = {"weights": weights[0], "scores": [*scores], "training_seconds": [*seconds]}
+    by_seed = {name: base["scores"] for name, base in bases.items()}
+    return TrainingComparison(
+        {
+            "format": FORMAT,
+            "environment": environment(checked_device(None)),
+            "higher_is_better": higher_is_better,
+            "notes": notes,
+            "bases": bases,
+            "differences": pairs.differences(by_seed),
+            "verdict": pairs.verdict(by_seed, higher_is_better),
+        }
+    )
+
+
+def _tables(results: Results) -> reports.Report:
+    bases = results["bases"]
+    rows = [
+        [
+            name,
+            f"{base['weights']:,}",
+            reports.number(statistics.mean(base["training_seconds"])),
+            pairs.mean_and_spread(base["scores"], ".4g"),
+            pairs.as_cell(results["differences"].get(name), ".3g"),
+        ]
+        for name, base in bases.items()
+    ]
+    header = ["basis", "weights", "training time, s", "score", pairs.heading(list(bases))]
+    seeds = len(next(iter(bases.values()))["scores"])
+    title = (
+        f"Seeds: {seeds}. A {'higher' if results['higher_is_better'] else 'lower'} score is better."
+    )
+    machine = reports.machine(results["environment"])
+    return [reports.Table(title, header, rows), *results["notes"], machine, results["verdict"]]
