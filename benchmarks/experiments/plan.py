@@ -1,0 +1,129 @@
+"""Which runs the experiments consist of. Each run has one small file of results."""
+
+import json
+import math
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+RESULTS = Path(__file__).parents[1] / "results"
+TASKS = "classification", "orientation"
+GROUPS = "C8", "D8"
+KERNEL_SIZES = 5, 3
+CONTENDERS = "harmonic", "filtra", "filtra-full", "filtra-smooth", "plain"
+WIDTH, SIDE, BATCH_SIZE = 0.25, 17, 32
+IMAGES = 9600  # A run passes once over this many.
+
+# (task, group, kernel size) → seeds. The plain CNN is so far behind that three tell.
+MAIN_ROWS = {
+    ("classification", "C8", 5): 10,
+    ("classification", "C8", 3): 10,
+    ("orientation", "C8", 5): 10,
+}
+OTHER_SEEDS, PLAIN_SEEDS = 5, 3
+# Where the search for a learning rate begins, for the equivariant networks and for the plain one.
+FIRST_RATES = {"classification": (0.004, 0.002), "orientation": (0.016, 0.002)}
+TIMED_ROW = "classification", "C8", 5
+OTHER_LENGTHS, LENGTH_SEEDS = (IMAGES // 2, IMAGES * 2), 3
+
+# The paper's protocol: a constant rate, no biases, and FILTRA's weights as its authors scale them.
+PAPER_CONTENDERS = "harmonic", "filtra-bilinear"
+PAPER_RATE, PAPER_RATE_SEEDS, PAPER_TUNED_SEEDS = 5e-5, 3, 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    task: str
+    group: str
+    kernel_size: int
+    contender: str
+    protocol: str = "ours"
+    images: int = IMAGES
+    learning_rate: float = math.nan
+    seed: int = 0
+
+    def path(self, folder: Path) -> Path:
+        row = f"{self.protocol}-{self.task}-{self.group}-{self.kernel_size}x{self.kernel_size}"
+        name = f"{self.contender}-{self.images}-rate{self.learning_rate:g}-seed{self.seed}.json"
+        return folder / row / name
+
+    def read(self, folder: Path) -> dict:
+        return json.loads(self.path(folder).read_text())
+
+    def seeds(self, count: int) -> list["Trial"]:
+        return [replace(self, seed=seed) for seed in range(count)]
+
+
+Result = Callable[[Trial], dict]  # It reads a run's file, and may train the run first.
+
+
+class Plan:
+    """The learning rates depend on earlier runs, so the plan unfolds as those are asked for."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+    def row(self, task: str, group: str, size: int, contender: str) -> list[Trial]:
+        seeds = MAIN_ROWS.get((task, group, size), OTHER_SEEDS)
+        trial = self.tuned(Trial(task, group, size, contender))
+        return trial.seeds(PLAIN_SEEDS if contender == "plain" else seeds)
+
+    def of_length(self, contender: str, images: int) -> list[Trial]:
+        trials = self.row(*TIMED_ROW, contender)
+        if images == IMAGES:
+            return trials
+        return replace(trials[0], images=images).seeds(LENGTH_SEEDS)
+
+    def paper(self, group: str, contender: str, tuned: bool) -> list[Trial]:
+        trial = Trial("orientation", group, 5, contender, "paper", learning_rate=PAPER_RATE)
+        return (
+            self.tuned(trial).seeds(PAPER_TUNED_SEEDS) if tuned else trial.seeds(PAPER_RATE_SEEDS)
+        )
+
+    def tuned(self, trial: Trial) -> Trial:
+        costs = self.rates_tried(trial)
+        return replace(trial, learning_rate=min(costs, key=costs.__getitem__))
+
+    def rates_tried(self, trial: Trial) -> dict[float, float]:
+        """Rate → validation cost, on a ladder that grows until the best is at neither end."""
+        if trial.protocol == "paper":
+            first, factor, judges = 27 * PAPER_RATE, 3, trial.seeds(2)
+        else:
+            first, factor = FIRST_RATES[trial.task][trial.contender == "plain"], 2
+            judges = [replace(trial, group=group, seed=0) for group in GROUPS]
+
+        def rate(rung: int) -> float:
+            return float(f"{first * factor**rung:g}")
+
+        costs: dict[int, float] = {}
+        rungs = {0}
+        while rungs:
+            for rung in sorted(rungs):
+                runs = [replace(judge, learning_rate=rate(rung)) for judge in judges]
+                costs[rung] = statistics.mean(map(self._cost, runs))
+            best = min(sorted(costs), key=costs.__getitem__)
+            rungs = {best - 1, best + 1} - costs.keys()
+        return {rate(rung): costs[rung] for rung in sorted(costs)}
+
+    def _cost(self, trial: Trial) -> float:
+        score = self.result(trial)["validation"]
+        if score is None:  # It diverged.
+            return math.inf
+        return -score if trial.task == "classification" else score
+
+    def trials(self, task: str) -> Iterator[Trial]:
+        """Every run whose test score is reported, the main rows first."""
+        rows = [(task, group, size) for group in GROUPS for size in KERNEL_SIZES]
+        for row in sorted(rows, key=lambda row: row not in MAIN_ROWS):
+            for contender in CONTENDERS:
+                yield from self.row(*row, contender)
+        if task == TIMED_ROW[0]:
+            for images in OTHER_LENGTHS:
+                for contender in CONTENDERS:
+                    yield from self.of_length(contender, images)
+        if task == "orientation":
+            for group in GROUPS:
+                for contender in PAPER_CONTENDERS:
+                    yield from self.paper(group, contender, tuned=False)
+                    yield from self.paper(group, contender, tuned=True)
