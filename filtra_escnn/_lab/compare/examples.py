@@ -34,6 +34,9 @@ class Examples:
         self.types = [leaf.type if is_geometric(leaf) else None for leaf in leaves]
         self.shapes = [list(x.shape) for x in self.tensors]
 
+    def __deepcopy__(self, memo: object) -> "Examples":
+        return self  # Every copy of a model is called on the same ones.
+
     def arguments(self, values: Sequence[object]) -> tuple[object, ...]:
         """With these in the places of the tensors."""
         replaced = dict(enumerate(self._leaves)) | dict(zip(self._places, values, strict=True))

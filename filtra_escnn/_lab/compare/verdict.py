@@ -1,11 +1,12 @@
 """What a comparison comes to, in a few sentences."""
 
+from ..._conv.options import BASES
 from ..._tools.equivariance.measure import ROUNDING
 from ..contenders import HARMONIC
 from ..timing import Timing
 from .results import BasisResults, default_algorithm, worst_error
 
-NOISE = 1.1  # Timings move by this factor from one run to the next.
+NOISE = 1.1  # Timings and errors move by this factor from one run to the next.
 
 
 def verdict(bases: dict[str, BasisResults]) -> str:
@@ -17,7 +18,8 @@ def _on_speed(bases: dict[str, BasisResults]) -> list[str]:
     def step(name: str) -> float:
         return bases[name]["training_step_seconds"][default_algorithm(name)]["median"]
 
-    fastest = min([name for name in bases if name != HARMONIC] or bases, key=step)
+    # Another interpolation computes the same products, and could win only by chance.
+    fastest = min([name for name in bases if name in BASES[1:]] or bases, key=step)
     seconds = bases[fastest]["module_seconds"]["training_step"]
     kind = max(seconds, key=seconds.__getitem__)
     share = f"{seconds[kind] / sum(seconds.values()):.0%} of its step goes on {kind}."
@@ -58,5 +60,11 @@ def _on_error(bases: dict[str, BasisResults]) -> str:
     if max(errors.values()) <= ROUNDING:
         return f"In every basis {whose} is exact up to rounding."
     best = min(errors, key=errors.__getitem__)
-    against = f", against {errors[HARMONIC]:.2g}" if HARMONIC in bases and best != HARMONIC else ""
-    return f"Off the grid, {whose} has its least error in {best}: {errors[best]:.2g}{against}."
+    if HARMONIC not in bases:
+        return f"Off the grid, {whose} has its least error in {best}: {errors[best]:.2g}."
+    if errors[HARMONIC] < NOISE * errors[best]:
+        return f"Off the grid, no basis is clearly more exact than {HARMONIC} in {whose}."
+    return (
+        f"Off the grid, {whose} has its least error in {best}: {errors[best]:.2g}, "
+        f"against {errors[HARMONIC]:.2g}."
+    )
