@@ -26,11 +26,11 @@ struct Block {
 
 class Blocks {
  public:
-  Blocks(Index batch, Index height, Index width, Index span, Index pixels, Index threads)
+  // A wide image is cut into columns too, so that a block has `least_rows`: fewer are mostly halo.
+  Blocks(Index batch, Index height, Index width, Index span, Index pixels, Index threads,
+         Index least_rows = 4)
       : batch_(batch), height_(height), width_(width) {
-    // Bands of fewer rows would be mostly halo.
-    constexpr Index kMinRows = 4;
-    column_parts_ = ceil_div(width, pixels / std::min(height, kMinRows));
+    column_parts_ = ceil_div(width, pixels / std::min(height, least_rows));
     row_parts_ = ceil_div(height, pixels / ceil_div(width, column_parts_));
     // Tiny images are mostly halo too, which takes scratch like any pixel.
     const Index with_halo = (height + span - 1) * (width + span - 1);

@@ -11,8 +11,11 @@
 inline void input_gradient(const Problem& p) {
   const Plan& plan = *p.plan;
   const Chunks chunks(plan);
+  // Here the halo is multiplied, and not only copied, so squarer blocks pay.
+  const Index halo = ceil_div(plan.span() - 1, p.stride_y);
   const Blocks blocks(p.batch, ceil_div(p.input.height, p.stride_y),
-                      ceil_div(p.input.width, p.stride_x), plan.span(), kBlockPixels, p.threads);
+                      ceil_div(p.input.width, p.stride_x), plan.span(), kBlockPixels, p.threads,
+                      std::clamp<Index>(6 * halo, 4, 24));
   const Index parts = std::clamp<Index>(p.threads / blocks.count(), 1, chunks.count());
 
   for_each_task<Scratch>(blocks.count() * parts, p.threads, [&](Index task, Scratch& scratch) {

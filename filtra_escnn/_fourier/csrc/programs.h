@@ -180,24 +180,22 @@ class Runner {
     const Index* offsets = layout.of_field(field);
     const auto term = [=](Index slot) { return terms + offsets[slot]; };
     if (program_->is_direct)
-      return transform<direction, true>(planes, pixel, term(0), layout.spacing(), layout.start(1));
+      return transform<direction>(planes, pixel, term(0), layout.spacing(), layout.start(1));
 
     if (direction == kBackward) apply<direction>(program_->coupling, Tiles{modes_}, term);
     const bool has_modes = program_->modes.forward.rows;
     for (Index first = 0; first < size_; first += kTogether) {
       const Index count = std::min(kTogether, size_ - first);
       float* spread = has_modes ? folded_ : modes_ + first * taps_ * kTilePixels;
+      float* channels = planes + first * spacing_ + pixel;
+      if (direction == kForward) fold(channels, count, spread, pixel);
       for (Index c = 0; c < count; ++c) {
         const Tiles modes{modes_ + (first + c) * per_channel_ * kTilePixels};
-        const Tiles folded{direction == kForward && has_modes ? folded_
-                                                              : spread + c * taps_ * kTilePixels};
-        if (direction == kForward)
-          transform<direction, false>(planes + (first + c) * spacing_, pixel, folded.data,
-                                      kTilePixels, kTilePixels);
+        const Tiles folded{spread + c * taps_ * kTilePixels};
         if (has_modes) apply<direction>(program_->modes, folded, modes);
         if (direction == kBackward) unfold(folded.data);
       }
-      if (direction == kBackward) scatter(spread, count, planes + first * spacing_ + pixel, pixel);
+      if (direction == kBackward) scatter(spread, count, channels, pixel);
     }
     if (direction == kForward) apply<direction>(program_->coupling, Tiles{modes_}, term);
   }
@@ -206,6 +204,33 @@ class Runner {
   // A channel's taps overlap, and a load waits for a store that covers part of it. So the transpose
   // goes through a few channels for each tap, and not through the taps for each channel.
   static constexpr Index kTogether = 8;
+
+  INLINE void fold(const float* planes, Index channels, float* folded, Index pixel) const {
+    const Tap* source = sources_.data();
+    const Index spacing = spacing_, step = taps_ * kTilePixels;
+    for_each_butterfly(*program_, [&](auto butterfly, const Butterflies& groups) ALWAYS_INLINE {
+      constexpr int size = butterfly.kInputs;
+      if constexpr (size == butterfly.kOutputs)
+        for (Index i = groups.count; i; --i, source += size, folded += size * kTilePixels) {
+          const float* cells[size];
+          Mask masks[size][kTileVectors];
+          UNROLL_FOR (int n = 0; n < size; ++n) {
+            cells[n] = planes + source[n].offset;
+            UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+              masks[n][v] = load<Mask>(source[n].mask + pixel + v * kLanes);
+          }
+          float* to = folded;
+          for (Index c = channels, at = 0; c; --c, at += spacing, to += step)
+            UNROLL_FOR (int v = 0; v < kTileVectors; ++v) {
+              Vector u[size], f[size];
+              UNROLL_FOR (int n = 0; n < size; ++n)
+                u[n] = keep(load<Vector>(cells[n] + at + v * kLanes), masks[n][v]);
+              butterfly.forward(u, f);
+              UNROLL_FOR (int n = 0; n < size; ++n) store(to + n * kTilePixels + v * kLanes, f[n]);
+            }
+        }
+    });
+  }
 
   INLINE void unfold(float* folded) const {
     for_each_butterfly(*program_, [&](auto butterfly, const Butterflies& groups) ALWAYS_INLINE {
@@ -236,17 +261,16 @@ class Runner {
     }
   }
 
-  // A butterfly's outputs lie `step` apart. Those of the next follow them or, if `is_direct`, lie
-  // between them.
-  template <Direction direction, bool is_direct>
+  // For a direct program. Each butterfly gives one term of each product. Those lie `step` apart,
+  // and the next butterfly's lie `spacing` further on.
+  template <Direction direction>
   __attribute__((noinline)) void transform(float* planes, Index pixel, float* first, Index spacing,
                                            Index step) const {
-    if (!is_direct) step = spacing = kTilePixels;
     const Tap* source = sources_.data();
     for_each_butterfly(*program_, [&](auto butterfly, const Butterflies& groups) ALWAYS_INLINE {
       constexpr int inputs = butterfly.kInputs, outputs = butterfly.kOutputs;
       const Tap* end = opaque(source + groups.count * inputs);
-      for (; source < end; source += inputs, first += is_direct ? spacing : outputs * spacing) {
+      for (; source < end; source += inputs, first += spacing) {
         float* cells[inputs];
         const std::int32_t* masks[inputs];
         UNROLL_FOR (int n = 0; n < inputs; ++n) {
