@@ -42,14 +42,14 @@ class Result(NamedTuple):
 
 def random_cases(seed: int) -> Iterator[tuple[Case, str]]:
     choose = random.Random(seed).choice
-    widths = [16, 32, 32, 48, 64, 64, 96, 128, 192, 256, 512]
+    widths = [8, 16, 16, 32, 32, 48, 64, 64, 96, 128, 192, 256, 512]
     while True:
         size, channels = choose([1, 2, 3, 3, 3, 3, 4, 5, 5, 7, 9]), choose(widths)
         case = Case(
             group=choose(["C4", "C8", "C8", "C16", "D1", "D4", "D4", "D6", "D8"]),
             channels=channels,
             size=size,
-            side=choose([1, 3, 5, 7, 8, 14, 16, 28, 32, 56, 128]),
+            side=choose([1, 3, 5, 7, 8, 14, 16, 28, 32, 56, 64, 128]),
             basis=choose(["filtra", "filtra-full", "filtra-smooth"]),
             batch=choose([1, 1, 2, 8, 32, 64]),
             fields=choose(["regular"] * 6 + ["mixed", "quotient", "irreps"]),
@@ -60,6 +60,10 @@ def random_cases(seed: int) -> Iterator[tuple[Case, str]]:
             groups=choose([1] * 7 + [2]),
             transposed=choose([False] * 5 + [True]),
         )
+        ends = {"in": "channels", "out": "out_channels"}
+        if side := choose(["", "", "", "", "", "in", "in", "out"]):  # A first or a last layer.
+            case = case._replace(scalars=side, **{ends[side]: case.groups * choose([1, 2, 3])})
+        channels = case.channels
         weights = channels * case.out_channels * size**2 / case.groups
         pixels = case.batch * (case.side / (1 if case.transposed else case.stride)) ** 2
         fits = (

@@ -20,6 +20,7 @@ class Case(NamedTuple):
     dilation: int = 1
     groups: int = 1
     transposed: bool = False
+    scalars: str = ""  # "in" or "out": that side has only scalar fields, as an image has.
 
     def __str__(self) -> str:
         rest = [
@@ -30,11 +31,13 @@ class Case(NamedTuple):
         shape = f"{self.channels}, {self.size}×{self.size} on {self.side}²"
         return f"{self.basis} {self.group}, {shape}{''.join(rest)}"
 
-    def field_type(self, channels: int) -> nn.FieldType:
+    def field_type(self, channels: int, side: str) -> nn.FieldType:
         rotations, has_mirror = int(self.group[1:]), self.group[0] == "D"
         space = gspaces.rot2dOnR2(rotations)
         if has_mirror:
             space = gspaces.flipRot2dOnR2(rotations) if rotations > 1 else gspaces.flip2dOnR2()
+        if side == self.scalars:
+            return nn.FieldType(space, [space.trivial_repr] * channels)
         irreps = space.fibergroup.irreps()
         unit = irreps if self.fields == "irreps" else [space.regular_repr]
         if self.fields == "quotient" and rotations > 1:
@@ -46,7 +49,9 @@ class Case(NamedTuple):
         return nn.FieldType(space, fields * self.groups)
 
     def layer(self, **options: object) -> nn.EquivariantModule:
-        types = map(self.field_type, (self.channels, self.out_channels or self.channels))
+        types = map(
+            self.field_type, (self.channels, self.out_channels or self.channels), ("in", "out")
+        )
         padding = self.dilation * (self.size // 2) if self.padding is None else self.padding
         return (nn.R2ConvTransposed if self.transposed else nn.R2Conv)(
             *types,

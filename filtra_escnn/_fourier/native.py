@@ -1,4 +1,4 @@
-"""Finds the compiled kernels and describes their C interface (csrc/problem.h)."""
+"""Finds the compiled kernels and describes their C interface (problem.h, max_pool.h)."""
 
 import ctypes
 import functools
@@ -76,6 +76,18 @@ class Problem(ctypes.Structure):
     )
 
 
+class PoolAxis(ctypes.Structure):
+    _fields_ = _fields(INDEX, "input output size stride padding dilation")
+
+
+class Pooling(ctypes.Structure):
+    _fields_ = (
+        *_fields(POINTER, "input output indices"),
+        *_fields(INDEX, "planes threads"),
+        *_fields(PoolAxis, "down across"),
+    )
+
+
 @functools.cache
 def library_path(instruction_set: str) -> Path:
     return Path(__file__).with_name(f"kernel_{instruction_set}.abi3.so")
@@ -84,9 +96,9 @@ def library_path(instruction_set: str) -> Path:
 @functools.cache
 def open_library(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
-    for name in ("pack", "forward", "input_gradient", "weight_gradient"):
+    for name in ("pack", "forward", "input_gradient", "weight_gradient", "max_pool"):
         function = getattr(library, f"filtra_{name}")
-        function.argtypes = [ctypes.POINTER(Problem)]
+        function.argtypes = [ctypes.POINTER(Pooling if name == "max_pool" else Problem)]
         function.restype = ctypes.c_bool
     library.filtra_packed_floats.argtypes = [POINTER]
     library.filtra_packed_floats.restype = INDEX

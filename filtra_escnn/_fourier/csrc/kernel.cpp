@@ -1,12 +1,14 @@
 // The C interface. This file is compiled once for each instruction set, into its own library.
 #include "forward.h"
 #include "input_gradient.h"
+#include "max_pool.h"
 #include "weight_gradient.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 // Returns whether there was enough memory.
-static bool run(void (*pass)(const Problem&), const Problem* p) {
+template <class Call>
+static bool run(void (*pass)(const Call&), const Call* p) {
   try {
     pass(*p);
     return true;
@@ -19,6 +21,7 @@ EXPORT bool filtra_pack(const Problem* p) { return run(pack, p); }
 EXPORT bool filtra_forward(const Problem* p) { return run(forward, p); }
 EXPORT bool filtra_input_gradient(const Problem* p) { return run(input_gradient, p); }
 EXPORT bool filtra_weight_gradient(const Problem* p) { return run(weight_gradient, p); }
+EXPORT bool filtra_max_pool(const Pooling* p) { return run(max_pool, p); }
 
 EXPORT Index filtra_packed_floats(const Plan* plan) { return Chunks(*plan).floats(); }
 

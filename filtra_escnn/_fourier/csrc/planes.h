@@ -124,8 +124,7 @@ class PlaneCopier {
       return direction == kForward ? move(pixels, count, cells) : move(cells, count, pixels);
     Index i = 0;
     for (; direction == kForward && i + 4 <= count; i += 4)
-      store(cells + i,
-            SHUFFLE(load<Quad>(pixels + 2 * i), load<Quad>(pixels + 2 * i + 3), 0, 2, 5, 7));
+      store(cells + i, every_other(pixels + 2 * i));
     for (; i < count; ++i)
       if (direction == kForward) cells[i] = pixels[2 * i];
       else pixels[2 * i] = cells[i];

@@ -66,6 +66,11 @@ INLINE void transpose(Quad (&q)[4]) {
   q[3] = SHUFFLE(high01, high23, 2, 3, 6, 7);
 }
 
+// Of seven floats.
+INLINE Quad every_other(const float* from) {
+  return SHUFFLE(load<Quad>(from), load<Quad>(from + 3), 0, 2, 5, 7);
+}
+
 INLINE Quad fold_to_quad(Vector v) {
   Quad sum = {v[0], v[1], v[2], v[3]};
   UNROLL_FOR (int i = 4; i < kLanes; i += 4) sum += Quad{v[i], v[i + 1], v[i + 2], v[i + 3]};

@@ -1,17 +1,13 @@
 """Pooling over the image, and over each field."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ... import _torch
+from ..._fourier.max_pool import PoolWindow, max_pool2d
 from .channels import Channels, Group, by_size, sizes_of
 from .protocols import AdaptiveMaxPool, BlurredMaxPool, Grouped, MaxPool, NormMaxPool, Pair, Window
-
-# Below this many values, the calls of the separable maximum cost more than they save.
-SMALLEST_SEPARABLE = 32768
 
 
 def max_pool(module: MaxPool, x: Tensor) -> Tensor:
@@ -24,61 +20,18 @@ def blurred_max_pool(module: BlurredMaxPool, x: Tensor) -> Tensor:
 
 
 def adaptive_max_pool(module: AdaptiveMaxPool, x: Tensor) -> Tensor:
-    if _suits_separable(x) and all(
-        length and x.shape[2 + i] % length == 0 for i, length in enumerate(module.output_size)
-    ):
-        size = x.shape[2] // module.output_size[0], x.shape[3] // module.output_size[1]
-        return _separable_maxima(x, size, size, (0, 0), (1, 1), False)
-    return F.adaptive_max_pool2d(x, module.output_size)
+    (rows, columns), (height, width) = module.output_size, x.shape[-2:]
+    is_fast = _torch.is_eager() and x.is_cpu and x.ndim == 4 and x.numel() and x.is_contiguous()
+    if not (is_fast and rows and columns) or height % rows or width % columns:
+        return F.adaptive_max_pool2d(x, module.output_size)
+    size = height // rows, width // columns
+    return max_pool2d(x, PoolWindow(size, size, 0, 1, False))
 
 
-def _window_maxima(window: Window, x: Tensor, stride: Pair) -> Tensor:
-    pool: Callable = _separable_maxima if _suits_separable(x) else F.max_pool2d
-    return pool(x, window.kernel_size, stride, window.padding, window.dilation, window.ceil_mode)
-
-
-def _suits_separable(x: Tensor) -> bool:
-    """On NCHW, torch's CPU kernel is scalar, and finds indices that only a gradient needs."""
-    if not (_torch.is_plain_inference() and x.is_cpu and x.is_floating_point()):
-        return False
-    return x.ndim == 4 and x.numel() >= SMALLEST_SEPARABLE and x.stride(3) == 1 < x.stride(1)
-
-
-def _separable_maxima(
-    x: Tensor, size: Pair, stride: Pair, padding: Pair, dilation: Pair, ceil_mode: bool
-) -> Tensor:
-    # On an empty batch, torch only checks the arguments and works out the shape.
-    shape = F.max_pool2d(x[:0], size, stride, padding, dilation, ceil_mode).shape
-    rows, columns = ([_along(i, v) for v in (size, stride, padding, dilation)] for i in (0, 1))
-    if (rows[0], columns[0]) == x.shape[2:] and rows[2:] == columns[2:] == [0, 1]:
-        return x.flatten(2).amax(2)[:, :, None, None]
-    y = _maxima_along_last(x.mT, shape[2], *rows).mT
-    return _maxima_along_last(y, shape[3], *columns).contiguous()
-
-
-def _along(axis: int, value: int | Pair) -> int:
-    return value if isinstance(value, int) else value[axis % len(value)]
-
-
-def _maxima_along_last(
-    x: Tensor, length: int, size: int, stride: int, padding: int, dilation: int
-) -> Tensor:
-    whole, partial = [], []  # A window's taps: those that every output has, and the others.
-    for offset in range(-padding, size * dilation - padding, dilation):
-        first = max(0, -(offset // stride))
-        tap = x[..., offset + first * stride :: stride][..., : max(0, length - first)]
-        if tap.shape[-1] == length:
-            whole.append(tap)
-        else:
-            partial.append((first, tap))
-    if whole:
-        y = torch.maximum(whole[0], whole[-1])
-    else:
-        y = x.new_full((*x.shape[:-1], length), -torch.inf)
-    for first, tap in [(0, tap) for tap in whole[1:-1]] + partial:
-        target = y[..., first : first + tap.shape[-1]]
-        torch.maximum(target, tap, out=target)
-    return y
+def _window_maxima(pool: Window, x: Tensor, stride: Pair) -> Tensor:
+    return max_pool2d(
+        x, PoolWindow(pool.kernel_size, stride, pool.padding, pool.dilation, pool.ceil_mode)
+    )
 
 
 def norm_max_pool(module: NormMaxPool, x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The separable maximum of inference against torch's, and the ties of `GroupPooling`."""
+"""The compiled max-pool against torch's, and the ties of `GroupPooling`."""
 
 from unittest import mock
 
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import ESCNN, HOSTS, run
 from torch.testing import assert_close
 
-from filtra_escnn._hosts.modules import pooling
+from filtra_escnn._fourier import max_pool, native
 
 
 def pairs(least, most):
@@ -18,28 +18,44 @@ def pairs(least, most):
 
 
 def awkward(shape):
-    x = torch.randn(2, 4, *shape)
+    x = torch.randn(2, 4, *shape).round()  # Most windows have ties.
     x[torch.rand_like(x) < 0.3] = -torch.inf
-    x[0, 0, 0, 0] = torch.nan
+    x[torch.rand_like(x) < 0.02] = torch.nan
     return x
 
 
+def with_derivatives(function, x):
+    """The output in inference and in training, the gradient, and the gradient's own."""
+    with torch.no_grad():
+        inferred = function(x)
+    y = function(x := x.clone().requires_grad_())
+    upstream = torch.arange(1.0, y.numel() + 1).view(y.shape).requires_grad_()
+    (gradient,) = torch.autograd.grad(y, x, upstream, create_graph=True)
+    places = torch.arange(1.0, x.numel() + 1).view(x.shape)
+    return inferred, y, gradient, torch.autograd.grad(gradient, upstream, places)[0]
+
+
 def same_as_torch(module, x, function):
-    with mock.patch.object(pooling, "SMALLEST_SEPARABLE", 0), torch.no_grad():
-        try:
-            expected = function(x)
-        except RuntimeError:
-            with pytest.raises(RuntimeError, match="pad should be|too small"):
-                run(module, x)
-            return
-        y = run(module, x)
-    assert_close(y, expected, rtol=0, atol=0, equal_nan=True)
-    assert y.is_contiguous() and y.untyped_storage().data_ptr() != x.data_ptr()
+    try:
+        expected = with_derivatives(function, x)
+    except RuntimeError:
+        with mock.patch.object(max_pool, "FEWEST_VALUES", 0), pytest.raises(RuntimeError):
+            run(module, x)
+        return
+    for instruction_set in native.runnable_instruction_sets():
+        with (
+            mock.patch.object(max_pool, "FEWEST_VALUES", 0),
+            mock.patch.object(native, "INSTRUCTION_SET", instruction_set),
+        ):
+            actual = with_derivatives(lambda x: run(module, x), x)
+        assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_stride=True)
 
 
 @settings(max_examples=300)
-@given(pairs(1, 9), pairs(1, 4), pairs(1, 3), pairs(0, 2), pairs(1, 2), st.booleans())
+@given(pairs(1, 40), pairs(1, 4), pairs(1, 5), pairs(0, 2), pairs(1, 3), st.booleans())
 def test_any_window(shape, size, stride, padding, dilation, ceil_mode):
+    # Dilated and padded, a window can miss a small image, and torch then indexes outside it.
+    shape = tuple(max(side, step) for side, step in zip(shape, dilation, strict=True))
     padding = tuple(min(p, k // 2) for p, k in zip(padding, size, strict=True))
     window = size, stride, padding, dilation, ceil_mode
     module = ESCNN.nn.PointwiseMaxPool(ESCNN.regular(ESCNN.space("C4"), 1), *window)
@@ -52,7 +68,8 @@ def test_any_adaptive_window(shape, size, host):
     same_as_torch(module, awkward(shape), lambda x: F.adaptive_max_pool2d(x, size))
 
 
-def test_a_large_image_needs_no_indices(host):
+@pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
+def test_a_large_image_takes_the_kernel(host):
     module = host.nn.PointwiseMaxPool(host.regular(host.space("C4"), 1), 2)
     x = torch.randn(1, 4, 100, 100)
     with mock.patch.object(F, "max_pool2d", wraps=F.max_pool2d) as torchs, torch.no_grad():

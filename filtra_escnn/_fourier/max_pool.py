@@ -1,0 +1,94 @@
+"""`max_pool2d` by the compiled library. On NCHW, torch's own is scalar, and outlasts the layers."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._torch import is_eager
+from . import native
+
+FEWEST_VALUES = 32768  # Below this many, the call costs more than it saves.
+MOST_PIXELS = 2**30  # The kernel finds the indices in 32 bits.
+LONGEST_STRIDE = 4  # Beyond it, a row of the output seldom fills a vector.
+Sides = int | Sequence[int]
+
+
+class PoolWindow(NamedTuple):
+    kernel_size: Sides
+    stride: Sides
+    padding: Sides
+    dilation: Sides
+    ceil_mode: bool
+
+
+def max_pool2d(x: Tensor, window: PoolWindow) -> Tensor:
+    """The same values as torch's, and the same derivatives."""
+    if not _is_plain_and_large(x):
+        return F.max_pool2d(x, *window)
+    needs_indices = x.requires_grad and torch.is_grad_enabled()
+    if (
+        native.INSTRUCTION_SET
+        and x.dtype == torch.float32
+        and _along(1, window.stride) <= LONGEST_STRIDE
+    ):
+        return _MaxPool.apply(x, window) if needs_indices else _pooled(x, window, False)[0]
+    height, width = (_along(axis, window.kernel_size) for axis in (0, 1))
+    settings = [_along(axis, sides) for sides in window[1:4] for axis in (0, 1)]
+    is_tiling = settings == [height, width, 0, 0, 1, 1] and height > 0 < width
+    if needs_indices or not is_tiling or x.shape[2] % height or x.shape[3] % width:
+        return F.max_pool2d(x, *window)
+    return x.unflatten(2, (-1, height)).amax(3).unflatten(3, (-1, width)).amax(4)
+
+
+def _is_plain_and_large(x: Tensor) -> bool:
+    """Whether it is contiguous NCHW with values in the CPU's memory, and nothing is watching."""
+    if not (is_eager() and type(x) is Tensor and x.is_cpu and x.layout == torch.strided):
+        return False
+    if x.ndim != 4 or x.numel() < FEWEST_VALUES or x.shape[2] * x.shape[3] > MOST_PIXELS:
+        return False
+    is_nchw = x.is_contiguous() and x.stride(3) == 1 < x.stride(1)
+    return is_nchw and x.is_floating_point() and not x.is_neg() and x.data_ptr() > 0
+
+
+def _pooled(x: Tensor, window: PoolWindow, with_indices: bool) -> tuple[Tensor, Tensor | None]:
+    # On an empty batch, torch only checks the arguments and works out the shape.
+    shape = *x.shape[:2], *F.max_pool2d(x[:0], *window).shape[2:]
+    y = x.new_empty(shape)
+    indices = x.new_empty(shape, dtype=torch.int64) if with_indices else None
+    axes = (
+        native.PoolAxis(x.shape[2 + i], shape[2 + i], *(_along(i, sides) for sides in window[:4]))
+        for i in (0, 1)
+    )
+    pointers = x.data_ptr(), y.data_ptr(), None if indices is None else indices.data_ptr()
+    call = native.Pooling(*pointers, shape[0] * shape[1], torch.get_num_threads(), *axes)
+    if not native.library().filtra_max_pool(call):
+        raise MemoryError(f"no memory to pool a plane of {x.shape[2]}×{x.shape[3]}")
+    return y, indices
+
+
+def _along(axis: int, sides: Sides) -> int:
+    return sides[axis % len(sides)] if isinstance(sides, Sequence) else sides
+
+
+class _Context(Protocol):
+    save_for_backward: Callable[..., None]
+    saved_tensors: tuple[Tensor, Tensor]
+    window: PoolWindow
+
+
+class _MaxPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: _Context, x: Tensor, window: PoolWindow) -> Tensor:
+        y, indices = _pooled(x, window, with_indices=True)
+        ctx.save_for_backward(x, indices)
+        ctx.window = window
+        return y
+
+    @staticmethod
+    def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor, None]:
+        x, indices = ctx.saved_tensors
+        backward = torch.ops.aten.max_pool2d_with_indices_backward.default
+        return backward(gradient, x, *ctx.window, indices), None
