@@ -81,7 +81,8 @@ def measure(case: Case, layout: str, training: bool, rounds: int) -> Result:
     x = case.input(layers["auto"]).contiguous(memory_format=FORMATS[layout])
     with torch.set_grad_enabled(training):
         is_chosen = filtra_escnn.which_algorithm(layers.pop("auto"), x).algorithm == "fourier"
-    calls = {name: layer_step(layer, x, training) for name, layer in layers.items()}
+    is_first = case.scalars == "in"
+    calls = {name: layer_step(layer, x, training, None, is_first) for name, layer in layers.items()}
     times = [timing["low"] for timing in interleaved(calls, CPU, rounds).values()]
     return Result(case, layout, training, is_chosen, *times)
 

@@ -84,7 +84,7 @@ class FiltraBasis(Basis):
         return self.expansion.fit(kernel)
 
 
-def full_precision(weights: Tensor) -> AbstractContextManager[object]:
+def without_autocast(weights: Tensor) -> AbstractContextManager[object]:
     """Expand in the weights' own dtype: autocast then rounds the filter once, not its factors."""
     device = "cpu" if weights.is_cpu or weights.is_meta else weights.device.type
     return (

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._basis.basis import Basis, Layer
 from .._fourier import Plan, fourier_conv2d, pack, why_slower
+from .._fourier.problem import is_channels_last
 from .._fourier.rule import AUTOCAST_SPEED, Call
 from .geometry import Geometry
 
@@ -120,8 +121,9 @@ class Fourier(Algorithm):
     def why_slower(self, x: Tensor, expands: bool) -> str | None:
         g = self.geometry
         sizes = (x.shape[2], x.shape[3]), g.output_size(x.shape[2:])
-        in_size, out_size = sizes if g.output_padding is None else sizes[::-1]
+        transposed = g.output_padding is not None
+        in_size, out_size = sizes[::-1] if transposed else sizes
         speed = AUTOCAST_SPEED if torch.is_autocast_enabled("cpu") else 1
-        return why_slower(
-            x, Call(self.plan, x.shape[0], in_size, out_size, g.stride, expands, speed)
-        )
+        shapes = x.shape[0], in_size, out_size, g.stride
+        layout = bool(is_channels_last(x))
+        return why_slower(x, Call(self.plan, *shapes, expands, speed, layout, transposed))

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from .._basis.basis import Basis, Layer, full_precision
+from .._basis.basis import Basis, Layer, without_autocast
 from .._checks import require_one_of
-from .._fourier import obstacle
+from .._fourier import obstacle, why_missing
 from .._fourier.rule import cheapest
 from .._torch import is_eager, is_exporting, own_parameters
 from .algorithms import Algorithm, Dense, Fourier, Frozen
@@ -77,6 +77,7 @@ class Convolution:
         if x.is_cpu and len(self._fouriers) > 1:
             fourier = self._fouriers[cheapest(*[each.plan.key for each in self._fouriers])]
         if self.algorithm == "fourier":
+            self._refuse_if_required(why_missing(x))
             return fourier, "algorithm='fourier'"
         reason = fourier.why_slower(x, expands)
         return (self.dense, reason) if reason else (fourier, "it is faster at this shape")
@@ -85,17 +86,22 @@ class Convolution:
         """The last choice stands for as long as all that it depends on does."""
         if self._no_plan is not None:
             return self.dense
-        case, chosen = (
-            (x.shape, x.dtype, x.device, expands, torch.is_autocast_enabled("cpu")),
-            self._chosen,
+        case = (
+            x.shape,
+            x.is_contiguous(),
+            x.dtype,
+            x.device,
+            expands,
+            torch.is_autocast_enabled("cpu"),
         )
+        chosen = self._chosen
         if chosen[0] != case:
             chosen = self._chosen = case, self.choose(x, expands)[0]
         return chosen[1]
 
     def expand(self, layer: Layer, algorithm: Algorithm) -> Expanded:
         weights, bias = layer.weights, layer.bias
-        with full_precision(weights):
+        with without_autocast(weights):
             operand = algorithm.operand(layer, weights)
             return operand, None if bias is None else self.basis.bias(layer, bias)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._torch import active_transforms, transforms_are_active
-from . import ops, problem
+from . import native, ops, problem
 from .plan import Pair, Plan
 from .rule import Call
 
@@ -55,6 +55,11 @@ def pack(rows: Tensor, plan: Plan) -> Tensor:
 def why_slower(x: Tensor, call: Call) -> str | None:
     """Why a dense convolution is the better choice for this input, or None if it is not."""
     return ops.backend_of(x).why_slower(call)
+
+
+def why_missing(x: Tensor) -> str | None:
+    """Why the CPU has no kernel at all. `why_slower` says so too, and may warn."""
+    return native.NOT_BUILT if x.is_cpu and native.INSTRUCTION_SET is None else None
 
 
 def obstacle(x: Tensor, plan: Plan, stride: Pair) -> str | None:

@@ -13,7 +13,7 @@ from . import native
 FEWEST_VALUES = 32768  # Below this many, the call costs more than it saves.
 MOST_PIXELS = 2**30  # The kernel finds the indices in 32 bits.
 LONGEST_STRIDE = 4  # Beyond it, a row of the output seldom fills a vector.
-Sides = int | Sequence[int]
+Sides = int | tuple[int, ...]
 
 
 class PoolWindow(NamedTuple):

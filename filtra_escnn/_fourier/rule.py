@@ -1,7 +1,7 @@
 """The fixed rule that says where the CPU kernel beats a dense convolution.
 
-Costs are counted in multiplications of the dense convolution. The constants were fitted to
-the sweep in benchmarks/fourier_rule.py, and lean towards dense.
+Costs are counted in multiplications of the dense convolution. They were fitted to the sweep in
+benchmarks/fourier_rule.py, and the margins lean towards dense.
 """
 
 from typing import NamedTuple
@@ -11,13 +11,43 @@ from .plan import Pair, Plan, plan_from_key
 from .programs import programs_of
 
 STEP_COST = 2.5  # for each load or store of the programs
-COPY_COST = 16  # for each number of the input and the output
-READ_COST = 32  # for each of the products' weights
-DENSE_READ_COST = 24  # for each entry of the dense filter, which torch reorders unless it is 1×1
-EXPANSION_COST = 64  # for each entry of a filter, and each of the products' weights, that is made
-CALL_COST = {False: 2_000_000, True: 9_000_000}  # by whether the layer expands its weights
 # Under autocast, dense runs in 16 bits. These are the most that the instructions could gain.
 AUTOCAST_SPEED = {"amx": 8, "avx512": 2, None: 1}[bfloat16_instructions()]
+# torch hands a convolution to oneDNN, unless it is of one image with no more numbers than this.
+# oneDNN works on channels in blocks, but takes the few channels of a picture as they are.
+SMALL_IMAGE, CHANNEL_BLOCK, PICTURE_CHANNELS = 20480, 8, 3
+NARROW = 4  # With no more channels on one side, the estimates are rougher.
+
+
+class DenseCosts(NamedTuple):
+    call: int
+    number: int  # of the input and the output
+    entry: int  # of the filter
+    onednn_call: int  # oneDNN adds these three, as it reorders its operands.
+    onednn_nchw_number: int
+    onednn_entry: int
+    patch_entry: int  # On NCHW, it copies out each patch if the groups do not fill its blocks.
+
+
+class KernelCosts(NamedTuple):
+    call: int
+    number: int
+    channels_last_number: int  # in addition
+    image_row: int  # of each input channel, for each phase of the stride
+    weight: int  # of the products
+    entry: int  # of the filter's rows, where they are made, and one more for each channel
+
+
+# By whether the layer makes its filter for the call. Those are fitted to a whole training step.
+DENSE = {
+    False: DenseCosts(5_000_000, 10, 9, 6_000_000, 18, 45, 27),
+    True: DenseCosts(11_000_000, 28, 72, 7_000_000, 29, 88, 38),
+}
+KERNEL = {
+    False: KernelCosts(7_000_000, 19, 20, 60, 20, 0),
+    True: KernelCosts(23_000_000, 15, 28, 170, 34, 130),
+}
+LEAST_WORK = {False: 2_000_000, True: 9_000_000}  # Below it, the kernel's tables are not even made.
 
 
 class Call(NamedTuple):
@@ -30,6 +60,16 @@ class Call(NamedTuple):
     stride: Pair
     expands: bool  # Whether the layer makes its filter for this call.
     dense_speed: int = 1  # How many times as fast as in float32 the dense convolution runs.
+    channels_last: bool = False
+    transposed: bool = False
+
+    def numbers(self) -> tuple[int, int]:
+        """Of the input and of the output."""
+        plan, images = self.plan, self.batch * self.plan.groups
+        return (
+            images * plan.in_size * self.in_size[0] * self.in_size[1],
+            images * plan.out_size * self.out_size[0] * self.out_size[1],
+        )
 
 
 @run_while_compiling
@@ -47,25 +87,51 @@ def cheapest(*keys: str) -> int:
 
 
 def why_slower(call: Call) -> str | None:
-    plan, batch, (height, width), (out_height, out_width), stride, expands, dense_speed = call
-    entries = plan.groups * plan.out_size * plan.in_size * plan.kernel_size**2
-    expansion = EXPANSION_COST * entries if expands else 0
-    reading = DENSE_READ_COST if plan.kernel_size > 1 else 0
-    dense = entries * (batch * out_height * out_width + reading) // dense_speed + expansion
-    if dense <= CALL_COST[expands]:
+    work, overhead = _dense_cost(call)
+    if work <= LEAST_WORK[call.expands]:
         return "the convolution is too small to repay the call to the kernel"
-
-    weights, per_pixel = counts(plan.key)
-    # Where the output is narrower than the input, the kernel computes columns that it then drops.
-    pixels = batch * out_height * max(out_width, (width + stride[1] - 1) // stride[1])
-    numbers = plan.in_size * height * width + plan.out_size * out_height * out_width
-    kernel = (
-        (pixels + 7) * per_pixel + COPY_COST * batch * plan.groups * numbers + READ_COST * weights
-    )
-    if expands:
-        kernel += EXPANSION_COST * weights + expansion * plan.rows_shape[0] // (
-            plan.groups * plan.out_size
-        )
-    if dense <= kernel + CALL_COST[expands]:
+    is_rough = not call.expands and min(call.plan.in_size, call.plan.out_size) <= NARROW
+    if 10 * (work + overhead) <= (15 if is_rough else 13) * _kernel_cost(call):
         return "there are too few channels or pixels to repay the Fourier transforms"
     return None
+
+
+def _dense_cost(call: Call) -> tuple[int, int]:
+    """What grows with the shapes, and what does not."""
+    plan, costs, (inputs, outputs) = call.plan, DENSE[call.expands], call.numbers()
+    taps = plan.groups * plan.kernel_size**2
+    entries = taps * plan.in_size * plan.out_size
+    pixels = call.batch * call.out_size[0] * call.out_size[1]
+    work = entries * (pixels // call.dense_speed + costs.entry) + costs.number * (inputs + outputs)
+    is_plain = call.batch == 1 and plan.groups == 1 and plan.kernel_size <= 3
+    if is_plain and (outputs if call.transposed else inputs) <= SMALL_IMAGE:
+        return work, costs.call
+
+    is_picture = plan.in_size <= PICTURE_CHANNELS
+    in_size = plan.in_size if is_picture else plan.in_size + -plan.in_size % CHANNEL_BLOCK
+    padding = taps * in_size * (plan.out_size + -plan.out_size % CHANNEL_BLOCK) - entries
+    work += padding * 3 // 2 * pixels // call.dense_speed
+    if plan.kernel_size > 1:
+        work += costs.onednn_entry * entries
+    if not call.channels_last:
+        work += costs.onednn_nchw_number * (outputs if is_picture else inputs + outputs)
+        if plan.groups > 1 and (plan.in_size % CHANNEL_BLOCK or plan.out_size % CHANNEL_BLOCK):
+            work += costs.patch_entry * taps * plan.in_size * pixels
+    return work, costs.call + costs.onednn_call
+
+
+def _kernel_cost(call: Call) -> int:
+    plan, costs, stride = call.plan, KERNEL[call.expands], call.stride[1]
+    weights, per_pixel = counts(plan.key)
+    # Where the output is narrower than the input, the kernel computes columns that it then drops.
+    width = max(call.out_size[1], (call.in_size[1] + stride - 1) // stride)
+    # Finding the rows takes about as long as copying two channels.
+    rows = call.batch * call.in_size[0] * plan.groups * (plan.in_size + 2)
+    return (
+        costs.call
+        + (call.batch * call.out_size[0] * width + 7) * per_pixel
+        + (costs.number + costs.channels_last_number * call.channels_last) * sum(call.numbers())
+        + costs.image_row * rows * min(plan.kernel_size, stride)
+        + costs.weight * weights
+        + costs.entry * plan.rows_shape[0] * plan.in_size * (plan.kernel_size**2 + 1)
+    )

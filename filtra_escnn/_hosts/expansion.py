@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from .._basis.basis import full_precision
+from .._basis.basis import without_autocast
 from .._basis.expansion import ElementInfo, Expansion, Recipe
 from .._checks import require_one_of, whole_number
 from .._conv.geometry import MAX_KERNEL_SIZE
@@ -74,7 +74,7 @@ class FiltraBasisExpansion(torch.nn.Module):
         self._follow(torch.empty(0))
 
     def forward(self, weights: Tensor) -> Tensor:
-        with full_precision(_floating(weights)):
+        with without_autocast(_floating(weights)):
             return self._expansion.filter(weights)
 
     def dimension(self) -> int:
@@ -83,7 +83,7 @@ class FiltraBasisExpansion(torch.nn.Module):
 
     def initialize(self, weights: Tensor) -> None:
         """Fill the weights, in place, as those of a fresh layer."""
-        with torch.no_grad(), full_precision(_floating(weights)):
+        with torch.no_grad(), without_autocast(_floating(weights)):
             self._expansion.initialize(weights)
 
     def get_element_info(self, name: int | str) -> ElementInfo:

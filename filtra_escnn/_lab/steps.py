@@ -22,11 +22,15 @@ def expand(layers: Iterable["R2Conv"]) -> None:
 
 
 def layer_step(
-    layer: torch.nn.Module, x: torch.Tensor, backward: bool, autocast: torch.dtype | None = None
+    layer: torch.nn.Module,
+    x: torch.Tensor,
+    backward: bool,
+    autocast: torch.dtype | None = None,
+    is_first: bool = False,
 ) -> Callable[[], None]:
-    """A call of one layer, equivariant or plain."""
-    x, host = x.detach().requires_grad_(backward), host_of(layer)
-    sources = [x, *(p for p in layer.parameters() if p.requires_grad)]
+    """A call of one layer, equivariant or plain. A network's first needs no input gradient."""
+    x, host = x.detach().requires_grad_(backward and not is_first), host_of(layer)
+    sources = [source for source in (x, *layer.parameters()) if source.requires_grad]
 
     @torch.set_grad_enabled(backward)
     def call() -> None:

@@ -23,9 +23,8 @@ def input_obstacle(x):
 
 def slower_reason(x, plan, stride, padding):
     size = x.shape[2], x.shape[3]
-    return why_slower(
-        x, Call(plan, x.shape[0], size, plan.output_size(size, stride, padding), stride, True)
-    )
+    shapes = x.shape[0], size, plan.output_size(size, stride, padding), stride
+    return why_slower(x, Call(plan, *shapes, True, channels_last=not x.is_contiguous()))
 
 
 def assert_matches(actual, expected):

@@ -8,9 +8,9 @@ from fourier_reference import slower_reason
 from filtra_escnn._fourier import FourierPlan, native
 
 
-def reason(order, inputs, outputs, kernel_size, batch, size):
+def reason(order, inputs, outputs, kernel_size, batch, size, layout=torch.contiguous_format):
     tables = (np.arange(channels).reshape(order, -1) for channels in (inputs, outputs))
-    x = torch.empty(batch, inputs, size, size, device="meta")
+    x = torch.empty(batch, inputs, size, size, device="meta", memory_format=layout)
     return slower_reason(x, FourierPlan(*tables, kernel_size), (1, 1), (kernel_size // 2,) * 2)
 
 
@@ -31,14 +31,17 @@ def test_the_papers_backbone_takes_the_kernel(order, narrowing, inputs, outputs,
     [
         ((4, 32, 32, 3, 1, 8), "too small"),
         ((4, 64, 64, 3, 0, 14), "too small"),
-        ((4, 8, 8, 3, 32, 128), "too few channels"),
         ((4, 512, 1024, 1, 1, 1), "too few channels or pixels"),
-        ((4, 40, 60, 1, 64, 28), "too few channels"),
         ((8, 128, 8, 5, 2, 128), "too few channels"),
     ],
 )
 def test_small_and_narrow_layers_run_dense(layer, words):
     assert words in reason(*layer)
+
+
+@pytest.mark.parametrize("layer", [(4, 8, 8, 3, 32, 128), (4, 40, 60, 1, 64, 28)])
+def test_a_narrow_layer_gains_only_where_dense_has_to_reorder_it(layer):
+    assert reason(*layer) is None and "too few channels" in reason(*layer, torch.channels_last)
 
 
 def test_many_channels_on_few_pixels_take_the_kernel():

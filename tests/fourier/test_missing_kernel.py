@@ -9,8 +9,9 @@ import warnings
 import pytest
 import torch
 from fourier_reference import Case, input_obstacle, slower_reason
-from support import ROOT
+from support import ESCNN, ROOT
 
+import filtra_escnn
 from filtra_escnn._fourier import cpu, native
 
 NARROW, WIDE = Case(), Case(order=8, in_orbits=12, out_orbits=16, batch=8, size=(14, 14))
@@ -82,6 +83,14 @@ def test_asking_for_the_kernel_is_refused(install_without_kernel):
     install_without_kernel()
     with pytest.raises(ValueError, match="not built"):
         NARROW.fourier(*NARROW.operands)
+
+
+def test_which_algorithm_refuses_as_the_call_would(monkeypatch):
+    fields = ESCNN.regular(ESCNN.space("C4"), 1)
+    layer = filtra_escnn.R2Conv(fields, fields, 3, algorithm="fourier")
+    monkeypatch.setattr(native, "INSTRUCTION_SET", None)
+    with pytest.raises(ValueError, match="not built.*use algorithm='auto'"):
+        filtra_escnn.which_algorithm(layer, torch.ones(1, 4, 5, 5))
 
 
 def test_the_build_succeeds_without_a_compiler(tmp_path):

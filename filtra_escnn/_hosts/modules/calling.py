@@ -14,7 +14,7 @@ M = TypeVar("M", bound=Module)
 Replacement = Callable[[Host, Callable], Callable]
 
 
-def tensor_of(input: GeometricTensor, expected: FieldType, name: str = "input") -> Tensor:
+def checked_tensor(input: GeometricTensor, expected: FieldType, name: str = "input") -> Tensor:
     """The tensor, if it has the expected type. The hosts raise `AssertionError` too."""
     if isinstance(input, Tensor):
         raise AssertionError(f"{name} is a Tensor; use GeometricTensor(tensor, module.in_type)")
@@ -47,7 +47,7 @@ def lean(function: Callable[[M, Tensor], Tensor]) -> Replacement:
 
         @functools.wraps(stock)
         def forward(module: M, input: GeometricTensor) -> GeometricTensor:
-            y = function(module, tensor_of(input, module.in_type))
+            y = function(module, checked_tensor(input, module.in_type))
             return geometric_tensor(y, module.out_type, *points_of(input))
 
         return forward

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..host import Host
 from ..protocols import FieldType, GeometricTensor
-from .calling import shared_points, tensor_of
+from .calling import checked_tensor, shared_points
 from .channels import Channels, Group, by_size, like, sizes_of
 from .protocols import Dropout, Gated, GatedByOwnFields, Module, Nonlinearity, NormNonlinearity
 
@@ -55,7 +55,7 @@ def gated_by_another_input(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
     def forward(module: Gated, gates: GeometricTensor, input: GeometricTensor) -> GeometricTensor:
         gates_type, input_type = cast(tuple[FieldType, FieldType], module.in_type)
-        values, x = tensor_of(gates, gates_type, "gates"), tensor_of(input, input_type)
+        values, x = checked_tensor(gates, gates_type, "gates"), checked_tensor(input, input_type)
         if values.shape[0] != x.shape[0] or values.shape[2:] != x.shape[2:]:
             raise AssertionError(
                 f"gates has the shape {values.shape}; use the batch and pixels of input, {x.shape}"
