@@ -26,6 +26,10 @@ OTHER_SEEDS, PLAIN_SEEDS = 5, 3
 FIRST_RATES = {"classification": (0.004, 0.002), "orientation": (0.016, 0.002)}
 TIMED_ROW = "classification", "C8", 5
 OTHER_LENGTHS, LENGTH_SEEDS = (IMAGES // 2, IMAGES * 2), 3
+TIMES = "times.json"
+# label → (contender, algorithm). escnn itself runs the first.
+TIMED = {'harmonic, "dense"': ("harmonic", "dense"), 'harmonic, "auto"': ("harmonic", "auto")}
+TIMED |= {contender: (contender, "auto") for contender in CONTENDERS[1:]}
 
 # The paper's protocol: a constant rate, no biases, and FILTRA's weights as its authors scale them.
 PAPER_CONTENDERS = "harmonic", "filtra-bilinear"

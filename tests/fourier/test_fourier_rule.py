@@ -31,6 +31,7 @@ def test_the_papers_backbone_takes_the_kernel(order, narrowing, inputs, outputs,
     [
         ((4, 32, 32, 3, 1, 8), "too small"),
         ((4, 64, 64, 3, 0, 14), "too small"),
+        ((4, 8, 8, 3, 32, 128), "too few channels"),
         ((4, 512, 1024, 1, 1, 1), "too few channels or pixels"),
         ((8, 128, 8, 5, 2, 128), "too few channels"),
     ],
@@ -39,9 +40,9 @@ def test_small_and_narrow_layers_run_dense(layer, words):
     assert words in reason(*layer)
 
 
-@pytest.mark.parametrize("layer", [(4, 8, 8, 3, 32, 128), (4, 40, 60, 1, 64, 28)])
-def test_a_narrow_layer_gains_only_where_dense_has_to_reorder_it(layer):
-    assert reason(*layer) is None and "too few channels" in reason(*layer, torch.channels_last)
+def test_a_narrow_layer_gains_only_where_dense_has_to_reorder_it():
+    assert reason(4, 40, 60, 1, 64, 28) is None
+    assert "too few channels" in reason(4, 40, 60, 1, 64, 28, torch.channels_last)
 
 
 def test_many_channels_on_few_pixels_take_the_kernel():

@@ -1,0 +1,172 @@
+"""The manual's tables of the experiments, made from the files of results."""
+
+import json
+import math
+import re
+import statistics
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from filtra_escnn._lab.contenders import COLOURS
+from filtra_escnn._lab.train import pairs
+
+from . import plan
+from .plan import CONTENDERS, GROUPS, KERNEL_SIZES, TIMED, TIMED_ROW, Plan, Trial
+
+ROOT = Path(__file__).parents[2]
+PAGES = ROOT / "README.md", ROOT / "docs/reference/experiments.md"
+FIGURE = ROOT / "docs/accuracy-against-time.png"
+BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+LENGTHS = sorted([plan.IMAGES, *plan.OTHER_LENGTHS])
+SHAPES = [(group, size) for group in GROUPS for size in KERNEL_SIZES]
+
+
+def markdown(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
+    header, *rows = (["", *map(str, cells), ""] for cells in (header, *rows))
+    lines = [" | ".join(cells).strip() for cells in (header, *rows)]
+    lines.insert(1, "|---|" + "--:|" * (len(header) - 3))
+    return re.sub(r"(?<=[ *(])-(?=\d)", "−", "\n".join(lines))
+
+
+def gap_cell(scores: pairs.Scores, baseline: pairs.Scores) -> str:
+    """Bold if its interval leaves out zero."""
+    gap = pairs.difference(scores, baseline)
+    if gap is None or gap["interval"] is None:
+        return pairs.mean_and_spread(scores)
+    cell = f"{gap['mean']:+.1f} ± {gap['interval'][1] - gap['mean']:.1f}".replace("-0.0", "+0.0")
+    return f"**{cell}**" if pairs.sign(gap) else cell
+
+
+class Tables:
+    """A page names one of these methods in a comment, and gets what it returns."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.plan = folder, Plan(lambda trial: trial.read(folder))
+        self.times = json.loads((folder / plan.TIMES).read_text())["seconds_per_image"]
+
+    def filled(self, page: Path) -> str:
+        text = page.read_text(encoding="utf-8")
+        return BLOCK.sub(lambda m: f"{m[1]}{getattr(self, m[2])()}\n{m[3]}", text)
+
+    def _scores(self, trials: list[Trial]) -> list[float | None]:
+        return [trial.read(self.folder)["test"] for trial in trials]
+
+    def _against_harmonic(self, rows: dict[str, tuple[str, str, int]]) -> str:
+        lines = []
+        for label, row in rows.items():
+            harmonic, *others = (self._scores(self.plan.row(*row, name)) for name in CONTENDERS)
+            gaps = [gap_cell(scores, harmonic) for scores in others]
+            lines.append([label, len(harmonic), f"{statistics.mean(harmonic):.1f}", *gaps])
+        return markdown(["", "seeds", *CONTENDERS], lines)
+
+    def headline(self) -> str:
+        scores = {"classification": "Accuracy, %", "orientation": "Angle error, °"}
+        rows = [(task, "C8", size) for task in plan.TASKS for size in KERNEL_SIZES]
+        return self._against_harmonic({f"{scores[r[0]]}, {r[2]}×{r[2]}": r for r in rows})
+
+    def accuracy(self) -> str:
+        return self._of_task("classification")
+
+    def angle_error(self) -> str:
+        return self._of_task("orientation")
+
+    def _of_task(self, task: str) -> str:
+        return self._against_harmonic({f"{g}, {k}×{k}": (task, g, k) for g, k in SHAPES})
+
+    def weights(self) -> str:
+        def count(*row: object) -> str:
+            return f"{self.plan.row('classification', *row)[0].read(self.folder)['weights']:,}"
+
+        rows = [[f"{g}, {k}×{k}", *(count(g, k, name) for name in CONTENDERS)] for g, k in SHAPES]
+        return markdown(["", *CONTENDERS], rows)
+
+    def rates(self) -> str:
+        rows = []
+        for task in plan.TASKS:
+            for size in KERNEL_SIZES:
+                trials = [Trial(task, GROUPS[0], size, name) for name in CONTENDERS]
+                rows.append([f"{task}, {size}×{size}", *map(self._rate_cell, trials)])
+        return markdown(["", *CONTENDERS], rows)
+
+    def _rate_cell(self, trial: Trial) -> str:
+        tried, best = self.plan.rates_tried(trial), self.plan.tuned(trial).learning_rate
+        return f"{best:g} ({min(tried):g} to {max(tried):g})"
+
+    def speed(self) -> str:
+        rows = []
+        for shape, seconds in self.times.items():
+            stock, *others = (seconds[name] for name in TIMED)
+            rows.append(
+                [shape, f"{stock * plan.IMAGES:.0f} s", *(f"{stock / t:.1f}×" for t in others)]
+            )
+        return markdown(["", *TIMED], rows)
+
+    def _curves(self) -> dict[str, tuple[list[float], list[float]]]:
+        """Seconds and mean accuracy, for each length of training. All have the same seeds."""
+        _, group, size = TIMED_ROW
+        curves = {}
+        for name, (contender, _) in TIMED.items():
+            seconds = [self.times[f"{group}, {size}×{size}"][name] * n for n in LENGTHS]
+            runs = (self.plan.of_length(contender, n)[: plan.LENGTH_SEEDS] for n in LENGTHS)
+            curves[name] = seconds, [statistics.mean(self._scores(trials)) for trials in runs]
+        return curves
+
+    def against_time(self) -> str:
+        curves = self._curves()
+        shortest, *_, longest = zip(*(seconds for seconds, _ in curves.values()), strict=True)
+        budget = round(math.sqrt(max(shortest) * min(longest)))  # Within every curve.
+        rows = []
+        for name, (seconds, scores) in curves.items():
+            cells = [f"{score:.1f} in {t:.0f} s" for t, score in zip(seconds, scores, strict=True)]
+            between = np.interp(math.log(budget), np.log(seconds), scores, math.nan, math.nan)
+            rows.append([name, *cells, f"{between:.1f}"])
+        return markdown(["", *(f"{n:,} images" for n in LENGTHS), f"At {budget} s"], rows)
+
+    def figure(self) -> Figure:
+        figure = Figure(figsize=(6.5, 3.8), layout="constrained")
+        axes = figure.subplots()
+        for name, curve in self._curves().items():
+            contender, algorithm = TIMED[name]
+            style = "o--" if algorithm == "dense" else "o-"
+            axes.semilogx(*curve, style, color=COLOURS[contender], label=name)
+        axes.set_xticks([5, 10, 20, 40, 80], ["5", "10", "20", "40", "80"])
+        axes.set(xlabel="training time on one thread, s", ylabel="test accuracy, %")
+        axes.minorticks_off()
+        axes.legend(frameon=False)
+        return figure
+
+    def protocol(self) -> str:
+        rows = []
+        for label, tuned in ("The paper's rate", False), ("Each tuned", True):
+            for group in GROUPS:
+                runs = [self.plan.paper(group, name, tuned) for name in plan.PAPER_CONTENDERS]
+                harmonic, filtra = map(self._scores, runs)
+                cells = [
+                    f"{statistics.mean(self._scores(trials)):.1f} at {trials[0].learning_rate:g}"
+                    for trials in runs
+                ]
+                rows.append(
+                    [f"{label}, {group}", len(harmonic), *cells, gap_cell(filtra, harmonic)]
+                )
+        return markdown(["", "seeds", *plan.PAPER_CONTENDERS, "difference"], rows)
+
+    def protocol_rates(self) -> str:
+        tried = {
+            f"{group}, {name}": self.plan.rates_tried(Trial("orientation", group, 5, name, "paper"))
+            for group in GROUPS
+            for name in plan.PAPER_CONTENDERS
+        }
+        rates = sorted({rate for costs in tried.values() for rate in costs})
+        rows = [
+            [label, *(f"{costs[rate]:.1f}" if rate in costs else "" for rate in rates)]
+            for label, costs in tried.items()
+        ]
+        return markdown(["", *(f"{rate:g}" for rate in rates)], rows)
+
+    def cost(self) -> str:
+        runs = [json.loads(file.read_text()) for file in self.folder.glob("*/*.json")]
+        hours = sum(run["processor_seconds"] for run in runs) / 3600
+        return f"There are {len(runs)} runs, which took {hours:.1f} hours of one core."
