@@ -25,7 +25,7 @@ OTHER_SEEDS, PLAIN_SEEDS = 5, 3
 # Where the search for a learning rate begins, for the equivariant networks and for the plain one.
 FIRST_RATES = {"classification": (0.004, 0.002), "orientation": (0.016, 0.002)}
 TIMED_ROW = "classification", "C8", 5
-OTHER_LENGTHS, LENGTH_SEEDS = (IMAGES // 2, IMAGES * 2), 3
+OTHER_LENGTHS, LENGTH_SEEDS = (IMAGES // 4, IMAGES // 2), 3
 TIMES = "times.json"
 # label → (contender, algorithm). escnn itself runs the first.
 TIMED = {'harmonic, "dense"': ("harmonic", "dense"), 'harmonic, "auto"': ("harmonic", "auto")}
@@ -33,7 +33,7 @@ TIMED |= {contender: (contender, "auto") for contender in CONTENDERS[1:]}
 
 # The paper's protocol: a constant rate, no biases, and FILTRA's weights as its authors scale them.
 PAPER_CONTENDERS = "harmonic", "filtra-bilinear"
-PAPER_RATE, PAPER_RATE_SEEDS, PAPER_TUNED_SEEDS = 5e-5, 3, 8
+PAPER_RATE, PAPER_RATE_SEEDS, PAPER_TUNED_SEEDS = 5e-5, 3, 6
 
 
 @dataclass(frozen=True)

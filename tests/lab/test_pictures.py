@@ -238,6 +238,13 @@ def test_the_cause_is_named(tmp_path, cause):
         load(tmp_path)
 
 
+def test_pictures_with_no_class_folders_serve_only_for_orientation(tmp_path):
+    classes(tmp_path, ["."], count=20)
+    assert len(load(tmp_path, uses_labels=False).test.labels) == 4
+    with pytest.raises(ValueError, match="no classes; put each one's pictures in a folder"):
+        load(tmp_path)
+
+
 def test_too_many_pixels_are_refused_before_any_is_decoded(tmp_path, monkeypatch):
     classes(tmp_path)
     save(tmp_path / "dog/poster.png", np.zeros((2000, 2000), np.uint8))

@@ -91,6 +91,10 @@ def _ranges(images: np.ndarray) -> np.ndarray:
 
 def require_classes(source: str, train: np.ndarray, test: np.ndarray | None) -> None:
     known = np.unique(train).tolist()
+    if known == [""]:
+        raise ValueError(
+            f"{source} has no classes; put each one's pictures in a folder of their own"
+        )
     if len(known) < 2:
         raise ValueError(f"{source} labels every training image {known[0]!r}; use two classes")
     if test is not None and (unknown := sorted(set(np.unique(test).tolist()) - set(known))):

@@ -135,7 +135,7 @@ def train_command(
         rotate = rotate or ("none" if task == "classification" else "both")
         name = f"{package}:{model.rpartition(':')[2]} ({digest(specimen, package, folder)})"
         template = replace(template, model=name, rotate=rotate)
-        networks = OwnModel(build, images, are_named=bool(basis))
+        networks = OwnModel(build, images, where, are_named=bool(basis))
 
     (out / "runs").mkdir(parents=True, exist_ok=True)
     results = run_experiment(template, networks, contenders, rates, seeds, images, where, out)

@@ -32,7 +32,7 @@ class Rows(torch.nn.Module):
             found = type(output).__name__ if tensor is None else f"shape {list(tensor.shape)}"
             width = f"{self.classes} or more" if self.task == "classification" else 2
             raise ValueError(
-                f"it returns {found} for {len(images)} images; return [images, {width}]"
+                f"the model returns {found} for {len(images)} images; return [images, {width}]"
             )
         return tensor.flatten(1).float()
 
@@ -48,16 +48,17 @@ class Rows(torch.nn.Module):
 class OwnModel:
     build: building.Builder
     data: Data
+    device: torch.device
     are_named: bool  # The user asked for these bases, so none may be left out.
 
     def __call__(self, run: Run) -> Rows:
         model = building.built(self.build, run.contender)
-        rows = Rows(model, run.task, self.data.classes)
+        rows = Rows(model, run.task, self.data.classes).to(self.device)
         shape = [2, self.data.channels, *self.data.size]
         try:
             # A first call may build layers, which the optimiser has to know of.
             with use_contender(run.contender), torch.no_grad():
-                rows.eval()(torch.randn(shape, device=typical_tensor(model).device))
+                rows.eval()(torch.randn(shape, device=self.device))
         except Exception as error:
             in_type = building.input_type(model)
             takes = shape[1] if in_type is None else in_type.size
