@@ -16,6 +16,7 @@ demo: $(VENV)/demo-ready
 	$(BIN)/filtra train --architecture small --width 1 --epochs 4 --out out/demo
 
 test: $(VENV)/test-ready $(VENV)/oldest-triton-ready
+	$(BIN)/python -m compileall -q filtra_escnn
 	$(BIN)/pytest -n 2 --ignore tests/fourier/test_triton_sass.py
 	PYTHONPATH=$(VENV)/oldest-triton $(BIN)/pytest tests/fourier/test_triton_sass.py
 
