@@ -1,5 +1,6 @@
 """The only code that reads torch's private names."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,13 @@ if TYPE_CHECKING:
     import sympy
 
 pytree = _pytree
+_ORDINARY = functools.reduce(
+    operator.or_,
+    (
+        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+        for key in ("CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU")
+    ),
+)
 
 
 def is_exporting() -> bool:
@@ -38,6 +46,12 @@ def is_eager() -> bool:
         or torch._C._len_torch_dispatch_stack()
         or transforms_are_active()
     )
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether the CPU's memory holds its values: it is no subclass, nor sparse, batched or lazy."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return is_plain and torch._C._dispatch_keys(tensor) == _ORDINARY
 
 
 def is_plain_inference() -> bool:

@@ -66,7 +66,10 @@ class Expansion:
         self._is_one_block = len(self.sources) == len(self.targets) == len(self._blocks) == 1
         self.bias_size, bias_index, bias_scale = bias_tables(self.targets)
         self._constants = Constants(
-            in_order=in_order, out_order=out_order, bias_index=bias_index, bias_scale=bias_scale
+            in_order=in_order,
+            out_order=out_order,
+            bias_index=bias_index,
+            bias_scale=bias_scale.ravel(),
         )
 
     def move(self, device: torch.device, dtype: torch.dtype) -> None:
@@ -101,8 +104,10 @@ class Expansion:
     def bias(self, bias: Tensor) -> Tensor:
         """One value for each output channel, from one for each trivial irrep."""
         constants = self._constants.like(bias)
-        spread = bias.index_select(0, constants["bias_index"]).view(self.out_size, -1)
-        return (spread * constants["bias_scale"]).sum(dim=1)
+        terms = bias.index_select(0, constants["bias_index"]) * constants["bias_scale"]
+        return (
+            terms if terms.shape[0] == self.out_size else terms.view(self.out_size, -1).sum(dim=1)
+        )
 
     def bias_matrix(self) -> np.ndarray:
         _, index, scale = bias_tables(self.targets)

@@ -6,13 +6,13 @@ derivatives of each are the other two. Another device only has to supply a Backe
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Protocol
+from typing import ClassVar, Protocol, cast
 
 import torch
 import wrapt
 from torch import Tensor
 
-from .._torch import transforms_are_active
+from .._torch import is_eager, is_ordinary, transforms_are_active
 from . import problem
 from .backend import Backend
 from .cpu import Cpu
@@ -34,6 +34,7 @@ class _Context(Protocol):
     saved_tensors: tuple[Tensor, Tensor]
     needs_input_grad: tuple[bool, ...]
     rest: tuple[object, ...]  # The arguments after the tensors.
+    function: "type[_Bilinear]"
 
 
 class _Batch(Protocol):
@@ -48,14 +49,22 @@ class _Bilinear(torch.autograd.Function):
     """An operator that is linear in each of its first two arguments."""
 
     generate_vmap_rule = True
+    pose: ClassVar[Pose]
 
     @classmethod
     def call(cls, *arguments: object) -> Tensor:
         # torch.library's autograd serves neither torch.func nor forward mode, and torch.compile
         # cannot trace a Function that does.
-        if not transforms_are_active():
+        if transforms_are_active():
+            return cls.apply(*(_Whole(a) if isinstance(a, list | tuple) else a for a in arguments))
+        if not (is_eager() and all(is_ordinary(a) for a in arguments if isinstance(a, Tensor))):
             return cls.forward(*arguments)
-        return cls.apply(*(_Whole(a) if isinstance(a, list | tuple) else a for a in arguments))
+        return _Direct.apply(*arguments, cls) if torch.is_grad_enabled() else cls.solve(*arguments)
+
+    @classmethod
+    def solve(cls, *arguments: object) -> Tensor:
+        posed = cls.pose(*arguments)
+        return backend_of(posed.result).solve(posed)
 
     @staticmethod
     def setup_context(ctx: _Context, inputs: tuple[object, ...], output: Tensor) -> None:
@@ -71,11 +80,28 @@ class _Bilinear(torch.autograd.Function):
         return total if tangents[2] is None else total + tangents[2][:, None, None]
 
 
+class _Direct(torch.autograd.Function):
+    """The function that comes last, without the dispatcher, which costs a narrow layer a tenth."""
+
+    @staticmethod
+    def forward(ctx: _Context, *arguments: object) -> Tensor:
+        ctx.function = cast(type[_Bilinear], arguments[-1])
+        result = ctx.function.solve(*arguments[:-1])
+        ctx.function.setup_context(ctx, arguments[:-1], result)
+        return result
+
+    @staticmethod
+    def backward(ctx: _Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return *ctx.function.backward(ctx, *grads), None
+
+
 def _input_gradient(grad: Tensor, rows: Tensor, x: Tensor, *geometry: object) -> Tensor:
     return InputGradient.call(grad, rows, list(x.shape[2:]), problem.is_channels_last(x), *geometry)
 
 
 class Convolution(_Bilinear):
+    pose = problem.forward
+
     @staticmethod
     def forward(*arguments: object) -> Tensor:
         return torch.ops.filtra_escnn.fourier_conv2d.default(*arguments)
@@ -92,6 +118,8 @@ class Convolution(_Bilinear):
 
 
 class InputGradient(_Bilinear):
+    pose = problem.input_gradient
+
     @staticmethod
     def forward(*arguments: object) -> Tensor:
         return torch.ops.filtra_escnn.fourier_conv2d_input_gradient.default(*arguments)
@@ -107,6 +135,8 @@ class InputGradient(_Bilinear):
 
 
 class WeightGradient(_Bilinear):
+    pose = problem.weight_gradient
+
     @staticmethod
     def forward(*arguments: object) -> Tensor:
         return torch.ops.filtra_escnn.fourier_conv2d_weight_gradient.default(*arguments)
@@ -141,12 +171,12 @@ def _batching_rule(operator: Operator, keeps_batch: bool) -> Callable[..., tuple
     return rule
 
 
-def _register(name: str, operands: str, function: type[_Bilinear], pose: Pose) -> None:
+def _register(name: str, operands: str, function: type[_Bilinear]) -> None:
     schema = f"{name}({operands}, str plan, int[] stride, int[] padding) -> Tensor"
     LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
-    LIBRARY.impl(name, lambda *arguments: CPU.solve(pose(*arguments)), "CPU")
-    LIBRARY.impl(name, lambda *arguments: CUDA.solve(pose(*arguments)), "CUDA")
-    operator = getattr(torch.ops.filtra_escnn, name).default
+    for device in "CPU", "CUDA":
+        LIBRARY.impl(name, function.solve, device)
+    operator, pose = getattr(torch.ops.filtra_escnn, name).default, function.pose
     torch.library.register_fake(operator, lambda *arguments: pose(*arguments).result, lib=LIBRARY)
     torch.library.register_autograd(
         operator, function.backward, setup_context=function.setup_context, lib=LIBRARY
@@ -164,16 +194,10 @@ def _register(name: str, operands: str, function: type[_Bilinear], pose: Pose) -
     wrapt.register_post_import_hook(register_flops, "torch.utils.flop_counter")
 
 
-_register("fourier_conv2d", "Tensor x, Tensor rows, Tensor? bias", Convolution, problem.forward)
+_register("fourier_conv2d", "Tensor x, Tensor rows, Tensor? bias", Convolution)
 _register(
     "fourier_conv2d_input_gradient",
     "Tensor grad, Tensor rows, SymInt[] size, bool channels_last",
     InputGradient,
-    problem.input_gradient,
 )
-_register(
-    "fourier_conv2d_weight_gradient",
-    "Tensor x, Tensor grad",
-    WeightGradient,
-    problem.weight_gradient,
-)
+_register("fourier_conv2d_weight_gradient", "Tensor x, Tensor grad", WeightGradient)

@@ -23,6 +23,7 @@ class DenseCosts(NamedTuple):
     call: int
     number: int  # of the input and the output
     entry: int  # of the filter
+    blas_entry: int  # Without oneDNN, BLAS copies the filter, unless there is only one pixel.
     onednn_call: int  # oneDNN adds these three, as it reorders its operands.
     onednn_nchw_number: int
     onednn_entry: int
@@ -40,8 +41,8 @@ class KernelCosts(NamedTuple):
 
 # By whether the layer makes its filter for the call. Those are fitted to a whole training step.
 DENSE = {
-    False: DenseCosts(5_000_000, 10, 9, 6_000_000, 18, 45, 27),
-    True: DenseCosts(11_000_000, 28, 72, 7_000_000, 29, 88, 38),
+    False: DenseCosts(5_000_000, 10, 14, 50, 6_000_000, 18, 45, 27),
+    True: DenseCosts(11_000_000, 28, 72, 30, 7_000_000, 29, 88, 38),
 }
 KERNEL = {
     False: KernelCosts(7_000_000, 19, 20, 60, 20, 0),
@@ -90,7 +91,7 @@ def why_slower(call: Call) -> str | None:
     work, overhead = _dense_cost(call)
     if work <= LEAST_WORK[call.expands]:
         return "the convolution is too small to repay the call to the kernel"
-    is_rough = not call.expands and min(call.plan.in_size, call.plan.out_size) <= NARROW
+    is_rough = min(call.plan.in_size, call.plan.out_size) <= NARROW
     if 10 * (work + overhead) <= (15 if is_rough else 13) * _kernel_cost(call):
         return "there are too few channels or pixels to repay the Fourier transforms"
     return None
@@ -105,7 +106,7 @@ def _dense_cost(call: Call) -> tuple[int, int]:
     work = entries * (pixels // call.dense_speed + costs.entry) + costs.number * (inputs + outputs)
     is_plain = call.batch == 1 and plan.groups == 1 and plan.kernel_size <= 3
     if is_plain and (outputs if call.transposed else inputs) <= SMALL_IMAGE:
-        return work, costs.call
+        return work + (costs.blas_entry * entries if pixels > 1 else 0), costs.call
 
     is_picture = plan.in_size <= PICTURE_CHANNELS
     in_size = plan.in_size if is_picture else plan.in_size + -plan.in_size % CHANNEL_BLOCK

@@ -21,10 +21,10 @@ def input_obstacle(x):
     return obstacle(x, SMALLEST, (1, 1))
 
 
-def slower_reason(x, plan, stride, padding):
+def slower_reason(x, plan, stride, padding, training=True):
     size = x.shape[2], x.shape[3]
     shapes = x.shape[0], size, plan.output_size(size, stride, padding), stride
-    return why_slower(x, Call(plan, *shapes, True, channels_last=not x.is_contiguous()))
+    return why_slower(x, Call(plan, *shapes, training, channels_last=not x.is_contiguous()))
 
 
 def assert_matches(actual, expected):

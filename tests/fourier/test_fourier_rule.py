@@ -8,10 +8,14 @@ from fourier_reference import slower_reason
 from filtra_escnn._fourier import FourierPlan, native
 
 
-def reason(order, inputs, outputs, kernel_size, batch, size, layout=torch.contiguous_format):
+def reason(
+    order, inputs, outputs, kernel_size, batch, size, layout=torch.contiguous_format, training=True
+):
     tables = (np.arange(channels).reshape(order, -1) for channels in (inputs, outputs))
     x = torch.empty(batch, inputs, size, size, device="meta", memory_format=layout)
-    return slower_reason(x, FourierPlan(*tables, kernel_size), (1, 1), (kernel_size // 2,) * 2)
+    return slower_reason(
+        x, FourierPlan(*tables, kernel_size), (1, 1), (kernel_size // 2,) * 2, training
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -45,8 +49,9 @@ def test_a_narrow_layer_gains_only_where_dense_has_to_reorder_it():
     assert "too few channels" in reason(4, 40, 60, 1, 64, 28, torch.channels_last)
 
 
-def test_many_channels_on_few_pixels_take_the_kernel():
-    assert reason(4, 1024, 1024, 3, 1, 2) is None
+@pytest.mark.parametrize("channels, size", [(256, 2), (256, 4), (512, 2), (1024, 2)])
+def test_many_channels_on_few_pixels_take_the_kernel(channels, size):
+    assert reason(4, channels, channels, 3, 1, size, training=False) is None
 
 
 def test_the_portable_build_is_never_chosen(monkeypatch):

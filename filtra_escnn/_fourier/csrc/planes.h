@@ -56,12 +56,16 @@ class PlaneCopier {
     }
     // Many short gaps are quicker to clear as one.
     if (gaps_.size() > 4) gaps_.assign(1, {0, gaps_.back().end});
+    // In the tensor's order, which the processor foresees, and not phase by phase.
+    std::sort(runs_.begin(), runs_.end(), [](Run a, Run b) { return a.offset < b.offset; });
     by_cell_ = images_.channels_last || step_ > 2 || count < kShortestRun * Index(runs_.size());
-    cells_.clear();
-    if (by_cell_)
-      for (const Run& run : runs_)
-        for (Index i = 0; i < run.length; ++i)
-          cells_.push_back({run.cell + i, run.offset + i * step_ * pixel_spacing()});
+    cells_.clear(), lines_.clear();
+    for (const Run& run : runs_) {
+      for (Index i = 0; by_cell_ && i < run.length; ++i)
+        cells_.push_back({run.cell + i, run.offset + i * step_ * pixel_spacing()});
+      for (Index at = run.offset; at < run.offset + run.length * step_; at += kLineFloats)
+        if (lines_.empty() || at / kLineFloats > lines_.back() / kLineFloats) lines_.push_back(at);
+    }
     if (!images_.channels_last) return;
     // Cells outside the image share a spare pixel: zeros to load from, or a place to store to.
     spare_pixel_.assign(images_.channels, 0.0f);
@@ -84,11 +88,10 @@ class PlaneCopier {
       if (direction == kForward) clear_gaps(plane);
       // The processor does not foresee the jump from one channel to the next.
       const float* next = images_.data + (first + channels[std::min(i + 1, count - 1)]) * area();
-      for (const Run& run : runs_) {
-        for (Index at = 0; at < run.length * step_; at += kLineFloats)
-          __builtin_prefetch(next + run.offset + at);
-        if (!by_cell_) copy_run<direction>(channel + run.offset, run.length, plane + run.cell);
-      }
+      for (const Index line : lines_) __builtin_prefetch(next + line);
+      if (!by_cell_)
+        for (const Run& run : runs_)
+          copy_run<direction>(channel + run.offset, run.length, plane + run.cell);
       copy_cells<direction>(channel, plane);
     }
   }
@@ -178,6 +181,7 @@ class PlaneCopier {
 
   static INLINE void move(const float* from, Index count, float* to) {
     if (count >= kLanes) move_vectors<Vector>(from, count, to);
+    else if (kLanes > 8 && count >= kLanes / 2) move_vectors<HalfVector>(from, count, to);
     else if (count >= 4) move_vectors<Quad>(from, count, to);
     else move_vectors<float>(from, count, to);
   }
@@ -195,7 +199,7 @@ class PlaneCopier {
   std::vector<Cell> cells_;
   std::vector<float*> pixels_;
   std::vector<float> spare_pixel_;
-  std::vector<Index> order_;
+  std::vector<Index> lines_, order_;
   std::vector<Neighbours> quads_;
 };
 

@@ -26,6 +26,7 @@ constexpr int kLineFloats = 16;
 
 typedef float Vector __attribute__((vector_size(4 * kLanes)));
 typedef std::int32_t Mask __attribute__((vector_size(4 * kLanes)));
+typedef float HalfVector __attribute__((vector_size(2 * kLanes)));
 typedef float Quad __attribute__((vector_size(16)));
 typedef std::int32_t QuadIndex __attribute__((vector_size(16)));
 
