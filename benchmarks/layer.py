@@ -90,6 +90,23 @@ def off_grid_errors(parts: Parts) -> None:
         print(f"  {name}, {' '.join(options.values())}: {figures}")
 
 
+def stack_error(basis: str, has_relu: bool, seed: int) -> float:
+    torch.manual_seed(seed)
+    parts = equivariant_parts("C8")
+    layers = []
+    for source, target in itertools.pairwise([parts.image(1), *[parts.fields(8)] * 6]):
+        layers.append(parts.conv(source, target, 5, basis=basis, algorithm="auto"))
+        layers += [parts.relu(target)] * has_relu
+    return filtra_escnn.equivariance_error(parts.chain(*layers)).off_grid
+
+
+def stacks() -> None:
+    print("Error off the grid of six fresh C8 layers, 5×5, median of 7 seeds: alone, with ReLU")
+    for basis in BASES:
+        seeds = ([stack_error(basis, relu, seed) for seed in range(7)] for relu in (False, True))
+        print(f"  {basis}: {', '.join(f'{statistics.median(errors):.3f}' for errors in seeds)}")
+
+
 @torch.no_grad()
 def deep_output(group: str, size: int, basis: str) -> float:
     """The median root mean square, after ten fresh layers of 8 fields with ReLU."""
@@ -258,5 +275,5 @@ def conversion() -> None:
 
 
 if __name__ == "__main__":
-    sections = errors, start, trained, building, expansion, inference, overhead, conversion
+    sections = errors, stacks, start, trained, building, expansion, inference, overhead, conversion
     run_sections({section.__name__: section for section in sections})

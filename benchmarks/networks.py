@@ -22,7 +22,7 @@ from published import NETWORKS, Network, training_step
 
 warnings.filterwarnings("ignore", module="escnn|e2cnn")
 STOCK = "stock"
-CONTENDERS = STOCK, "harmonic", "filtra-full"
+CONTENDERS = STOCK, "harmonic", "filtra-full", "filtra-smooth"
 ROUNDS = 7
 SHAPES = (8, 64, 100, 100), (1, 128, 128, 128), (32, 256, 14, 14)
 

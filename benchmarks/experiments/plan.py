@@ -15,17 +15,19 @@ CONTENDERS = "harmonic", "filtra", "filtra-full", "filtra-smooth", "plain"
 WIDTH, SIDE, BATCH_SIZE = 0.25, 17, 32
 IMAGES = 9600  # A run passes once over this many.
 
-# (task, group, kernel size) → seeds. The plain CNN is so far behind that three tell.
+# (task, group, kernel size) → seeds, for intervals of about half a point by the spread of the first
+# few. The plain CNN is so far behind that three tell.
 MAIN_ROWS = {
-    ("classification", "C8", 5): 10,
-    ("classification", "C8", 3): 10,
-    ("orientation", "C8", 5): 10,
+    ("classification", "C8", 5): 48,
+    ("classification", "C8", 3): 30,
+    ("orientation", "C8", 5): 20,
+    ("orientation", "C8", 3): 10,
 }
 OTHER_SEEDS, PLAIN_SEEDS = 5, 3
 # Where the search for a learning rate begins, for the equivariant networks and for the plain one.
 FIRST_RATES = {"classification": (0.004, 0.002), "orientation": (0.016, 0.002)}
 TIMED_ROW = "classification", "C8", 5
-OTHER_LENGTHS, LENGTH_SEEDS = (IMAGES // 4, IMAGES // 2), 3
+OTHER_LENGTHS, LENGTH_SEEDS = (IMAGES // 4, IMAGES // 2), 10
 TIMES = "times.json"
 # label → (contender, algorithm). escnn itself runs the first.
 TIMED = {'harmonic, "dense"': ("harmonic", "dense"), 'harmonic, "auto"': ("harmonic", "auto")}
@@ -74,10 +76,8 @@ class Plan:
         return trial.seeds(PLAIN_SEEDS if contender == "plain" else seeds)
 
     def of_length(self, contender: str, images: int) -> list[Trial]:
-        trials = self.row(*TIMED_ROW, contender)
-        if images == IMAGES:
-            return trials
-        return replace(trials[0], images=images).seeds(LENGTH_SEEDS)
+        trials = self.row(*TIMED_ROW, contender)[:LENGTH_SEEDS]
+        return [replace(trial, images=images) for trial in trials]
 
     def paper(self, group: str, contender: str, tuned: bool) -> list[Trial]:
         trial = Trial("orientation", group, 5, contender, "paper", learning_rate=PAPER_RATE)

@@ -105,12 +105,12 @@ class Tables:
         return markdown(["", *TIMED], rows)
 
     def _curves(self) -> dict[str, tuple[list[float], list[float]]]:
-        """Seconds and mean accuracy, for each length of training. All have the same seeds."""
+        """Seconds and mean accuracy, for each length of training."""
         _, group, size = TIMED_ROW
         curves = {}
         for name, (contender, _) in TIMED.items():
             seconds = [self.times[f"{group}, {size}×{size}"][name] * n for n in LENGTHS]
-            runs = (self.plan.of_length(contender, n)[: plan.LENGTH_SEEDS] for n in LENGTHS)
+            runs = (self.plan.of_length(contender, images) for images in LENGTHS)
             curves[name] = seconds, [statistics.mean(self._scores(trials)) for trials in runs]
         return curves
 

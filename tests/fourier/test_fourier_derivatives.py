@@ -45,6 +45,7 @@ def per_sample_gradients(convolve, x, rows, bias):
 
 
 TRANSFORMS = {
+    "a lazily negated input": lambda f, x, r, b: f(x._neg_view(), r, b),
     "three backward passes": repeated_gradients,
     "dual numbers": dual_numbers,
     "per-sample gradients": per_sample_gradients,

@@ -13,18 +13,18 @@ def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
     channels = by_size(module, "{}_indices")
     variances = [attribute(module, "{}_running_var", group.key) for group in channels.groups]
     if module.training:
-        share = _count_batch(module)
+        share = count_batch(module)
         squares = channels.split(x.detach().square().mean(_pixels(x, 2))[None])
         for i, group in enumerate(channels.groups):
             subfields = group.size // sizes_of(group.key)[1]
-            _track(variances[i], squares[i].mean(2) * _unbiasing(x, subfields), share)
+            track(variances[i], squares[i].mean(2) * _unbiasing(x, subfields), share)
     scales = [_scale(module, group.key, variances[i]) for i, group in enumerate(channels.groups)]
     return like(x, x * _over_pixels(channels.spread(scales)[0], x))
 
 
 def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
     channels = by_name(module, dict(module._sizes), "{}_indices")
-    share = _count_batch(module) if module.training else 0.0
+    share = count_batch(module) if module.training else 0.0
     if module.training or not module.track_running_stats:
         own_variances, own_means = (
             channels.split(values[None]) for values in torch.var_mean(x.detach(), _pixels(x, 2))
@@ -42,9 +42,9 @@ def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
             if has_trivial:
                 mean = _times(own_means[i][0], attribute(module, "{}_avg", name).T)
             if module.track_running_stats:
-                _track(running_variance, variance, share)
+                track(running_variance, variance, share)
                 if has_trivial:
-                    _track(running_mean, mean, share)
+                    track(running_mean, mean, share)
         if module.affine and has_trivial:
             basis = attribute(module, "{}_change_of_basis", name)
             bias = _times(attribute(module, "{}_bias", name), basis.T)
@@ -59,7 +59,7 @@ def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
     channels = by_name(module, dict(module._sizes), "{}_indices")
     representations = {field.name: field for field in module.in_type.representations}
     tracking = getattr(module, "track_running_stats", True)  # Only escnn's forks have the option.
-    share = _count_batch(module) if module.training else 0.0
+    share = count_batch(module) if module.training else 0.0
     parts = []
     for group, fields in zip(channels.groups, channels.split(x), strict=True):
         name = str(group.key)
@@ -78,8 +78,8 @@ def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
                 x
             )
             if tracking:
-                _track(running_mean, mean, share)
-                _track(running_variance, variance, share)
+                track(running_mean, mean, share)
+                track(running_variance, variance, share)
         scale = _times(_scale(module, name, variance), to_channels)
         fields = (fields - _over_pixels(_times(mean, trivial), x)) * _over_pixels(scale, x)
         if module.affine:
@@ -109,13 +109,13 @@ def _affine(
     return like(x, (x - mean) * scale + bias)
 
 
-def _count_batch(module: BatchNorm) -> Tensor | float:
+def count_batch(module: BatchNorm) -> Tensor | float:
     """This batch's share of the running statistics."""
     batches = module.num_batches_tracked.add_(1)
     return 1 / batches.double() if module.momentum is None else module.momentum
 
 
-def _track(running: Tensor, new: Tensor, share: Tensor | float) -> None:
+def track(running: Tensor, new: Tensor, share: Tensor | float) -> None:
     running.add_((new.reshape(running.shape) - running) * share)
 
 

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ... import _torch
+from .batch_norms import count_batch, track
 from .channels import Channels, by_size, like
-from .protocols import Grouped
+from .protocols import BatchNorm, Grouped
 
 Norm = nn.BatchNorm3d
 PIXELS = 0, 2, 3
@@ -53,7 +54,7 @@ def _call(norm: Norm, fields: Tensor) -> Tensor:
     # For a cumulative average, torch would read the count of batches back from the device.
     mean, variance = (torch.zeros_like(t) for t in _running(norm))
     y = F.batch_norm(fields, mean, variance, norm.weight, norm.bias, True, 1.0, norm.eps)
-    _track(norm, mean, variance)
+    _record(norm, mean, variance)
     return y
 
 
@@ -65,11 +66,10 @@ def _running(norm: Norm) -> list[Tensor]:
     return [getattr(norm, name) for name in ("running_mean", "running_var")]
 
 
-def _track(norm: Norm, mean: Tensor, variance: Tensor) -> None:
-    batches = cast(Tensor, norm.num_batches_tracked).add_(1)
-    share = 1 / batches.to(mean.dtype) if norm.momentum is None else norm.momentum
+def _record(norm: Norm, mean: Tensor, variance: Tensor) -> None:
+    share = count_batch(cast(BatchNorm, norm))
     for running, new in zip(_running(norm), (mean, variance), strict=True):
-        running.lerp_(new, share)
+        track(running, new, share)
 
 
 def _per_channel(
@@ -115,7 +115,7 @@ def _with_batch_statistics(channels: Channels, norms: list[Norm], x: Tensor) -> 
         variances.append(own_variances.mean(1) + between)
         if _is_tracking(norm):
             count = x.numel() // x.shape[1] * own_means.shape[1]
-            _track(norm, mean, variances[-1] * (count / (count - 1)))
+            _record(norm, mean, variances[-1] * (count / (count - 1)))
     return _Normalise.apply(x, *_per_channel(channels, norms, means, variances), norms[0].eps, pool)
 
 
