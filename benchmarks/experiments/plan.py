@@ -35,7 +35,7 @@ TIMED |= {contender: (contender, "auto") for contender in CONTENDERS[1:]}
 
 # The paper's protocol: a constant rate, no biases, and FILTRA's weights as its authors scale them.
 PAPER_CONTENDERS = "harmonic", "filtra-bilinear"
-PAPER_RATE, PAPER_RATE_SEEDS, PAPER_TUNED_SEEDS = 5e-5, 3, 6
+PAPER_RATE, PAPER_SEEDS = 5e-5, 10
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,7 @@ class Plan:
 
     def paper(self, group: str, contender: str, tuned: bool) -> list[Trial]:
         trial = Trial("orientation", group, 5, contender, "paper", learning_rate=PAPER_RATE)
-        return (
-            self.tuned(trial).seeds(PAPER_TUNED_SEEDS) if tuned else trial.seeds(PAPER_RATE_SEEDS)
-        )
+        return (self.tuned(trial) if tuned else trial).seeds(PAPER_SEEDS)
 
     def tuned(self, trial: Trial) -> Trial:
         costs = self.rates_tried(trial)

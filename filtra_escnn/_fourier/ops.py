@@ -59,7 +59,9 @@ class _Bilinear(torch.autograd.Function):
             return cls.apply(*(_Whole(a) if isinstance(a, list | tuple) else a for a in arguments))
         if not (is_eager() and all(is_ordinary(a) for a in arguments if isinstance(a, Tensor))):
             return cls.forward(*arguments)
-        return _Direct.apply(*arguments, cls) if torch.is_grad_enabled() else cls.solve(*arguments)
+        if torch.is_grad_enabled():
+            return EagerFourier.apply(*arguments, cls)
+        return cls.solve(*arguments)
 
     @classmethod
     def solve(cls, *arguments: object) -> Tensor:
@@ -80,8 +82,8 @@ class _Bilinear(torch.autograd.Function):
         return total if tangents[2] is None else total + tangents[2][:, None, None]
 
 
-class _Direct(torch.autograd.Function):
-    """The function that comes last, without the dispatcher, which costs a narrow layer a tenth."""
+class EagerFourier(torch.autograd.Function):
+    """Runs its last argument, a `_Bilinear`, without the dispatcher. That saves 4 to 10%."""
 
     @staticmethod
     def forward(ctx: _Context, *arguments: object) -> Tensor:
