@@ -9,6 +9,7 @@ file too, so the package is imported only inside functions.
 import contextlib
 import functools
 import inspect
+import itertools
 import multiprocessing
 import sys
 import warnings
@@ -16,6 +17,7 @@ from collections.abc import Iterator
 from functools import partial
 from multiprocessing.pool import Pool
 
+import numpy as np
 import torch
 from launches import Launches
 from published import NETWORKS, Network, training_step
@@ -24,6 +26,8 @@ warnings.filterwarnings("ignore", module="escnn|e2cnn")
 STOCK = "stock"
 CONTENDERS = STOCK, "harmonic", "filtra-full", "filtra-smooth"
 ROUNDS = 7
+# By chance, one process gives its memory back to the system at each step, and runs at half speed.
+REPEATS = 3
 SHAPES = (8, 64, 100, 100), (1, 128, 128, 128), (32, 256, 14, 14)
 
 
@@ -98,21 +102,28 @@ def launches() -> None:
             row(name, [pool.apply(count, (name, key)) for key, pool in pools.items()])
 
 
+def seconds_in_new_processes() -> np.ndarray:
+    """[network, training or inference, contender]"""
+    times = []
+    with processes() as pools:
+        for name, training in itertools.product(NETWORKS, (True, False)):
+            calls = {k: partial(p.apply, step, (name, k, training)) for k, p in pools.items()}
+            for call in calls.values():
+                call()  # Builds the network, or expands its filters.
+            times.append(medians(calls, ROUNDS))
+    return np.reshape(times, (len(NETWORKS), 2, -1))
+
+
 def speed() -> None:
     print("Training / inference: the stock host's milliseconds, and the speed over it")
     row("", list(CONTENDERS))
-    with processes() as pools:
-        for name, cls in NETWORKS.items():
-            times = []
-            for training in True, False:
-                calls = {k: partial(p.apply, step, (name, k, training)) for k, p in pools.items()}
-                for call in calls.values():
-                    call()  # Builds the network, or expands its filters.
-                times.append(medians(calls, ROUNDS))
-            (training, inference), *others = zip(*times, strict=True)
-            ratios = [f"{training / a:.2f}× / {inference / b:.2f}×" for a, b in others]
-            label = f"{name}, {cls.group}, {cls.batch}×{cls.size}²"
-            row(label, [f"{1e3 * training:.0f} / {1e3 * inference:.0f}", *ratios])
+    times = np.array([seconds_in_new_processes() for _ in range(REPEATS)])
+    speeds = np.median(times[..., :1] / times[..., 1:], axis=0)
+    pair = "{:.2f}× / {:.2f}×".format
+    for i, (name, cls) in enumerate(NETWORKS.items()):
+        stock = "{:.0f} / {:.0f}".format(*1e3 * np.median(times[:, i, :, 0], axis=0))
+        row(f"{name}, {cls.group}, {cls.batch}×{cls.size}²", [stock, *map(pair, *speeds[i])])
+    row("geometric mean", ["", *map(pair, *np.exp(np.log(speeds).mean(axis=0)))])
 
 
 def ratio(first: partial, second: partial) -> float:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from filtra_escnn._lab.contenders import COLOURS
 from filtra_escnn._lab.train import pairs
@@ -21,6 +22,7 @@ PAGES = ROOT / "README.md", ROOT / "docs/reference/experiments.md"
 FIGURE = ROOT / "docs/accuracy-against-time.png"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 LENGTHS = sorted([plan.IMAGES, *plan.OTHER_LENGTHS])
+FAIR = 'harmonic, "auto"'  # The baseline that has the same algorithm as the FILTRA bases.
 SHAPES = [(group, size) for group in GROUPS for size in KERNEL_SIZES]
 
 
@@ -104,38 +106,43 @@ class Tables:
             )
         return markdown(["", *TIMED], rows)
 
-    def _curves(self) -> dict[str, tuple[list[float], list[float]]]:
-        """Seconds and mean accuracy, for each length of training."""
+    def _curves(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The seconds of each length of training, and the accuracies by seed and length."""
         _, group, size = TIMED_ROW
         curves = {}
         for name, (contender, _) in TIMED.items():
-            seconds = [self.times[f"{group}, {size}×{size}"][name] * n for n in LENGTHS]
-            runs = (self.plan.of_length(contender, images) for images in LENGTHS)
-            curves[name] = seconds, [statistics.mean(self._scores(trials)) for trials in runs]
+            seconds = self.times[f"{group}, {size}×{size}"][name] * np.array(LENGTHS)
+            scores = [self._scores(self.plan.of_length(contender, images)) for images in LENGTHS]
+            curves[name] = seconds, np.transpose(scores)
         return curves
 
     def against_time(self) -> str:
         curves = self._curves()
         shortest, *_, longest = zip(*(seconds for seconds, _ in curves.values()), strict=True)
         budget = round(math.sqrt(max(shortest) * min(longest)))  # Within every curve.
+        at_budget = {
+            name: [np.interp(math.log(budget), np.log(seconds), seed) for seed in scores]
+            for name, (seconds, scores) in curves.items()
+        }
         rows = []
         for name, (seconds, scores) in curves.items():
-            cells = [f"{score:.1f} in {t:.0f} s" for t, score in zip(seconds, scores, strict=True)]
-            between = np.interp(math.log(budget), np.log(seconds), scores, math.nan, math.nan)
-            rows.append([name, *cells, f"{between:.1f}"])
-        return markdown(["", *(f"{n:,} images" for n in LENGTHS), f"At {budget} s"], rows)
+            cells = map("{:.1f} in {:.0f} s".format, scores.mean(0), seconds)
+            gap = "" if name == FAIR else gap_cell(at_budget[name], at_budget[FAIR])
+            rows.append([name, *cells, f"{np.mean(at_budget[name]):.1f}", gap])
+        lengths = (f"{images:,} images" for images in LENGTHS)
+        return markdown(["", *lengths, f"At {budget} s", f"less {FAIR}"], rows)
 
     def figure(self) -> Figure:
         figure = Figure(figsize=(6.5, 3.8), layout="constrained")
         axes = figure.subplots()
-        for name, curve in self._curves().items():
+        for name, (seconds, scores) in self._curves().items():
             contender, algorithm = TIMED[name]
             style = "o--" if algorithm == "dense" else "o-"
-            axes.semilogx(*curve, style, color=COLOURS[contender], label=name)
-        axes.set_xticks([5, 10, 20, 40, 80], ["5", "10", "20", "40", "80"])
+            axes.semilogx(seconds, scores.mean(0), style, color=COLOURS[contender], label=name)
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), major_formatter="{x:g}")
         axes.set(xlabel="training time on one thread, s", ylabel="test accuracy, %")
         axes.minorticks_off()
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower right")
         return figure
 
     def protocol(self) -> str:

@@ -40,7 +40,10 @@ def max_pool2d(x: Tensor, window: PoolWindow) -> Tensor:
     is_tiling = settings == [height, width, 0, 0, 1, 1] and height > 0 < width
     if needs_indices or not is_tiling or x.shape[2] % height or x.shape[3] % width:
         return F.max_pool2d(x, *window)
-    return x.unflatten(2, (-1, height)).amax(3).unflatten(3, (-1, width)).amax(4)
+    bands = x.unflatten(2, (-1, height))
+    if width == x.shape[3]:
+        return bands.flatten(3).amax(3, keepdim=True)
+    return bands.amax(3).unflatten(3, (-1, width)).amax(4)
 
 
 def _is_plain_and_large(x: Tensor) -> bool:

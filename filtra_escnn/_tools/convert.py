@@ -26,7 +26,7 @@ def convert(model: Model, basis: str, **options: object) -> tuple[Model, dict[st
 
     Args:
         model: any module, from either host and in any basis. It is left as it was.
-        basis: "filtra-full" (the one to convert to), "filtra", "filtra-smooth" or "harmonic".
+        basis: "filtra-smooth" or "filtra-full" (those to convert to), "filtra" or "harmonic".
         options: `interpolation` and `algorithm`; for "harmonic", also `sigma`, `rings` and so on.
 
     Returns:
