@@ -38,7 +38,7 @@ def difference(scores: Scores, baseline: Scores) -> Difference | None:
     gaps = [
         a - b for a, b in zip(scores, baseline, strict=False) if a is not None and b is not None
     ]
-    mean, seeds = statistics.mean(gaps), len(gaps)
+    mean, seeds = float(statistics.mean(gaps)), len(gaps)
     deviation = statistics.stdev(gaps) if seeds > 1 else 0.0
     if deviation <= 1e-9 * abs(mean) and seeds < SEEDS_FOR_SIGNS:
         needed = SEEDS_FOR_SIGNS if mean else None
