@@ -12,6 +12,7 @@ import inspect
 import itertools
 import multiprocessing
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -25,7 +26,7 @@ from published import NETWORKS, Network, training_step
 warnings.filterwarnings("ignore", module="escnn|e2cnn")
 STOCK = "stock"
 CONTENDERS = STOCK, "harmonic", "filtra-full", "filtra-smooth"
-ROUNDS = 7
+ROUNDS, TURNS = 21, 5
 # By chance, one process gives its memory back to the system at each step, and runs at half speed.
 REPEATS = 3
 SHAPES = (8, 64, 100, 100), (1, 128, 128, 128), (32, 256, 14, 14)
@@ -84,12 +85,6 @@ def processes() -> Iterator[dict[str, Pool]]:
         yield {contender: stack.enter_context(spawn.Pool(1)) for contender in CONTENDERS}
 
 
-def medians(calls: dict, rounds: int) -> list[float]:
-    import shared
-
-    return list(shared.medians(calls, rounds).values())
-
-
 def row(label: str, cells: list[str]) -> None:
     print(f"  {label:36}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
 
@@ -102,16 +97,22 @@ def launches() -> None:
             row(name, [pool.apply(count, (name, key)) for key, pool in pools.items()])
 
 
+def timed_step(name: str, contender: str, training: bool) -> float:
+    """The first of two steps shares the cores with the threads of the process before."""
+    step(name, contender, training)
+    began = time.perf_counter()
+    step(name, contender, training)
+    return time.perf_counter() - began
+
+
 def seconds_in_new_processes() -> np.ndarray:
     """[network, training or inference, contender]"""
-    times = []
     with processes() as pools:
-        for name, training in itertools.product(NETWORKS, (True, False)):
-            calls = {k: partial(p.apply, step, (name, k, training)) for k, p in pools.items()}
-            for call in calls.values():
-                call()  # Builds the network, or expands its filters.
-            times.append(medians(calls, ROUNDS))
-    return np.reshape(times, (len(NETWORKS), 2, -1))
+        times = [
+            [pool.apply(timed_step, (name, key, training)) for key, pool in pools.items()]
+            for name, training, _ in itertools.product(NETWORKS, (True, False), range(TURNS))
+        ]
+    return np.median(np.reshape(times, (len(NETWORKS), 2, TURNS, -1)), axis=2)
 
 
 def speed() -> None:
@@ -127,7 +128,9 @@ def speed() -> None:
 
 
 def ratio(first: partial, second: partial) -> float:
-    above, below = medians({0: first, 1: second}, 3 * ROUNDS)
+    from shared import medians
+
+    above, below = medians({0: first, 1: second}, ROUNDS).values()
     return above / below
 
 

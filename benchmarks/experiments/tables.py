@@ -142,7 +142,7 @@ class Tables:
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), major_formatter="{x:g}")
         axes.set(xlabel="training time on one thread, s", ylabel="test accuracy, %")
         axes.minorticks_off()
-        axes.legend(frameon=False, loc="lower right")
+        figure.legend(frameon=False, loc="outside right center")
         return figure
 
     def protocol(self) -> str:
