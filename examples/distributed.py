@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as distributed
+import torch.distributed.nn  # Imported after init_process_group, it would hold on to the group.
 from escnn import gspaces, nn
 
 import filtra_escnn
@@ -25,4 +26,5 @@ for _ in range(60):
     optimiser.step()
 if distributed.get_rank() == 0:
     print(f"squared error: 1.000 before, {loss.item():.3f} after")
+del parallel  # While anything holds the group, its threads run on and can abort Python's exit.
 distributed.destroy_process_group()

@@ -42,11 +42,11 @@ def host(request):
 
 @pytest.fixture
 def torchrun(monkeypatch):
-    """The arguments that start two processes, which meet on the loopback address."""
+    """The arguments that run a module in two processes, which meet on the loopback address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     launcher = (
         f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
     )
-    return ["-m", *launcher.split()]
+    return ["-m", *launcher.split(), "-m", "gloo_worker"]

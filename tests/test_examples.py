@@ -44,7 +44,7 @@ def test_convert_and_export():
 
 
 def test_torchrun(torchrun):
-    assert final_error(python(*torchrun, "examples/distributed.py")) < 0.3
+    assert final_error(python(*torchrun, "examples.distributed")) < 0.3
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
+import torch.distributed.nn  # Imported after init_process_group, it would hold on to the group.
 from support import HOSTS, python, relative_gap, run
 
 import filtra_escnn
@@ -33,7 +34,7 @@ def train(rank=None):
 def test_two_processes_match_one(tmp_path):
     def worker(rank):
         python(
-            __file__,
+            *("-m", "gloo_worker", "hosts.test_distributed"),
             RANK=str(rank),
             FOLDER=str(tmp_path),
             PYTHONHASHSEED=str(rank + 1),

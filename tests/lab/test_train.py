@@ -88,7 +88,7 @@ def test_colour_images_get_the_wide_resnet(filtra):
 def test_torchrun_gives_the_results_of_one_process(filtra, torchrun, tmp_path):
     line = f"{TRAIN} --task orientation --basis filtra --basis plain --epochs 1 --seeds 2"
     filtra(line)
-    printed = python(*torchrun, "-m", "filtra_escnn", *line.split(), "--out", "two", cwd=tmp_path)
+    printed = python(*torchrun, "filtra_escnn", *line.split(), "--out", "two", cwd=tmp_path)
     assert printed.count("angle error") == 1
     for name, base in results()["bases"].items():
         assert results("two")["bases"][name]["mean"] == pytest.approx(base["mean"], rel=1e-2)

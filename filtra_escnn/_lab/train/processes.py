@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib import import_module
 
 import torch
 import torch.distributed as distributed
@@ -18,6 +19,8 @@ def joined(device: torch.device) -> Iterator[torch.device]:
     if not distributed.is_torchelastic_launched():
         yield device
         return
+    # Imported later, by torch, this would hold on to the group, whose threads can abort the exit.
+    import_module("torch.distributed.nn")
     # A process may wait for the whole of another's run.
     distributed.init_process_group("gloo", timeout=timedelta(days=30))
     if device.type == "cuda" and device.index is None:
