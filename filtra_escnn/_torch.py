@@ -51,7 +51,8 @@ def is_eager() -> bool:
 def is_ordinary(tensor: torch.Tensor) -> bool:
     """Whether the CPU's memory holds its values: it is no subclass, nor sparse, batched or lazy."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
-    return is_plain and torch._C._dispatch_keys(tensor) == _ORDINARY
+    # A tensor from inference mode lacks autograd's keys.
+    return is_plain and torch._C._dispatch_keys(tensor) | _ORDINARY == _ORDINARY
 
 
 def is_plain_inference() -> bool:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._torch import is_eager
+from .._torch import is_eager, is_ordinary
 from . import native
 
 FEWEST_VALUES = 32768  # Below this many, the call costs more than it saves.
@@ -48,12 +48,12 @@ def max_pool2d(x: Tensor, window: PoolWindow) -> Tensor:
 
 def _is_plain_and_large(x: Tensor) -> bool:
     """Whether it is contiguous NCHW with values in the CPU's memory, and nothing is watching."""
-    if not (is_eager() and type(x) is Tensor and x.is_cpu and x.layout == torch.strided):
+    if not (is_eager() and is_ordinary(x)):
         return False
     if x.ndim != 4 or x.numel() < FEWEST_VALUES or x.shape[2] * x.shape[3] > MOST_PIXELS:
         return False
     is_nchw = x.is_contiguous() and x.stride(3) == 1 < x.stride(1)
-    return is_nchw and x.is_floating_point() and not x.is_neg() and x.data_ptr() > 0
+    return is_nchw and x.is_floating_point() and x.data_ptr() > 0
 
 
 def _pooled(x: Tensor, window: PoolWindow, with_indices: bool) -> tuple[Tensor, Tensor | None]:
