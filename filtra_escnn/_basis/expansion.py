@@ -65,6 +65,7 @@ class Expansion:
         self._reorders = [bool((np.diff(order) < 0).any()) for order in (out_order, in_order)]
         self._is_one_block = len(self.sources) == len(self.targets) == len(self._blocks) == 1
         self.bias_size, bias_index, bias_scale = bias_tables(self.targets)
+        self._has_one_bias_term = bias_scale.shape[1] == 1
         self._constants = Constants(
             in_order=in_order,
             out_order=out_order,
@@ -105,9 +106,7 @@ class Expansion:
         """One value for each output channel, from one for each trivial irrep."""
         constants = self._constants.like(bias)
         terms = bias.index_select(0, constants["bias_index"]) * constants["bias_scale"]
-        return (
-            terms if terms.shape[0] == self.out_size else terms.view(self.out_size, -1).sum(dim=1)
-        )
+        return terms if self._has_one_bias_term else terms.view(self.out_size, -1).sum(dim=1)
 
     def bias_matrix(self) -> np.ndarray:
         _, index, scale = bias_tables(self.targets)
