@@ -121,7 +121,10 @@ class Tables:
         shortest, *_, longest = zip(*(seconds for seconds, _ in curves.values()), strict=True)
         budget = round(math.sqrt(max(shortest) * min(longest)))  # Within every curve.
         at_budget = {
-            name: [np.interp(math.log(budget), np.log(seconds), seed) for seed in scores]
+            name: [
+                np.interp(math.log(budget), np.log(seconds), seed, math.nan, math.nan)
+                for seed in scores
+            ]
             for name, (seconds, scores) in curves.items()
         }
         rows = []

@@ -49,9 +49,12 @@ def test_a_narrow_layer_gains_only_where_dense_has_to_reorder_it():
     assert "too few channels" in reason(4, 40, 60, 1, 64, 28, torch.channels_last)
 
 
-@pytest.mark.parametrize("channels, size", [(256, 2), (256, 4), (512, 2), (1024, 2)])
-def test_many_channels_on_few_pixels_take_the_kernel(channels, size):
-    assert reason(4, channels, channels, 3, 1, size, training=False) is None
+@pytest.mark.parametrize(
+    "channels, size, training",
+    [(256, 2, False), (256, 4, False), (512, 2, False), (1024, 2, False), (1024, 2, True)],
+)
+def test_many_channels_on_few_pixels_take_the_kernel(channels, size, training):
+    assert reason(4, channels, channels, 3, 1, size, training=training) is None
 
 
 def test_the_portable_build_is_never_chosen(monkeypatch):
