@@ -18,7 +18,8 @@ _ORDINARY = functools.reduce(
     operator.or_,
     (
         torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-        for key in ("CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU")
+        for device in ("CPU", "CUDA")
+        for key in (device, "ADInplaceOrView", f"Autograd{device}", f"Autocast{device}")
     ),
 )
 
@@ -49,7 +50,7 @@ def is_eager() -> bool:
 
 
 def is_ordinary(tensor: torch.Tensor) -> bool:
-    """Whether the CPU's memory holds its values: it is no subclass, nor sparse, batched or lazy."""
+    """Whether its memory holds its values: it is no subclass, nor meta, sparse, batched or lazy."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
     # A tensor from inference mode lacks autograd's keys.
     return is_plain and torch._C._dispatch_keys(tensor) | _ORDINARY == _ORDINARY

@@ -29,6 +29,16 @@ TRITON_VERSION = _triton_version()
 HAS_TRITON = bool(TRITON_VERSION)
 
 
+def precision_of(dtype: torch.dtype) -> str:
+    """How `tl.dot` multiplies. Three TF32 products are about as exact as one in float32."""
+    if dtype != torch.float32:
+        return "ieee"
+    # Where torch has `cudnn.conv`, `allow_tf32` sets it too, and cannot be read after its use.
+    conv = getattr(torch.backends.cudnn, "conv", None)
+    allowed = conv.fp32_precision == "tf32" if conv else torch.backends.cudnn.allow_tf32
+    return "tf32" if allowed else "tf32x3"
+
+
 class Cuda(Backend):
     def uncovered(self, plan: Plan, stride: Pair) -> str | None:
         if not isinstance(plan, FourierPlan):
@@ -68,4 +78,4 @@ class Cuda(Backend):
         from .gpu import launch
 
         with torch.cuda.device_of(problem.x):  # Triton launches on the current device.
-            getattr(launch, problem.kernel)(problem)
+            launch.run(problem, precision_of(problem.x.dtype))

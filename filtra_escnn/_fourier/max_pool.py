@@ -48,7 +48,7 @@ def max_pool2d(x: Tensor, window: PoolWindow) -> Tensor:
 
 def _is_plain_and_large(x: Tensor) -> bool:
     """Whether it is contiguous NCHW with values in the CPU's memory, and nothing is watching."""
-    if not (is_eager() and is_ordinary(x)):
+    if not (x.is_cpu and is_eager() and is_ordinary(x)):
         return False
     if x.ndim != 4 or x.numel() < FEWEST_VALUES or x.shape[2] * x.shape[3] > MOST_PIXELS:
         return False

@@ -10,7 +10,7 @@ from fourier_reference import Case, input_obstacle
 from support import ESCNN, images, python, run
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from triton_without_a_card import CARDS, settings
+from triton_without_a_card import settings
 
 from filtra_escnn import which_algorithm
 from filtra_escnn._fourier import FourierPlan, cuda, problem
@@ -103,7 +103,7 @@ def test_the_operators_refuse_what_the_kernels_cannot_index_or_hold():
         CASE.solved_by(cuda.Cuda(), torch.float64)
     plan = FourierPlan(np.arange(4)[:, None], np.arange(4)[:, None], 1)
     x = torch.empty(2, 4, 2**15, 2**15, device="meta")
-    with settings(CARDS[90], "tf32"), pytest.raises(ValueError, match="2 images of 32768×32768"):
+    with settings("tf32"), pytest.raises(ValueError, match="2 images of 32768×32768"):
         cuda.Cuda().solve(problem.weight_gradient(x, x, plan.key, (1, 1), (0, 0)))
 
 
@@ -113,7 +113,7 @@ def test_tf32_follows_both_of_torchs_interfaces_and_triton_is_imported_late():
     program = """
 import sys, torch, filtra_escnn._fourier
 print("triton" in sys.modules)
-from filtra_escnn._fourier.gpu.launch import precision_of
+from filtra_escnn._fourier.cuda import precision_of
 cudnn = torch.backends.cudnn
 print(precision_of(torch.float32))
 for owner, name, value in [

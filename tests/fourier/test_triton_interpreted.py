@@ -34,10 +34,10 @@ def start_interpreting():
     harness.make_the_interpreter_faithful()
 
 
-def interpret(case, precision, card, prepare):
+def interpret(case, precision, multiprocessors, prepare):
     if prepare is not None:
         prepare(case)
-    with harness.settings(card, precision):
+    with harness.settings(precision, multiprocessors):
         return [t.double().numpy() for t in harness.output_and_gradients(case, precision)]
 
 
@@ -46,8 +46,8 @@ def interpreted():
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, start_interpreting) as process:
 
-        def call(case, precision="float32", card=harness.CARDS[90], prepare=None):
-            results = process.submit(interpret, case, precision, card, prepare).result()
+        def call(case, precision="float32", multiprocessors=132, prepare=None):
+            results = process.submit(interpret, case, precision, multiprocessors, prepare).result()
             return list(map(torch.from_numpy, results))
 
         yield call
@@ -82,32 +82,31 @@ def test_every_kernel_size_at_a_random_geometry(interpreted, order, kernel_size)
 
 
 @pytest.mark.parametrize(
-    "order, in_orbits, out_orbits, precision, layout, capability",
+    "order, in_orbits, out_orbits, precision, layout",
     [
-        (4, 17, 18, "float32", FORMATS[1], 90),
-        (8, 17, 5, "float32", FORMATS[0], 90),
-        (4, 3, 65, "tf32", FORMATS[0], 80),
-        (8, 17, 3, "tf32", FORMATS[1], 86),
-        (4, 33, 3, "float16", FORMATS[0], 90),
-        (8, 3, 33, "float16", FORMATS[1], 90),
-        (4, 3, 17, "bfloat16", FORMATS[1], 86),
-        (8, 17, 3, "bfloat16", FORMATS[0], 90),
+        (4, 17, 18, "float32", FORMATS[1]),
+        (8, 17, 5, "float32", FORMATS[0]),
+        (4, 3, 65, "tf32", FORMATS[0]),
+        (8, 17, 3, "tf32", FORMATS[1]),
+        (4, 33, 3, "float16", FORMATS[0]),
+        (8, 3, 33, "float16", FORMATS[1]),
+        (4, 3, 17, "bfloat16", FORMATS[1]),
+        (8, 17, 3, "bfloat16", FORMATS[0]),
     ],
     ids=str,
 )
 def test_several_tiles_in_each_precision(
-    interpreted, order, in_orbits, out_orbits, precision, layout, capability
+    interpreted, order, in_orbits, out_orbits, precision, layout
 ):
     layouts = {"x_format": layout, "grad_format": layout}
     case = Case(order, in_orbits, out_orbits, 2, batch=2, size=(6, 9), **layouts)
-    check(interpreted(case, precision, harness.CARDS[capability]), case, precision)
+    check(interpreted(case, precision), case, precision)
 
 
-@pytest.mark.parametrize("multiprocessors", [1, 4])
+@pytest.mark.parametrize("multiprocessors", [1, 2])
 def test_parts_of_the_weight_gradient_that_take_several_steps(interpreted, multiprocessors):
     case = Case(kernel_size=2, batch=3, size=(5, 7))
-    card = harness.CARDS[90]._replace(multiprocessors=multiprocessors)
-    check(interpreted(case, card=card), case)
+    check(interpreted(case, multiprocessors=multiprocessors), case)
 
 
 def test_tf32_is_rounded_and_not_truncated(interpreted):

@@ -12,14 +12,6 @@ from fourier_reference import Case
 from filtra_escnn._fourier import cuda
 from filtra_escnn._fourier.gpu import tiles
 
-# By compute capability. 8.6 has the least shared memory of those that the kernel admits.
-CARDS = {
-    80: tiles.Card(108, 163 * 1024),
-    86: tiles.Card(82, 99 * 1024),
-    90: tiles.Card(132, 227 * 1024),
-    100: tiles.Card(148, 227 * 1024),
-    120: tiles.Card(170, 99 * 1024),
-}
 PRODUCTS = "convolve", "correlate"
 DTYPES = {
     "float32": torch.float32,
@@ -30,9 +22,12 @@ DTYPES = {
 
 
 @contextlib.contextmanager
-def settings(card, precision):
+def settings(precision, multiprocessors=132):
+    from filtra_escnn._fourier.gpu import launch
+
+    launch._launches.cache_clear()
     with (
-        mock.patch.object(tiles, "card_of", lambda device: card),
+        mock.patch.object(tiles, "multiprocessors", lambda device: multiprocessors),
         torch.backends.cudnn.flags(enabled=True, allow_tf32=precision == "tf32"),
     ):
         yield
@@ -59,7 +54,7 @@ def compile_launches(case, precision, capability, only=None):
     with (
         mock.patch.object(type(driver), "active", property(lambda _: card), create=True),
         mock.patch.object(JITFunction, "run", compile_only),
-        settings(CARDS[capability], precision),
+        settings(precision),
     ):
         output_and_gradients(case, precision)
     return compiled

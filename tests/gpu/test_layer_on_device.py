@@ -57,7 +57,7 @@ def test_outputs_and_gradients(device, host, group, basis, precision, monkeypatc
 
 @pytest.mark.parametrize("basis", ["harmonic", "filtra-smooth"])
 def test_a_continuous_group(device, host, basis):
-    space = host.dihedral(-1, maximum_frequency=2)
+    space = host.dihedral(-1, maximum_frequency=4)  # The product of two irreps of frequency 2.
     fields = host.nn.FieldType(space, [space.trivial_repr, space.irrep(1, 1), space.irrep(1, 2)])
     layer = host.nn.R2Conv(fields, fields, 5, basis=basis, algorithm="auto")
     x = images(layer, 9)

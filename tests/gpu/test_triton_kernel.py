@@ -144,6 +144,7 @@ def test_compile(cuda, mode):
 
     torch.compiler.reset()
     launch._tables_on.cache_clear()  # So that the compiled call is the one that copies them.
+    launch._launches.cache_clear()
     layer, x = build(cuda)
     untouched = copy.deepcopy(layer)
     layer.compile(fullgraph=True, mode=mode)

@@ -1,7 +1,10 @@
-"""Allocates the scratch and launches the kernels, for checked tensors on the current device."""
+"""Allocates the scratch and launches the kernels, for checked tensors on the current device.
+
+All that follows from the shapes is worked out once: a call would take longer than its kernels.
+"""
 
 import functools
-from collections.abc import Sequence
+import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, cast
 
@@ -11,99 +14,234 @@ from torch import Tensor
 from ..plan import FourierPlan, Pair, plan_from_key
 from ..problem import Problem
 from . import packing, products, tiles
+from .frame import MAX_PIXELS, Frame
+from .jit import Launch
 from .tiles import blocks
 
-# Leaves room for a tile that runs past the end.
-MAX_PIXELS = 2**31 - 2**10
+# Tensor cores truncate to TF32, which on average takes this share from a number. The images get it
+# back beforehand, since rounding each butterfly would cost as much as computing it.
+TF32_LOSS = 2**-11 / math.log(4)
+LANES = 16  # of a chunk in the weight gradient: the rows of one warp
+SHAPE = "batch", "channels", "height", "width"
+STRIDES = "image_stride", "channel_stride", "row_stride", "column_stride"
 
 
-class _Side(NamedTuple):
-    """Images, with their channel table on the same device."""
-
-    images: Tensor
-    table: Tensor
-
-    @property
-    def orbits(self) -> int:
-        return self.table.shape[0]
-
-    @property
-    def pixels(self) -> int:
-        batch, _, height, width = self.images.shape
-        return batch * height * width
+class _Images(NamedTuple):
+    shape: torch.Size
+    strides: tuple[int, ...]
 
     @property
     def channels_last(self) -> bool:
-        return self.images.stride(1) == 1
+        return self.strides[1] == 1
 
-    def as_source(self) -> tuple[Tensor | int, ...]:
-        return self.images, self.table, self.orbits, *self.images.shape[2:], *self.images.stride()
-
-
-def precision_of(dtype: torch.dtype) -> str:
-    """How `tl.dot` multiplies. Three TF32 products are about as exact as one in float32."""
-    if dtype != torch.float32:
-        return "ieee"
-    # Where torch has `cudnn.conv`, `allow_tf32` sets it too, and cannot be read after its use.
-    conv = getattr(torch.backends.cudnn, "conv", None)
-    allowed = conv.fp32_precision == "tf32" if conv else torch.backends.cudnn.allow_tf32
-    return "tf32" if allowed else "tf32x3"
+    def as_source(self) -> dict[str, int]:
+        numbers = zip(SHAPE + STRIDES, (*self.shape, *self.strides), strict=True)
+        return dict(numbers, CHANNELS_LAST=self.channels_last)
 
 
-def forward(problem: Problem) -> None:
-    _, _, x, y, rows, bias, (_, stride, padding) = problem
-    plan = cast(FourierPlan, problem.geometry.plan)
-    source, target = _sides(plan, x, y)
-    shape = _tiles(plan, target)
-    headroom = _headroom(plan, x)
-    packed = _pack_images(plan, source, target, shape, stride, padding, (1, 1), headroom)
-    factors = _pack_weights(plan, rows, source.table, shape, adjoint=False)
-    _convolve(plan, target, packed, factors, bias, shape, stride, headroom)
+class _Shapes(NamedTuple):
+    """All that the launches depend on."""
+
+    kernel: str
+    key: str
+    stride: Pair
+    padding: Pair
+    x: _Images
+    y: _Images
+    has_bias: bool
+    device: torch.device
+    dtype: torch.dtype
+    precision: str
 
 
-def input_gradient(problem: Problem) -> None:
-    _, _, x, y, rows, _, (_, stride, padding) = problem
-    plan = cast(FourierPlan, problem.geometry.plan)
-    target, source = _sides(plan, x, y)
-    shape = _tiles(plan, target)
-    margins = tuple(plan.kernel_size - 1 - margin for margin in padding)
-    packed = _pack_images(plan, source, target, shape, (1, 1), margins, stride, 1)
-    factors = _pack_weights(plan, rows, target.table, shape, adjoint=True)
-    _convolve(plan, target, packed, factors, None, shape, (1, 1), 1)
+def run(problem: Problem, precision: str) -> None:
+    kernel, _, x, y, _, bias, (plan, stride, padding) = problem
+    images = _Images(x.shape, x.stride()), _Images(y.shape, y.stride())
+    operands = bias is not None, x.device, x.dtype, precision
+    _launches(_Shapes(kernel, plan.key, stride, padding, *images, *operands)).run(problem)
 
 
-def weight_gradient(problem: Problem) -> None:
-    _, _, x, y, rows, _, (_, stride, padding) = problem
-    plan = cast(FourierPlan, problem.geometry.plan)
-    source, target = _sides(plan, x, y)
-    shape = _tiles(plan, target)
-    headroom = _headroom(plan, x)
-    packed = _pack_images(plan, source, target, shape, stride, padding, (1, 1), headroom)
-    factors = _pack_gradient(plan, target, shape)
+class _Launches:
+    """What the two products share: the packed images, and the constants that describe them."""
 
-    chunks, (column_tiles, steps) = packed.shape[0], factors.shape[:2]
-    weight_steps = chunks * plan.kernel_size**2
-    programs = blocks(weight_steps * shape.depth, shape.rows) * column_tiles
-    steps_per_part = tiles.steps_per_part(tiles.card_of(x.device), programs, steps)
-    parts = blocks(steps, steps_per_part)
-    sums = x.new_empty(
-        (parts, target.orbits, plan.order, weight_steps, shape.depth), dtype=torch.float32
-    )
-    products.correlate[programs, parts](
-        *(sums, packed, factors, target.orbits, weight_steps, steps_per_part),
-        *_geometry(target, packed, stride),
-        **_product_options(plan, shape, x.dtype, headroom),
-    )
-    packing.unpack_weights[(target.orbits * chunks,)](
-        *(rows, sums.sum(0, dtype=torch.float32) if parts > 1 else sums),
-        *(source.table, source.orbits),
-        **_filter_options(plan, shape),
-    )
+    def __init__(self, shapes: _Shapes) -> None:
+        self.shapes, self.plan = shapes, cast(FourierPlan, plan_from_key(shapes.key))
+        size, is_adjoint = self.plan.kernel_size, shapes.kernel == "input_gradient"
+        self.source, self.target = (shapes.y, shapes.x) if is_adjoint else (shapes.x, shapes.y)
+        geometry = shapes.x.shape[2:], shapes.y.shape[2:], size, shapes.stride, shapes.padding
+        self.frame = Frame.of(shapes.x.shape[0], *geometry, is_adjoint)
+        if not self.frame.fits:
+            raise ValueError(
+                f"the batch must have fewer than {MAX_PIXELS} pixels with its padding, got "
+                "{0} images of {2}×{3}".format(*shapes.x.shape)
+            )
+        self.in_table, out_table = _tables_on(shapes.device, shapes.key)
+        tables = self.in_table, out_table
+        self.source_table, self.target_table = tables[::-1] if is_adjoint else tables
+        self.orbits = len(self.target_table)
+        # So that its butterflies cannot overflow, x is divided by this. Gradients are left alone:
+        # they are more likely to underflow, and a loss scaler guards them.
+        self.headroom = self.plan.order if shapes.dtype == torch.float16 and not is_adjoint else 1
+        taps = 1 << (size**2 - 1).bit_length()
+        self.of_filter = {"ORDER": self.plan.order, "SIZE": size, "TAPS": taps}
+        self.of_filter |= {"in_orbits": self.plan.in_orbits, "out_orbits": self.plan.out_orbits}
+
+    def run(self, problem: Problem) -> None:
+        raise NotImplementedError
+
+    def _tiles(self, terms: int) -> tiles.Tiles:
+        numbers = self.shapes.dtype.itemsize, self.shapes.precision
+        return tiles.choose_tiles(self.plan.order, self.orbits, terms, *numbers)
+
+    def _packing(self, lanes: int) -> tuple[Launch, int]:
+        """The launch that packs the images, and their size."""
+        frame, order = self.frame, self.plan.order
+        planes = blocks(len(self.source_table), lanes) * math.prod(frame.phases)
+        pixels, warps = tiles.PACKING[self.source.channels_last]
+        launch = Launch(
+            packing.pack_images,
+            frame.plane // pixels * planes,
+            warps,
+            **self.source.as_source(),
+            plane=frame.plane,
+            lines=frame.rows.places,
+            pitch=frame.columns.places,
+            top=frame.rows.margin,
+            left=frame.columns.margin,
+            ORDER=order,
+            STRIDE=frame.stride,
+            PHASES=frame.phases,
+            SPACING=(frame.rows.spacing, frame.columns.spacing),
+            PIXELS=pixels,
+            LANES=lanes,
+            SCALE=1 + TF32_LOSS if self.shapes.precision == "tf32" else 1 / self.headroom,
+        )
+        return launch, planes * order * frame.plane * lanes
+
+    def _product(self, shape: tiles.Tiles) -> dict[str, object]:
+        return {
+            "warps": tiles.WARPS,
+            "stages": tiles.STAGES,
+            "orbits": self.orbits,
+            "plane": self.frame.plane,
+            "pitch": self.frame.columns.places,
+            "ORDER": self.plan.order,
+            "SIZE": self.plan.kernel_size,
+            "STRIDE": self.frame.stride,
+            "PHASES": self.frame.phases,
+            "ROWS": tiles.ROWS,
+            "COLUMNS": shape.columns,
+            "DEPTH": shape.depth,
+            "EARLY": tiles.EARLY_TILES,
+            "PRECISION": self.shapes.precision,
+        }
 
 
-def _sides(plan: FourierPlan, x: Tensor, y: Tensor) -> tuple[_Side, _Side]:
-    in_table, out_table = _tables_on(x.device, plan.key)
-    return _Side(x, in_table), _Side(y, out_table)
+class _Convolution(_Launches):
+    """The output, or the input's gradient."""
+
+    def __init__(self, shapes: _Shapes) -> None:
+        super().__init__(shapes)
+        shape = self._tiles(terms=len(self.source_table))
+        chunks = blocks(len(self.source_table), shape.depth)
+        column_tiles, steps = blocks(self.orbits, shape.columns), chunks * self.plan.kernel_size**2
+        self.pack_images, self.packed_size = self._packing(shape.depth)
+        self.factors_size = column_tiles * steps * self.plan.order * math.prod(shape)
+        share = min(shape.columns, tiles.PACKED_TAPS // self.of_filter["TAPS"])
+        self.pack_weights = Launch(
+            packing.pack_weights,
+            column_tiles * shape.columns // share * chunks,
+            **self.of_filter,
+            chunks=chunks,
+            COLUMNS=shape.columns,
+            DEPTH=shape.depth,
+            SHARE=share,
+            PRECISION=shapes.precision,
+            ADJOINT=shapes.kernel == "input_gradient",
+        )
+        batch, _, height, width = self.target.shape
+        self.convolve = Launch(
+            products.convolve,
+            blocks(batch * height * width, tiles.ROWS) * column_tiles,
+            **self._product(shape),
+            steps=steps,
+            pixels=batch * height * width,
+            height=height,
+            width=width,
+            lines=self.frame.rows.places,
+            SCALE=float(self.headroom),
+            CHANNELS_LAST=self.target.channels_last,
+        )
+
+    def run(self, problem: Problem) -> None:
+        kernel, result, x, y, rows, bias, _ = problem
+        packed, factors = x.new_empty(self.packed_size), x.new_empty(self.factors_size)
+        self.pack_images(packed, x if kernel == "forward" else y, self.source_table)
+        self.pack_weights(factors, rows.contiguous(), self.in_table)
+        bias = None if bias is None else bias.contiguous()
+        self.convolve(result, packed, factors, bias, self.target_table)
+
+
+class _WeightGradient(_Launches):
+    def __init__(self, shapes: _Shapes) -> None:
+        super().__init__(shapes)
+        frame, order, shape = self.frame, self.plan.order, self._tiles(terms=self.frame.pixels)
+        column_tiles, steps = blocks(self.orbits, shape.columns), blocks(frame.pixels, shape.depth)
+        self.pack_images, self.packed_size = self._packing(LANES)
+        self.factors_size = column_tiles * steps * order * math.prod(shape)
+        self.pack_gradient = Launch(
+            packing.pack_gradient,
+            column_tiles * steps,
+            **self.target.as_source(),
+            steps=steps,
+            lines=frame.rows.places,
+            pitch=frame.columns.places,
+            ORDER=order,
+            COLUMNS=shape.columns,
+            DEPTH=shape.depth,
+            PRECISION=shapes.precision,
+        )
+        chunks = blocks(self.plan.in_orbits, LANES)
+        slots = chunks * self.plan.kernel_size**2
+        row_tiles = blocks(slots * LANES, tiles.ROWS)
+        programs = row_tiles * column_tiles
+        steps_per_part = tiles.steps_per_part(tiles.multiprocessors(shapes.device), programs, steps)
+        parts = blocks(steps, steps_per_part)
+        self.sums_size = parts * self.orbits * order * row_tiles * tiles.ROWS
+        self.correlate = Launch(
+            products.correlate,
+            programs * parts,
+            **self._product(shape),
+            slots=slots,
+            steps=steps,
+            steps_per_part=steps_per_part,
+            LANES=LANES,
+        )
+        self.unpack_weights = Launch(
+            packing.unpack_weights,
+            self.orbits * chunks,
+            warps=8,
+            **self.of_filter,
+            parts=parts,
+            PARTS=min(tiles.ADDED_TAPS // self.of_filter["TAPS"], 8),
+            ROWS=tiles.ROWS,
+            LANES=LANES,
+            SCALE=float(self.headroom),
+        )
+
+    def run(self, problem: Problem) -> None:
+        _, rows, x, y, *_ = problem
+        packed, factors = x.new_empty(self.packed_size), x.new_empty(self.factors_size)
+        sums = x.new_empty(self.sums_size, dtype=torch.float32)
+        self.pack_images(packed, x, self.source_table)
+        self.pack_gradient(factors, y, self.target_table)
+        self.correlate(sums, packed, factors)
+        self.unpack_weights(rows, sums, self.in_table)
+
+
+@functools.lru_cache(maxsize=4096)
+def _launches(shapes: _Shapes) -> _Launches:
+    return (_WeightGradient if shapes.kernel == "weight_gradient" else _Convolution)(shapes)
 
 
 @functools.cache  # Never evicted: a captured CUDA graph holds their addresses.
@@ -118,135 +256,3 @@ def _tables_on(device: torch.device, key: str) -> list[Tensor]:
     # torch.compile's CUDA graphs claim all that this thread allocates, even while warming up.
     with ThreadPoolExecutor(1) as other_thread:
         return list(other_thread.map(lambda table: table.to(device), tables))
-
-
-def _tiles(plan: FourierPlan, target: _Side) -> tiles.Tiles:
-    device, dtype = target.images.device, target.images.dtype
-    card = tiles.card_of(device)
-    return tiles.choose_tiles(card, plan.order, target.orbits, dtype.itemsize, precision_of(dtype))
-
-
-def _headroom(plan: FourierPlan, x: Tensor) -> int:
-    """What x is divided by, so that its butterflies cannot overflow.
-
-    Gradients are left alone: they are more likely to underflow, and a loss scaler guards them.
-    """
-    return plan.order if x.dtype == torch.float16 else 1
-
-
-def _pack_images(
-    plan: FourierPlan,
-    source: _Side,
-    target: _Side,
-    shape: tiles.Tiles,
-    stride: Pair,
-    margins: Pair,
-    spacing: Pair,
-    headroom: int,
-) -> Tensor:
-    """The part of the padded source that the target's windows cover."""
-    batch, _, *size = target.images.shape
-    height, width = ((n - 1) * s + plan.kernel_size for n, s in zip(size, stride, strict=True))
-    pixels, chunks = batch * height * width, blocks(source.orbits, shape.depth)
-    if pixels > MAX_PIXELS:
-        raise ValueError(
-            f"the batch must have at most {MAX_PIXELS} pixels with its padding, "
-            f"got {batch} images of {height}×{width}"
-        )
-    packed = source.images.new_empty((chunks, plan.order, batch, height, width, shape.depth))
-    packing.pack_images[(blocks(pixels, tiles.PACKED_PIXELS) * chunks,)](
-        *(packed, *source.as_source(), pixels, height, width, *margins, *spacing),
-        ORDER=plan.order,
-        PIXELS=tiles.PACKED_PIXELS,
-        DEPTH=shape.depth,
-        SCALE=1 / headroom,
-        CHANNELS_LAST=source.channels_last,
-    )
-    return packed
-
-
-def _new_factors(
-    like: Tensor, plan: FourierPlan, orbits: int, steps: int, shape: tiles.Tiles
-) -> Tensor:
-    column_tiles = blocks(orbits, shape.columns)
-    return like.new_empty((column_tiles, steps, plan.order, shape.columns, shape.depth))
-
-
-def _pack_gradient(plan: FourierPlan, grad: _Side, shape: tiles.Tiles) -> Tensor:
-    steps = blocks(grad.pixels, shape.depth)
-    factors = _new_factors(grad.images, plan, grad.orbits, steps, shape)
-    packing.pack_gradient[(factors.shape[0] * steps,)](
-        *(factors, *grad.as_source(), grad.pixels),
-        ORDER=plan.order,
-        COLUMNS=shape.columns,
-        DEPTH=shape.depth,
-        PRECISION=precision_of(factors.dtype),
-        CHANNELS_LAST=grad.channels_last,
-    )
-    return factors
-
-
-def _pack_weights(
-    plan: FourierPlan, rows: Tensor, in_table: Tensor, shape: tiles.Tiles, adjoint: bool
-) -> Tensor:
-    orbits = plan.in_orbits, plan.out_orbits
-    summed, columns = orbits[::-1] if adjoint else orbits
-    chunks = blocks(summed, shape.depth)
-    factors = _new_factors(rows, plan, columns, chunks * plan.kernel_size**2, shape)
-    options = _filter_options(plan, shape)
-    share = min(shape.columns, tiles.PACKED_TAPS // options["TAPS"])
-    packing.pack_weights[(factors.shape[0] * shape.columns // share * chunks,)](
-        *(factors, rows.contiguous(), in_table, *orbits, chunks),
-        **options,
-        COLUMNS=shape.columns,
-        SHARE=share,
-        PRECISION=precision_of(rows.dtype),
-        ADJOINT=adjoint,
-    )
-    return factors
-
-
-def _convolve(
-    plan: FourierPlan,
-    target: _Side,
-    packed: Tensor,
-    factors: Tensor,
-    bias: Tensor | None,
-    shape: tiles.Tiles,
-    stride: Pair,
-    headroom: int,
-) -> None:
-    column_tiles, steps = factors.shape[:2]
-    products.convolve[(blocks(target.pixels, shape.rows) * column_tiles,)](
-        *(target.images, packed, factors, None if bias is None else bias.contiguous()),
-        *(target.table, target.orbits, steps),
-        *_geometry(target, packed, stride),
-        **_product_options(plan, shape, packed.dtype, headroom),
-        CHANNELS_LAST=target.channels_last,
-    )
-
-
-def _geometry(target: _Side, packed: Tensor, stride: Pair) -> Sequence[int]:
-    batch, height, width = packed.shape[2:5]
-    return target.pixels, *target.images.shape[2:], batch * height * width, height, width, *stride
-
-
-def _filter_options(plan: FourierPlan, shape: tiles.Tiles) -> dict[str, int]:
-    taps = 1 << (plan.kernel_size**2 - 1).bit_length()
-    return {"ORDER": plan.order, "SIZE": plan.kernel_size, "TAPS": taps, "DEPTH": shape.depth}
-
-
-def _product_options(
-    plan: FourierPlan, shape: tiles.Tiles, dtype: torch.dtype, headroom: int
-) -> dict[str, int | float | str]:
-    return {
-        "ORDER": plan.order,
-        "SIZE": plan.kernel_size,
-        "ROWS": shape.rows,
-        "COLUMNS": shape.columns,
-        "DEPTH": shape.depth,
-        "PRECISION": precision_of(dtype),
-        "SCALE": float(headroom),
-        "num_warps": shape.warps,
-        "num_stages": shape.stages,
-    }

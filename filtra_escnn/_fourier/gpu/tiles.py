@@ -1,33 +1,32 @@
-"""Tile sizes and pipeline depths: everything that there is to tune. None of it has been timed."""
+"""Tile sizes: everything that there is to tune. They were timed on an H100."""
 
 import functools
 from typing import NamedTuple
 
 import torch
 
+# One group of four warps. Two such programs share a multiprocessor, and one multiplies while the
+# other loads. That beats one program of twice the rows, whose warps keep in step.
+ROWS, WARPS, RESIDENT_PROGRAMS = 64, 4, 2
 ACCUMULATORS = 128  # float32 registers a thread, of 255
-MAX_STAGES = 4
-SPARE_BYTES = 10 * 1024  # of shared memory: Blackwell needs up to 8,384 beyond its stages
+# Of at most 16 KiB each. Above 48 KiB, Triton gives nearly all of the L1 cache to shared memory.
+STAGES = 3
+EARLY_TILES = 4  # For more, the registers are free only once the products have finished.
 SMALLEST_TILE = 16
+ROW_BYTES = 64  # of a step: 16 for each of the four threads that hold a row
 MAX_WAVES = 4  # of programs, that splitting the weight gradient may lead to
 PROGRAM_COST = 16  # of starting one and writing its sums, in steps
-PACKED_PIXELS = 128  # for each program that packs images
 PACKED_TAPS = 64  # for each program that packs weights; at least those of one 7×7 filter
-
-
-class Card(NamedTuple):
-    multiprocessors: int
-    shared_bytes: int
+ADDED_TAPS = 128  # at once, for each program that adds up the parts of the weight gradient
+# The pixels and the warps of a program that packs images, by whether they are in channels_last.
+PACKING = {False: (32, 4), True: (8, 1)}
 
 
 class Tiles(NamedTuple):
-    """A program holds |H| sums of `rows` × `columns`, and adds `depth` terms to them at a time."""
+    """A program holds |H| sums of ROWS × `columns`, and adds `depth` terms to them at a time."""
 
-    rows: int
     columns: int
     depth: int
-    warps: int
-    stages: int
 
 
 def blocks(count: int, size: int) -> int:
@@ -35,38 +34,27 @@ def blocks(count: int, size: int) -> int:
 
 
 @functools.cache
-def card_of(device: torch.device) -> Card:
-    properties = torch.cuda.get_device_properties(device)
-    shared_bytes = properties.shared_memory_per_block_optin  # type: ignore[attr-defined]
-    return Card(properties.multi_processor_count, shared_bytes)
+def multiprocessors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count
 
 
-@functools.cache
-def choose_tiles(card: Card, order: int, orbits: int, itemsize: int, precision: str) -> Tiles:
-    """For a product whose result has `orbits` columns."""
+def choose_tiles(order: int, orbits: int, terms: int, itemsize: int, precision: str) -> Tiles:
+    """For a product whose result has `orbits` columns, and whose terms come in runs of `terms`."""
     # A warp holds 16 rows, so a thread holds half of each sum's columns.
     columns = 2 * ACCUMULATORS // order
     if precision == "tf32x3":  # Its split operands need the registers.
-        columns = SMALLEST_TILE
+        columns //= 2
     while columns > SMALLEST_TILE and orbits <= columns // 2:
         columns //= 2
-    depth = max(SMALLEST_TILE, 256 // (order * itemsize))
-    # With 128 rows, the split operands of D4 would not fit in Blackwell's tensor memory.
-    for rows in (64,) if precision == "tf32x3" and order == 8 else (128, 64):
-        left, right = (order * length * depth * itemsize for length in (rows, columns))
-        # The left operand of the stage at work is in registers.
-        stages = (card.shared_bytes - SPARE_BYTES + left) // (left + right)
-        if stages >= 3:
-            break
-    return Tiles(rows, columns, depth, rows // 16, min(stages, MAX_STAGES))
+    return Tiles(columns, SMALLEST_TILE if terms <= SMALLEST_TILE else ROW_BYTES // itemsize)
 
 
-def steps_per_part(card: Card, programs: int, steps: int) -> int:
+def steps_per_part(multiprocessors: int, programs: int, steps: int) -> int:
     """How finely to split the sums of `programs` programs so that their last wave is full."""
+    wave = RESIDENT_PROGRAMS * multiprocessors
 
     def duration(length: int) -> int:
-        waves = blocks(programs * blocks(steps, length), card.multiprocessors)
-        return waves * (length + PROGRAM_COST)
+        return blocks(programs * blocks(steps, length), wave) * (length + PROGRAM_COST)
 
-    parts = (waves * card.multiprocessors // programs for waves in range(1, MAX_WAVES + 1))
+    parts = (waves * wave // programs for waves in range(1, MAX_WAVES + 1))
     return min((blocks(steps, max(1, count)) for count in parts), key=duration)
