@@ -31,7 +31,7 @@ benchmark: $(VENV)/benchmark-ready
 # Runs in $(PYTHON)'s own environment, with its own torch and with no network. The steps are in
 # order of value. Each appends its output to out/gpu as it comes, and a failure stops no other step.
 GPU_STEPS := gpu-speed gpu-tests gpu-compare gpu-parts gpu-compiled
-gpu-speed: STEP = benchmarks/gpu.py --device $(DEVICE) eager fourier captured
+gpu-speed: STEP = benchmarks/gpu.py --device $(DEVICE) eager large fourier captured
 gpu-tests: STEP = -m pytest tests/gpu -v -rs -k $(DEVICE)
 gpu-compare: STEP = -m filtra_escnn compare --device $(DEVICE) --group D8 $(COMPARE_$(DEVICE)) --out out/gpu
 gpu-parts: STEP = benchmarks/gpu.py --device $(DEVICE) expansion modules

@@ -1,6 +1,6 @@
 """The sweep behind `algorithm="auto"`: random layers, each with both algorithms.
 
-    python benchmarks/fourier_rule.py --shapes 200 --seed 0 --csv sweep.csv
+    python benchmarks/fourier_rule.py --shapes 200 --seed 0 --csv sweep.csv [--device cuda]
 
 Prints how the rule did, and the layers on which it did worst.
 """
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import torch
 from layers import Case
-from shared import CPU, FORMATS
+from shared import FORMATS
 
 import filtra_escnn
 from filtra_escnn._lab.records import environment
@@ -24,12 +24,15 @@ from filtra_escnn._lab.timing import interleaved
 
 MAX_MULTIPLICATIONS = 1.5e9
 MAX_FILTER_FLOATS = 5e6
+GPU_MULTIPLICATIONS, GPU_NUMBERS = (2e10, 6e11), 3e8
+GPU_PRECISIONS = ["TF32"] * 4 + ["bfloat16"] * 3 + ["float32"]
 ALLOWED_SPEED_UP = 1 / 1.1
 
 
 class Result(NamedTuple):
     case: Case
     layout: str
+    precision: str
     training: bool
     is_chosen: bool
     dense: float
@@ -40,7 +43,7 @@ class Result(NamedTuple):
         return self.dense / self.fourier
 
 
-def random_cases(seed: int) -> Iterator[tuple[Case, str]]:
+def cpu_cases(seed: int) -> Iterator[tuple[Case, str, str]]:
     choose = random.Random(seed).choice
     widths = [8, 16, 16, 32, 32, 48, 64, 64, 96, 128, 192, 256, 512]
     while True:
@@ -71,20 +74,51 @@ def random_cases(seed: int) -> Iterator[tuple[Case, str]]:
         )
         is_small = weights <= MAX_FILTER_FLOATS and weights * pixels <= MAX_MULTIPLICATIONS
         if fits and is_small and pixels * case.stride**2 * max(channels, case.out_channels) < 2e7:
-            yield case, choose(list(FORMATS))
+            yield case, choose(list(FORMATS)), "float32"
 
 
-def measure(case: Case, layout: str, training: bool, rounds: int) -> Result:
+def gpu_cases(seed: int) -> Iterator[tuple[Case, str, str]]:
+    """Those that the GPU kernel covers, from too small for it to a few milliseconds."""
+    choose = random.Random(seed).choice
+    widths = [64, 96, 128, 128, 160, 192, 256, 256, 384, 512, 768, 1024]
+    while True:
+        channels = choose(widths)
+        case = Case(
+            group=choose(["C4", "C8", "D4", "D8"]),
+            channels=channels,
+            size=choose([1, 3, 3, 3, 3, 5, 5, 7]),
+            side=choose([4, 7, 9, 14, 17, 28, 33, 56, 64, 128, 256]),
+            batch=choose([1, 4, 16, 32, 64, 128, 256, 512]),
+            out_channels=choose([channels, channels, choose(widths)]),
+            stride=choose([1, 1, 1, 1, 2]),
+        )
+        pixels, (least, most) = case.batch * case.side**2, GPU_MULTIPLICATIONS
+        work = pixels * channels * case.out_channels * (case.size / case.stride) ** 2
+        if least < work < most and pixels * max(channels, case.out_channels) < GPU_NUMBERS:
+            yield case, choose(list(FORMATS)), choose(GPU_PRECISIONS)
+
+
+CASES = {"cpu": cpu_cases, "cuda": gpu_cases}
+
+
+def measure(
+    case: Case, layout: str, precision: str, training: bool, device: torch.device, rounds: int
+) -> Result:
+    torch.backends.cudnn.allow_tf32 = precision == "TF32"
+    autocast = torch.bfloat16 if precision == "bfloat16" else None
     layers = {
-        name: case.layer(algorithm=name).train(training) for name in ("auto", "dense", "fourier")
+        name: case.layer(algorithm=name, device=device).train(training)
+        for name in ("auto", "dense", "fourier")
     }
-    x = case.input(layers["auto"]).contiguous(memory_format=FORMATS[layout])
-    with torch.set_grad_enabled(training):
+    x = case.input(layers["auto"]).to(autocast).contiguous(memory_format=FORMATS[layout])
+    with torch.set_grad_enabled(training), torch.autocast(device.type, autocast, bool(autocast)):
         is_chosen = filtra_escnn.which_algorithm(layers.pop("auto"), x).algorithm == "fourier"
     is_first = case.scalars == "in"
-    calls = {name: layer_step(layer, x, training, None, is_first) for name, layer in layers.items()}
-    times = [timing["low"] for timing in interleaved(calls, CPU, rounds).values()]
-    return Result(case, layout, training, is_chosen, *times)
+    calls = {
+        name: layer_step(layer, x, training, autocast, is_first) for name, layer in layers.items()
+    }
+    times = [timing["low"] for timing in interleaved(calls, device, rounds).values()]
+    return Result(case, layout, precision, training, is_chosen, *times)
 
 
 def report(results: list[Result]) -> None:
@@ -99,19 +133,21 @@ def report(results: list[Result]) -> None:
     slow = sum(r.speed_up < ALLOWED_SPEED_UP for r in chosen)
     print(f"It chose a kernel over 10% slower than dense {slow} times. Its worst choices:")
     for result in chosen[:6]:
-        print(f"  {result.speed_up:.2f} {result[:3]}")
+        print(f"  {result.speed_up:.2f} {result[:4]}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--shapes", type=int, default=200, help="how many layers to draw")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", choices=CASES, default="cpu")
     parser.add_argument("--csv", help="a file for every layer's times")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message=".* is off centre")
-    print(environment(CPU))
+    device = torch.device(options.device)
+    print(environment(device))
     results: list[Result] = []
-    for case, layout in random_cases(options.seed):
+    for case, *formats in CASES[options.device](options.seed):
         if len(results) == 2 * options.shapes:
             break
         try:
@@ -119,9 +155,9 @@ def main() -> None:
         except ValueError:  # No filter joins these fields, or the groups do not divide them.
             continue
         for training in False, True:
-            result = measure(case, layout, training, rounds=2)
+            result = measure(case, *formats, training, device, rounds=2)
             if result.is_chosen and result.speed_up < 1:  # The machine may have been busy.
-                result = measure(case, layout, training, rounds=10)
+                result = measure(case, *formats, training, device, rounds=10)
             results.append(result)
     report(results)
     if options.csv:

@@ -23,11 +23,13 @@ from gpu_work import STOCK, Setting
 from published import NETWORKS
 
 BASES = "harmonic", "filtra-full", "filtra-smooth"
+FULL = ("filtra-full",)  # For what takes long to prepare, and depends little on the basis.
 FOURIER_TARGETS = {"C8": 1.5, "D8": 2.0}
 # channels, and the image's side
 SHAPES = {"cuda": [(256, 28), (512, 14)], "cpu": [(32, 6)]}
 PRECISIONS = {"TF32": torch.float32, "bfloat16": torch.bfloat16}
-BATCH = {"cuda": 128, "cpu": 2}
+BATCH = {"cuda": 512, "cpu": 2}
+LARGE = 16  # times a network's own batch, at which the card does not wait for the launches
 ROUNDS = {"cuda": 7, "cpu": 1}
 REPEATS = {"cuda": 10, "cpu": 1}  # For each message to a process, so that its cost is lost.
 
@@ -39,17 +41,19 @@ class Row(NamedTuple):
     bases: tuple[str, ...] = BASES
 
 
-def networks(mode: str, target: float, bases: tuple[str, ...], setting: Setting) -> Iterator[Row]:
+def networks(
+    mode: str, target: float, bases: tuple[str, ...], setting: Setting, scale: int = 1
+) -> Iterator[Row]:
     for name, cls in NETWORKS.items():
-        label = f"{name}, {cls.group}, {cls.batch}×{cls.size}², {mode} training step"
-        yield Row(label, partial(work.network, name, mode), target, bases)
+        label = f"{name}, {cls.group}, {scale * cls.batch}×{cls.size}², {mode} training step"
+        yield Row(label, partial(work.network, name, mode, scale), target, bases)
 
 
 def fourier(setting: Setting) -> Iterator[Row]:
     cases = itertools.product(SHAPES[setting.device], PRECISIONS.items(), FOURIER_TARGETS.items())
     for (channels, side), (precision, dtype), (group, target) in cases:
         label = f"Fourier 3×3, {group}, {setting.batch}×{channels}×{side}², {precision}"
-        yield Row(label, partial(work.fourier, group, channels, side, dtype), target)
+        yield Row(label, partial(work.fourier, group, channels, side, dtype), target, FULL)
 
 
 def expansion(setting: Setting) -> Iterator[Row]:
@@ -68,11 +72,12 @@ def modules(setting: Setting) -> Iterator[Row]:
 
 SECTIONS = {
     "eager": partial(networks, "eager", 1.2, BASES),
+    "large": partial(networks, "eager", 1.2, FULL, scale=LARGE),
     "fourier": fourier,
     "captured": partial(networks, "captured", 2.0, BASES),
     "expansion": expansion,
     "modules": modules,
-    "compiled": partial(networks, "compiled", 2.0, ("filtra-full",)),  # Compiling is slow.
+    "compiled": partial(networks, "compiled", 2.0, FULL),
 }
 
 
@@ -110,11 +115,14 @@ def measure(row: Row, setting: Setting, processes: Processes) -> bool:
             calls[contender, i] = partial(processes.call, contender, i, REPEATS[device], device)
 
     times = medians(calls, ROUNDS[device])
-    best = {c: min(t for (of, _), t in times.items() if of == c) / REPEATS[device] for c in remarks}
+    each = {c: [t / REPEATS[device] for (of, _), t in times.items() if of == c] for c in remarks}
+    best = {contender: min(seconds) for contender, seconds in each.items()}
     for contender, seconds in best.items():
         figures = [f"{1e3 * seconds:.2f} ms", remarks[contender]]
         if contender != STOCK and STOCK in best:
             figures[0] = f"{best[STOCK] / seconds:.2f}×"
+            if len(each[contender]) > 1:
+                figures.insert(1, f"(on NCHW {each[STOCK][0] / each[contender][0]:.2f}×)")
         cells.append(" ".join([contender, *filter(None, figures)]))
     print(f"{row.label} (target {row.target:g}×): {', '.join(cells)}", flush=True)
     return len(best) == len(contenders)

@@ -28,7 +28,7 @@ class Setting(NamedTuple):
 
 
 class Work(NamedTuple):
-    calls: list[Call]  # Ways to do one thing, of which the fastest counts.
+    calls: list[Call]  # Ways to do one thing, of which the fastest counts. NCHW is the first.
     remark: str = ""
 
 
@@ -68,10 +68,10 @@ def run(index: int, repeats: int, device: str) -> None:
     torch.get_device_module(device).synchronize()
 
 
-def network(name: str, mode: str, contender: str, setting: Setting) -> Work:
+def network(name: str, mode: str, scale: int, contender: str, setting: Setting) -> Work:
     """A training step. The stock host reads from the card as it goes, so it is always eager."""
     cls = NETWORKS[name]
-    fields, batch, size = cls.fields, cls.batch, cls.size
+    fields, batch, size = cls.fields, scale * cls.batch, cls.size
     if setting.is_rehearsal:
         fields, batch, size = 1, 2, cls.small_size
     model = cls(cls.usual_host, fields, levels=2 if setting.is_rehearsal else None)
@@ -113,16 +113,21 @@ def convolution(group: str, channels: int, device: str) -> torch.nn.Module:
     return layer.to(device)
 
 
-def step(module: torch.nn.Module, x: torch.Tensor) -> None:
+def step(module: torch.nn.Module, x: torch.Tensor) -> Call:
     """Forward and backward, under autocast unless x is float32."""
-    with torch.autocast(x.device.type, x.dtype, enabled=x.dtype != torch.float32):
-        y = module(module.in_type(x)).tensor
-    sources = [x, *(p for p in module.parameters() if p.requires_grad)]
-    torch.autograd.grad(y, sources, y.detach())
+    # Listed once: to list its parameters, a stock layer copies its basis to the CPU.
+    sources = [x.requires_grad_(), *(p for p in module.parameters() if p.requires_grad)]
+
+    def call() -> None:
+        with torch.autocast(x.device.type, x.dtype, enabled=x.dtype != torch.float32):
+            y = module(module.in_type(x)).tensor
+        torch.autograd.grad(y, sources, y.detach())
+
+    return call
 
 
 def in_each_format(module: torch.nn.Module, x: torch.Tensor) -> list[Call]:
-    return [partial(step, module, x.clone(memory_format=f).requires_grad_()) for f in FORMATS]
+    return [step(module, x.clone(memory_format=f)) for f in FORMATS]
 
 
 def fourier(
@@ -172,4 +177,4 @@ def module(name: str, channels: int, side: int, contender: str, setting: Setting
 
     built = getattr(nn, name)(regular_fields("C8", channels), *MODULES[name]).to(setting.device)
     x = torch.randn(setting.batch, channels, side, side, device=setting.device)
-    return Work([partial(step, built, x.requires_grad_())])
+    return Work([step(built, x)])

@@ -62,4 +62,5 @@ class Case(NamedTuple):
         )
 
     def input(self, layer: nn.EquivariantModule) -> torch.Tensor:
-        return torch.randn(self.batch, layer.in_type.size, self.side, self.side)
+        shape = self.batch, layer.in_type.size, self.side, self.side
+        return torch.randn(shape, device=layer.weights.device)

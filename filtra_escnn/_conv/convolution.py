@@ -12,7 +12,7 @@ from torch.nn import Parameter
 
 from .._basis.basis import Basis, Layer, without_autocast
 from .._checks import require_one_of
-from .._fourier import obstacle, why_missing
+from .._fourier import obstacle, settings, why_missing
 from .._fourier.rule import cheapest
 from .._torch import is_eager, is_exporting, own_parameters
 from .algorithms import Algorithm, Dense, Fourier, Frozen
@@ -86,14 +86,7 @@ class Convolution:
         """The last choice stands for as long as all that it depends on does."""
         if self._no_plan is not None:
             return self.dense
-        case = (
-            x.shape,
-            x.is_contiguous(),
-            x.dtype,
-            x.device,
-            expands,
-            torch.is_autocast_enabled("cpu"),
-        )
+        case = x.shape, x.is_contiguous(), x.dtype, x.device, expands, settings(x)
         chosen = self._chosen
         if chosen[0] != case:
             chosen = self._chosen = case, self.choose(x, expands)[0]

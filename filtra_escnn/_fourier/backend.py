@@ -23,7 +23,7 @@ class Backend(ABC):
         """For each pixel of the output."""
 
     @abstractmethod
-    def why_slower(self, call: Call) -> str | None:
+    def why_slower(self, x: Tensor, call: Call) -> str | None:
         """Why a dense convolution is the better choice for this input, or None if it is not."""
 
     @abstractmethod

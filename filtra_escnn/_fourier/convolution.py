@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .._torch import active_transforms, transforms_are_active
 from . import native, ops, problem
+from .cuda import precision_of
 from .plan import Pair, Plan
 from .rule import Call
 
@@ -54,7 +55,15 @@ def pack(rows: Tensor, plan: Plan) -> Tensor:
 
 def why_slower(x: Tensor, call: Call) -> str | None:
     """Why a dense convolution is the better choice for this input, or None if it is not."""
-    return ops.backend_of(x).why_slower(call)
+    return ops.backend_of(x).why_slower(x, call)
+
+
+def settings(x: Tensor) -> object:
+    """Those of torch's that `why_slower` depends on."""
+    if not x.is_cuda:
+        return torch.is_autocast_enabled("cpu")
+    autocast = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
+    return autocast, precision_of(x.dtype), torch.is_grad_enabled()
 
 
 def why_missing(x: Tensor) -> str | None:

@@ -20,7 +20,7 @@ class Cpu(Backend):
             return f"the kernel computes in torch.float32, and the input is {x.dtype}"
         return None
 
-    def why_slower(self, call: rule.Call) -> str | None:
+    def why_slower(self, x: Tensor, call: rule.Call) -> str | None:
         if native.INSTRUCTION_SET == "portable":
             return "the kernel has been measured to win only on x86 processors with AVX2"
         reason = rule.why_slower(call)

@@ -1,5 +1,6 @@
 """The back end for CUDA. Triton is imported by the first call."""
 
+import functools
 import importlib.util
 import math
 import re
@@ -8,12 +9,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from .._torch import run_while_compiling
 from .backend import Backend
+from .gpu import rule
 from .plan import FourierPlan, Pair, Plan
 from .problem import Problem
 from .rule import Call
 
 OLDEST_TRITON = 3, 6
+MEASURED_CAPABILITY = 9, 0
 
 
 def _triton_version() -> tuple[int, ...]:
@@ -29,6 +33,30 @@ TRITON_VERSION = _triton_version()
 HAS_TRITON = bool(TRITON_VERSION)
 
 
+@run_while_compiling
+def _capability(device: torch.device) -> tuple[int, int] | None:
+    """A fake tensor may have no card."""
+    if device.type != "cuda" or not torch.cuda.is_available():
+        return None
+    return torch.cuda.get_device_capability(device)
+
+
+@run_while_compiling
+def _why_triton_fails() -> str | None:
+    return _start_triton()
+
+
+@functools.cache
+def _start_triton() -> str | None:
+    """It needs a C compiler, which a machine that only runs torch may lack."""
+    try:
+        importlib.import_module("triton.runtime").driver.active.get_current_target()
+    except Exception as error:
+        return f"Triton cannot start on this machine: {error}"
+    return None
+
+
+@run_while_compiling
 def precision_of(dtype: torch.dtype) -> str:
     """How `tl.dot` multiplies. Three TF32 products are about as exact as one in float32."""
     if dtype != torch.float32:
@@ -65,14 +93,19 @@ class Cuda(Backend):
             return f"the GPU kernel takes float32, float16 and bfloat16, and the input is {x.dtype}"
         if torch.version.hip is not None:
             return "the GPU kernel is written for NVIDIA cards, and torch is built for ROCm"
-        has_card = x.is_cuda and torch.cuda.is_available()  # A fake tensor may have none.
-        if has_card and torch.cuda.get_device_properties(x.device).major < 8:
+        capability = _capability(x.device)
+        if capability is not None and capability[0] < 8:
             return "the GPU kernel needs compute capability 8.0 or later"
         return None
 
-    def why_slower(self, call: Call) -> str | None:
-        """Return None here for the cards and shapes at which benchmarks/gpu.py shows a win."""
-        return "the Triton kernel has not been measured to win on a GPU"
+    def why_slower(self, x: Tensor, call: Call) -> str | None:
+        dtype = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else x.dtype
+        if dtype == torch.float16:
+            return "in float16, the GPU kernel's gradients would overflow sooner than dense ones"
+        if _capability(x.device) != MEASURED_CAPABILITY:
+            return "the GPU kernel has been measured to win only on Hopper cards, such as the H100"
+        reason = rule.why_slower(call, precision_of(dtype), torch.is_grad_enabled())
+        return reason or _why_triton_fails()
 
     def run(self, problem: Problem) -> None:
         from .gpu import launch

@@ -42,7 +42,7 @@ class Reference(Backend):
     def multiplications(self, plan: Plan) -> int:
         return plan.groups * plan.out_size * plan.in_size * plan.kernel_size**2
 
-    def why_slower(self, call: Call) -> str:
+    def why_slower(self, x: Tensor, call: Call) -> str:
         return "the reference writes out the dense filter"
 
     def run(self, problem: Problem) -> None:

@@ -35,18 +35,28 @@ def fake_cuda():
         yield torch.device("cuda")
 
 
-def wide_layer(algorithm, device):
-    fields = ESCNN.regular(ESCNN.space("D8"), 16)
+@pytest.fixture
+def hopper(fake_cuda, monkeypatch):
+    monkeypatch.setattr(cuda, "_capability", lambda device: (9, 0))
+    monkeypatch.setattr(cuda, "_start_triton", lambda: None)
+    return fake_cuda
+
+
+def wide_layer(algorithm, device, fields=16, size=3, batch=512, stride=1, dtype=None):
+    fields = ESCNN.regular(ESCNN.space("D8"), fields)
     options = {"basis": "filtra", "algorithm": algorithm, "device": device, "initialize": False}
-    layer = ESCNN.nn.R2Conv(fields, fields, 3, **options)
-    return layer, images(layer, 14, batch=32, device=device)
+    layer = ESCNN.nn.R2Conv(fields, fields, size, stride=stride, dtype=dtype, **options)
+    return layer, images(layer, 27, batch=batch, device=device, dtype=dtype)
 
 
 @needs_triton
 @pytest.mark.parametrize(
     "algorithm, operator", [("fourier", "fourier_conv2d"), ("auto", "convolution")]
 )
-def test_only_fourier_takes_the_kernel(fake_cuda, algorithm, operator):
+def test_on_an_unmeasured_card_only_fourier_takes_the_kernel(
+    fake_cuda, monkeypatch, algorithm, operator
+):
+    monkeypatch.setattr(cuda, "_capability", lambda device: (8, 0))
     layer, x = wide_layer(algorithm, fake_cuda)
     with Operators() as seen:
         y = run(layer, x)
@@ -55,8 +65,39 @@ def test_only_fourier_takes_the_kernel(fake_cuda, algorithm, operator):
 
 
 @needs_triton
-def test_auto_says_why_it_runs_dense(fake_cuda):
-    assert "not been measured" in which_algorithm(*wide_layer("auto", fake_cuda)).reason
+@pytest.mark.parametrize("has_backward", [False, True])
+@pytest.mark.parametrize(
+    "options, reason",
+    [
+        ({}, "it is faster"),
+        ({"size": 5, "dtype": torch.bfloat16}, "it is faster"),
+        ({"batch": 8}, "too small"),
+        ({"size": 1, "batch": 2048}, "1×1"),
+        ({"fields": 2, "batch": 8192}, "cuDNN is about as fast"),
+        ({"stride": 2, "batch": 2048}, "stride"),
+        ({"batch": 2**18}, "too many pixels"),
+        ({"size": 5, "dtype": torch.float16}, "overflow"),
+    ],
+    ids=str,
+)
+def test_on_hopper_auto_takes_the_kernel_where_it_wins(hopper, options, reason, has_backward):
+    layer, x = wide_layer("auto", hopper, **options)
+    with torch.set_grad_enabled(has_backward):
+        assert reason in which_algorithm(layer, x).reason
+
+
+@needs_triton
+def test_auto_runs_dense_where_triton_cannot_start(fake_cuda, monkeypatch):
+    from triton.runtime import driver
+
+    def active(_):
+        raise RuntimeError("no C compiler")
+
+    monkeypatch.setattr(cuda, "_capability", lambda device: (9, 0))
+    monkeypatch.setattr(cuda, "_start_triton", cuda._start_triton.__wrapped__)
+    monkeypatch.setattr(type(driver), "active", property(active), raising=False)
+    algorithm, reason = which_algorithm(*wide_layer("auto", fake_cuda))
+    assert algorithm == "dense" and "no C compiler" in reason
 
 
 @needs_triton
@@ -78,7 +119,7 @@ def test_obstacles_are_named(fake_cuda, monkeypatch):
     assert input_obstacle(x) is None
     assert "float64" in input_obstacle(x.double())
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: type("T4", (), {"major": 7}))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
     assert "capability 8.0" in input_obstacle(x)
     monkeypatch.setattr(torch.version, "hip", "7.0")
     assert "ROCm" in input_obstacle(x)

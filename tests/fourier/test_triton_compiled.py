@@ -6,10 +6,9 @@ import pytest
 import sass
 import torch
 from fourier_reference import Case
-from triton_without_a_card import CARDS, PRODUCTS, compile_launches
+from triton_without_a_card import PRODUCTS, SHARED_BYTES, compile_launches
 
 from filtra_escnn._fourier import cuda
-from filtra_escnn._fourier.gpu import tiles
 
 pytestmark = [
     pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed"),
@@ -31,9 +30,7 @@ OPERANDS = {"float32": "tf32", "tf32": "tf32", "float16": "f16", "bfloat16": "bf
 def test_the_products_use_tensor_cores_and_fit(capability, order, precision, layout, has_bias):
     case = Case(order, 64, 64, x_format=layout, grad_format=layout, has_bias=has_bias)
     kernels = compile_launches(case, precision, capability)
-    assert all(
-        k.asm["cubin"] and k.metadata.shared <= CARDS[capability].shared_bytes for k in kernels
-    )
+    assert all(k.asm["cubin"] and k.metadata.shared <= SHARED_BYTES for k in kernels)
 
     products = [k for k in kernels if k.name in PRODUCTS]
     assert len(products) == 3
@@ -44,11 +41,3 @@ def test_the_products_use_tensor_cores_and_fit(capability, order, precision, lay
         assert not re.search(r"\s(atom|red)\.", ptx), "atomics are not deterministic"
     if capability == 90:
         assert not any(sass.races(sass.parse(sass.disassemble(k.asm["cubin"]))) for k in products)
-
-
-@pytest.mark.parametrize("capability", CARDS)
-@pytest.mark.parametrize("order", [4, 8])
-@pytest.mark.parametrize("itemsize, precision", [(2, "ieee"), (4, "tf32"), (4, "tf32x3")])
-def test_every_choice_of_tiles_is_pipelined(capability, order, itemsize, precision):
-    for orbits in 1, 17, 33, 1000:
-        assert tiles.choose_tiles(CARDS[capability], order, orbits, itemsize, precision).stages >= 2

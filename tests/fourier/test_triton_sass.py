@@ -7,7 +7,7 @@ import sass
 import torch
 from fourier_reference import Case
 from support import ROOT
-from triton_without_a_card import CARDS, PRODUCTS, compile_launches
+from triton_without_a_card import PRODUCTS, SHARED_BYTES, compile_launches
 
 from filtra_escnn._fourier import cuda
 
@@ -23,18 +23,19 @@ def products(order, precision, capability, orbits=64, only=PRODUCTS):
 
 @needs_triton
 @pytest.mark.parametrize("order, precision", [(4, "bfloat16"), (8, "bfloat16"), (8, "tf32")])
-def test_no_operand_is_overwritten_while_hopper_multiplies_it(order, precision):
+def test_on_hopper_the_left_operand_stays_in_registers_and_is_not_overwritten(order, precision):
     for kernel in products(order, precision, 90):
         program = sass.parse(sass.disassemble(kernel.asm["cubin"]))
         assert any(map(sass.left_operand, program)), "no product reads registers"
         assert sass.races(program) == [], kernel.name
+        assert kernel.metadata.shared <= SHARED_BYTES  # The right operand's stages fill that.
 
 
 @needs_triton
 @pytest.mark.parametrize("precision, orbits", [("float32", 64), ("tf32", 5)])
 def test_the_largest_tiles_fit_on_blackwell(precision, orbits):
     (kernel,) = products(8, precision, 100, orbits, only=["convolve"])
-    assert kernel.metadata.shared <= CARDS[100].shared_bytes
+    assert kernel.metadata.shared <= 227 * 1024
     assert kernel.metadata.tmem_size <= 512  # Columns of tensor memory.
 
 

@@ -12,6 +12,7 @@ from fourier_reference import Case
 from filtra_escnn._fourier import cuda
 from filtra_escnn._fourier.gpu import tiles
 
+SHARED_BYTES = 48 * 1024  # With more, Triton leaves almost no L1 cache. Every card has this much.
 PRODUCTS = "convolve", "correlate"
 DTYPES = {
     "float32": torch.float32,

@@ -5,15 +5,20 @@ one kind of layer.
 """
 
 import copy
+import random
 
 import pytest
 import torch
 from support import ESCNN, relative_gap, run
 
+from filtra_escnn import which_algorithm
 from filtra_escnn._fourier import FourierPlan
 from filtra_escnn._fourier import cuda as kernels
 
-pytestmark = pytest.mark.skipif(not kernels.HAS_TRITON, reason="Triton is not installed")
+pytestmark = [
+    pytest.mark.skipif(not kernels.HAS_TRITON, reason="Triton is not installed"),
+    pytest.mark.filterwarnings("ignore:.* is off centre"),
+]
 # name → (autocast dtype, TF32, the largest relative error)
 PRECISIONS = {
     "float32": (None, False, 1e-5),
@@ -151,6 +156,39 @@ def test_compile(cuda, mode):
     for _ in range(3):  # CUDA graphs warm up, record, and then replay.
         torch.compiler.cudagraph_mark_step_begin()
         assert largest_error(output_and_gradients(layer, x), untouched, x) < 1e-5
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_auto_takes_the_kernel_for_a_large_layer(cuda, is_compiled, monkeypatch):
+    if torch.cuda.get_device_capability() != kernels.MEASURED_CAPABILITY:
+        pytest.skip("on this card, 'auto' always runs dense")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    torch.compiler.reset()
+    layer, _ = build(cuda, algorithm="auto")
+    dense = copy.deepcopy(layer)
+    dense.algorithm = "dense"
+    if is_compiled:
+        layer.compile(fullgraph=True, backend="aot_eager")
+    for batch, algorithm in (400, "fourier"), (3, "dense"), (300, "fourier"):
+        x = torch.randn(batch, layer.in_type.size, 28, 28, device=cuda)
+        assert which_algorithm(layer, x).algorithm == algorithm
+        actual, expected = output_and_gradients(layer, x), output_and_gradients(dense, x)
+        assert all(gap < 3e-3 for gap in map(relative_gap, actual, expected))
+        assert torch.equal(actual[0], expected[0]) == (algorithm == "dense")
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("stride", [(1, 1), (2, 1), (2, 2)], ids=str)
+def test_random_shapes_with_scratch_that_starts_as_nan(cuda, stride, seed):
+    draw = random.Random(seed)
+    for _ in range(8):
+        layer, _ = build(cuda, stride=stride, padding=(draw.randint(0, 3), draw.randint(0, 3)))
+        size = draw.randint(3, 40), draw.randint(3, 40)
+        x = torch.randn(draw.randint(1, 6), layer.in_type.size, *size, device=cuda)
+        torch.cuda.empty_cache()
+        for numbers in 2**26, 2**17:  # Freed at once, so that each of torch's pools reuses it.
+            torch.full((numbers,), torch.nan, device=cuda)
+        assert largest_error(output_and_gradients(layer, x), layer, x) < 1e-5
 
 
 def test_a_card_that_is_not_the_current_one(cuda):

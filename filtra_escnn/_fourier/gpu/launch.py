@@ -5,6 +5,7 @@ All that follows from the shapes is worked out once: a call would take longer th
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, cast
 
@@ -56,12 +57,18 @@ class _Shapes(NamedTuple):
 
 def run(problem: Problem, precision: str) -> None:
     kernel, _, x, y, _, bias, (plan, stride, padding) = problem
-    images = _Images(x.shape, x.stride()), _Images(y.shape, y.stride())
-    operands = bias is not None, x.device, x.dtype, precision
-    _launches(_Shapes(kernel, plan.key, stride, padding, *images, *operands)).run(problem)
+    of_x, of_y, has_bias = (
+        _Images(x.shape, x.stride()),
+        _Images(y.shape, y.stride()),
+        bias is not None,
+    )
+    shapes = _Shapes(
+        kernel, plan.key, stride, padding, of_x, of_y, has_bias, x.device, x.dtype, precision
+    )
+    _launches(shapes).run(problem)
 
 
-class _Launches:
+class _Launches(ABC):
     """What the two products share: the packed images, and the constants that describe them."""
 
     def __init__(self, shapes: _Shapes) -> None:
@@ -86,8 +93,8 @@ class _Launches:
         self.of_filter = {"ORDER": self.plan.order, "SIZE": size, "TAPS": taps}
         self.of_filter |= {"in_orbits": self.plan.in_orbits, "out_orbits": self.plan.out_orbits}
 
-    def run(self, problem: Problem) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def run(self, problem: Problem) -> None: ...
 
     def _tiles(self, terms: int) -> tiles.Tiles:
         numbers = self.shapes.dtype.itemsize, self.shapes.precision
@@ -120,8 +127,6 @@ class _Launches:
 
     def _product(self, shape: tiles.Tiles) -> dict[str, object]:
         return {
-            "warps": tiles.WARPS,
-            "stages": tiles.STAGES,
             "orbits": self.orbits,
             "plane": self.frame.plane,
             "pitch": self.frame.columns.places,
@@ -163,6 +168,8 @@ class _Convolution(_Launches):
         self.convolve = Launch(
             products.convolve,
             blocks(batch * height * width, tiles.ROWS) * column_tiles,
+            tiles.WARPS,
+            tiles.STAGES,
             **self._product(shape),
             steps=steps,
             pixels=batch * height * width,
@@ -211,6 +218,8 @@ class _WeightGradient(_Launches):
         self.correlate = Launch(
             products.correlate,
             programs * parts,
+            tiles.WARPS,
+            tiles.STAGES,
             **self._product(shape),
             slots=slots,
             steps=steps,
@@ -220,10 +229,10 @@ class _WeightGradient(_Launches):
         self.unpack_weights = Launch(
             packing.unpack_weights,
             self.orbits * chunks,
-            warps=8,
+            tiles.ADDING_WARPS,
             **self.of_filter,
             parts=parts,
-            PARTS=min(tiles.ADDED_TAPS // self.of_filter["TAPS"], 8),
+            PARTS=min(tiles.ADDED_TAPS // self.of_filter["TAPS"], tiles.ADDING_WARPS),
             ROWS=tiles.ROWS,
             LANES=LANES,
             SCALE=float(self.headroom),

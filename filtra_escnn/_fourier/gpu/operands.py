@@ -112,7 +112,7 @@ def _awaited(total: tl.tensor) -> tl.tensor:
 def multiply_add(
     sums: tl.tuple, u: tl.tuple, factors: tl.tensor, ORDER: tl.constexpr, PRECISION: tl.constexpr
 ) -> tl.tuple:
-    """Adds the block-diagonal product of u and `factors`, which points to [component, column, term].
+    """Adds the block-diagonal product of u and `factors`, a pointer to [component, column, term].
 
     Each sum takes one product, because Triton would wait between two.
     """

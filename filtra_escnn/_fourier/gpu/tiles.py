@@ -17,7 +17,7 @@ ROW_BYTES = 64  # of a step: 16 for each of the four threads that hold a row
 MAX_WAVES = 4  # of programs, that splitting the weight gradient may lead to
 PROGRAM_COST = 16  # of starting one and writing its sums, in steps
 PACKED_TAPS = 64  # for each program that packs weights; at least those of one 7×7 filter
-ADDED_TAPS = 128  # at once, for each program that adds up the parts of the weight gradient
+ADDED_TAPS, ADDING_WARPS = 128, 8  # of a program that adds up the parts of the weight gradient
 # The pixels and the warps of a program that packs images, by whether they are in channels_last.
 PACKING = {False: (32, 4), True: (8, 1)}
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ... import _torch
+from . import split_batch_norm
 from .batch_norms import count_batch, track
 from .channels import Channels, by_size, like
 from .protocols import BatchNorm, Grouped
@@ -49,6 +50,11 @@ def _call(norm: Norm, fields: Tensor) -> Tensor:
         return norm(fields).clone()
     if fields.ndim == 3 and isinstance(norm, nn.BatchNorm2d):  # escnn's, where there is no image.
         return norm(fields[..., None])[..., 0]
+    uses_batch = norm.training or norm.running_mean is None
+    if uses_batch and split_batch_norm.is_worth_splitting(fields) and _are_alike([norm]):
+        y, mean, variance = split_batch_norm.batch_norm(fields, norm.weight, norm.bias, norm.eps)
+        _record_biased(norm, mean, variance, fields.numel() // fields.shape[1])
+        return y
     if not (_is_tracking(norm) and norm.momentum is None and _are_alike([norm])):
         return norm(fields)
     # For a cumulative average, torch would read the count of batches back from the device.
@@ -70,6 +76,11 @@ def _record(norm: Norm, mean: Tensor, variance: Tensor) -> None:
     share = count_batch(cast(BatchNorm, norm))
     for running, new in zip(_running(norm), (mean, variance), strict=True):
         track(running, new, share)
+
+
+def _record_biased(norm: Norm, mean: Tensor, variance: Tensor, count: int) -> None:
+    if _is_tracking(norm):
+        _record(norm, mean, variance * (count / (count - 1)))
 
 
 def _per_channel(
@@ -113,9 +124,7 @@ def _with_batch_statistics(channels: Channels, norms: list[Norm], x: Tensor) -> 
         between, mean = torch.var_mean(own_means, 1, correction=0)
         means.append(mean)
         variances.append(own_variances.mean(1) + between)
-        if _is_tracking(norm):
-            count = x.numel() // x.shape[1] * own_means.shape[1]
-            _record(norm, mean, variances[-1] * (count / (count - 1)))
+        _record_biased(norm, mean, variances[-1], x.numel() // x.shape[1] * own_means.shape[1])
     return _Normalise.apply(x, *_per_channel(channels, norms, means, variances), norms[0].eps, pool)
 
 

@@ -1,0 +1,88 @@
+"""The fixed rule that says where the Triton kernel beats cuDNN.
+
+Costs are femtoseconds on an H100. The kernel's were fitted to random layers, like those of
+benchmarks/fourier_rule.py. cuDNN's are about its best in that sweep.
+"""
+
+from typing import NamedTuple, cast
+
+from ..plan import FourierPlan
+from ..rule import Call
+from .frame import MAX_PIXELS
+from .tiles import ROWS, blocks, choose_tiles
+
+
+class Costs(NamedTuple):
+    itemsize: int
+    gathered: int  # for each number that a product gathers
+    multiplication: float
+    number: int  # that the kernel packs or writes
+    dense_forward: float  # for each multiplication
+    dense_step: int  # the same, with both gradients
+
+
+# By how `tl.dot` multiplies; "ieee" stands for bfloat16.
+COSTS = {
+    "tf32": Costs(4, 500, 4.1, 1000, 5.0, 21),
+    "tf32x3": Costs(4, 840, 22, 1500, 15, 75),
+    "ieee": Costs(2, 240, 2.3, 950, 2.6, 8),
+}
+TRANSPOSED_BYTE = 650  # On NCHW, cuDNN transposes both sides in each pass.
+# Dense has to take this long, or the card would wait for the kernel's launches. By `has_backward`.
+LEAST_WORK = {False: 4 * 10**11, True: 10**12}
+MULTIPROCESSORS = 132
+
+
+def why_slower(call: Call, precision: str, has_backward: bool) -> str | None:
+    if call.plan.kernel_size == 1 or max(call.stride) > 1:
+        return "the GPU kernel gains too little on a 1×1 kernel, or with a stride"
+    costs = COSTS[precision]
+    dense = _dense_cost(call, costs, has_backward)
+    if dense < LEAST_WORK[has_backward]:
+        return "the convolution is too small to repay the launches of the GPU kernel"
+    if _pixels(call, call.plan.kernel_size) >= MAX_PIXELS // 2:
+        return "the batch has too many pixels for the GPU kernel"
+    forward = _forward_cost(call, precision)
+    total = forward + (_backward_cost(call, precision) if has_backward else 0)
+    # The backward pass may never come, so the forward one must not lose.
+    if 10 * dense < 11 * total or 20 * _dense_cost(call, costs, False) < 19 * forward:
+        return "cuDNN is about as fast, or faster, at this width and kernel size"
+    return None
+
+
+def _pixels(call: Call, margin: int = 0) -> int:
+    return call.batch * (call.out_size[0] + margin) * (call.out_size[1] + margin)
+
+
+def _dense_cost(call: Call, costs: Costs, has_backward: bool) -> int:
+    plan, rate = call.plan, costs.dense_step if has_backward else costs.dense_forward
+    per_pixel = int(rate * plan.in_size * plan.out_size * plan.kernel_size**2)
+    transposed = 0 if call.channels_last else sum(call.numbers()) * (3 if has_backward else 1)
+    return _pixels(call) * per_pixel + transposed * costs.itemsize * TRANSPOSED_BYTE
+
+
+def _product_cost(call: Call, precision: str, pixels: int, orbits: int, terms: int) -> int:
+    """Of one with `orbits` columns, which gathers `terms` orbits. Both fill whole tiles."""
+    plan, costs = cast(FourierPlan, call.plan), COSTS[precision]
+    columns, depth = choose_tiles(plan.order, orbits, terms, costs.itemsize, precision)
+    gathered = blocks(terms, depth) * depth * plan.order * plan.kernel_size**2
+    per_row = int(gathered * (costs.gathered + 1.5 * columns * costs.multiplication))
+    # However few its programs are, it takes as long as one of them.
+    return (pixels * blocks(orbits, columns) + MULTIPROCESSORS * ROWS // 2) * per_row
+
+
+def _forward_cost(call: Call, precision: str) -> int:
+    plan, (inputs, outputs) = cast(FourierPlan, call.plan), call.numbers()
+    product = _product_cost(call, precision, _pixels(call), plan.out_orbits, plan.in_orbits)
+    return product + COSTS[precision].number * (2 * inputs + outputs)
+
+
+def _backward_cost(call: Call, precision: str) -> int:
+    plan, (inputs, outputs) = cast(FourierPlan, call.plan), call.numbers()
+    framed = _pixels(call, plan.kernel_size // 2)
+    of_input = call.batch * call.in_size[0] * call.in_size[1]
+    products = (
+        _product_cost(call, precision, of_input, plan.in_orbits, plan.out_orbits),
+        _product_cost(call, precision, framed, plan.out_orbits, plan.in_orbits),
+    )
+    return sum(products) + COSTS[precision].number * (3 * inputs + 4 * outputs)
