@@ -84,9 +84,12 @@ SECTIONS = {
 class Processes(dict[str, ProcessPoolExecutor]):
     """One for each contender, started when it is first needed."""
 
+    def __init__(self) -> None:
+        self.spawn = multiprocessing.get_context("spawn")
+        self.card = self.spawn.Lock()
+
     def __missing__(self, contender: str) -> ProcessPoolExecutor:
-        spawn = multiprocessing.get_context("spawn")
-        self[contender] = ProcessPoolExecutor(1, spawn, work.start, (contender,))
+        self[contender] = ProcessPoolExecutor(1, self.spawn, work.start, (contender, self.card))
         return self[contender]
 
     def call(self, contender: str, *arguments: object) -> None:

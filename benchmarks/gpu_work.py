@@ -33,9 +33,13 @@ class Work(NamedTuple):
 
 
 prepared: list[Call] = []
+# cuDNN chooses its kernels by timing them in a first call, so that needs the card to itself.
+card: contextlib.AbstractContextManager = contextlib.nullcontext()
 
 
-def start(contender: str) -> None:
+def start(contender: str, lock: contextlib.AbstractContextManager) -> None:
+    global card
+    card = lock
     torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = True
     if contender == STOCK:
         from escnn.group import _numerical
@@ -46,6 +50,7 @@ def start(contender: str) -> None:
 def prepare(make: Callable[..., Work], contender: str, setting: Setting) -> tuple[int, str]:
     """Build the work and run it once. Returns the number of its calls, and its remark."""
     prepared.clear()
+    torch.cuda.empty_cache()  # The other processes may need the memory.
     torch.manual_seed(0)
     basis = contextlib.nullcontext()
     if contender != STOCK:
@@ -57,8 +62,9 @@ def prepare(make: Callable[..., Work], contender: str, setting: Setting) -> tupl
     if contender == STOCK and "filtra_escnn" in sys.modules:
         raise RuntimeError("the stock process has imported filtra_escnn")
     prepared.extend(work.calls)
-    for call in prepared:
-        call()
+    with card:
+        for index in range(len(prepared)):
+            run(index, 1, setting.device)
     return len(prepared), work.remark
 
 
@@ -87,10 +93,10 @@ def network(name: str, mode: str, scale: int, contender: str, setting: Setting) 
 
 def captured(step: Call) -> Call:
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with card, torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):
             step()
-    torch.cuda.synchronize()
+        torch.cuda.synchronize()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         step()
     return lambda keeps_its_tensors=step: graph.replay()
@@ -142,7 +148,7 @@ def fourier(
     dense = copy.deepcopy(layer)
     # A bare checkout has no CPU kernel.
     dense.algorithm, layer.algorithm = "dense", "auto" if setting.is_rehearsal else "fourier"
-    with torch.autocast(setting.device, dtype, enabled=dtype != torch.float32):
+    with card, torch.autocast(setting.device, dtype, enabled=dtype != torch.float32):
         checked = agreement(layer, dense, x)
     if not checked["agrees"]:
         raise ArithmeticError(f"WRONG results: {checked['gap']:.1g} from the dense convolution's")

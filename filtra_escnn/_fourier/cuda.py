@@ -17,7 +17,7 @@ from .problem import Problem
 from .rule import Call
 
 OLDEST_TRITON = 3, 6
-MEASURED_CAPABILITY = 9, 0
+MEASURED_CAPABILITY = 90
 
 
 def _triton_version() -> tuple[int, ...]:
@@ -34,11 +34,12 @@ HAS_TRITON = bool(TRITON_VERSION)
 
 
 @run_while_compiling
-def _capability(device: torch.device) -> tuple[int, int] | None:
-    """A fake tensor may have no card."""
+def _capability(device: torch.device) -> int | None:
+    """As in sm_90. A fake tensor may have no card."""
     if device.type != "cuda" or not torch.cuda.is_available():
         return None
-    return torch.cuda.get_device_capability(device)
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
 
 
 @run_while_compiling
@@ -94,7 +95,7 @@ class Cuda(Backend):
         if torch.version.hip is not None:
             return "the GPU kernel is written for NVIDIA cards, and torch is built for ROCm"
         capability = _capability(x.device)
-        if capability is not None and capability[0] < 8:
+        if capability is not None and capability < 80:
             return "the GPU kernel needs compute capability 8.0 or later"
         return None
 

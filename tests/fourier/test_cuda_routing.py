@@ -37,7 +37,7 @@ def fake_cuda():
 
 @pytest.fixture
 def hopper(fake_cuda, monkeypatch):
-    monkeypatch.setattr(cuda, "_capability", lambda device: (9, 0))
+    monkeypatch.setattr(cuda, "_capability", lambda device: 90)
     monkeypatch.setattr(cuda, "_start_triton", lambda: None)
     return fake_cuda
 
@@ -56,7 +56,7 @@ def wide_layer(algorithm, device, fields=16, size=3, batch=512, stride=1, dtype=
 def test_on_an_unmeasured_card_only_fourier_takes_the_kernel(
     fake_cuda, monkeypatch, algorithm, operator
 ):
-    monkeypatch.setattr(cuda, "_capability", lambda device: (8, 0))
+    monkeypatch.setattr(cuda, "_capability", lambda device: 80)
     layer, x = wide_layer(algorithm, fake_cuda)
     with Operators() as seen:
         y = run(layer, x)
@@ -93,7 +93,7 @@ def test_auto_runs_dense_where_triton_cannot_start(fake_cuda, monkeypatch):
     def active(_):
         raise RuntimeError("no C compiler")
 
-    monkeypatch.setattr(cuda, "_capability", lambda device: (9, 0))
+    monkeypatch.setattr(cuda, "_capability", lambda device: 90)
     monkeypatch.setattr(cuda, "_start_triton", cuda._start_triton.__wrapped__)
     monkeypatch.setattr(type(driver), "active", property(active), raising=False)
     algorithm, reason = which_algorithm(*wide_layer("auto", fake_cuda))

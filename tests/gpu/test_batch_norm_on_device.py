@@ -91,7 +91,7 @@ def test_only_some_gradients_are_needed(device, always_split, frozen):
 def test_a_large_input_in_each_precision(cuda, never_waiting, dtype, of_module, tolerance):
     module = build(ESCNN, NORMS[0], "uniform").to(cuda, of_module)
     exact = copy.deepcopy(module).double()
-    x = (images(module, 65, batch=9, device=cuda) + 20).to(dtype)
+    x = (images(module, 65, batch=17, device=cuda) + 20).to(dtype)
     assert split_batch_norm.is_worth_splitting(x.unflatten(1, (3, 8)))
     seed = (torch.randn_like(x) + x - 19).to(dtype)
 
@@ -107,3 +107,15 @@ def test_a_large_input_in_each_precision(cuda, never_waiting, dtype, of_module, 
     with hosts_own_code(exact):
         expected = results(exact, x.detach().double())
     assert all(gap < tolerance for gap in map(relative_gap, actual, expected))
+
+
+def test_a_cuda_graph_splits_smaller_fields(cuda):
+    module = build(ESCNN, NORMS[1], "uniform").to(cuda)
+    eager, x = copy.deepcopy(module), images(module, 33, batch=9, device=cuda)
+    with torch.no_grad(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        assert split_batch_norm.is_worth_splitting(x.unflatten(1, (3, 8)))
+        y = run(module, x)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert_close((y, module.state_dict()), (run(eager, x), eager.state_dict()))

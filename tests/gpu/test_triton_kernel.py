@@ -160,11 +160,12 @@ def test_compile(cuda, mode):
 
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_auto_takes_the_kernel_for_a_large_layer(cuda, is_compiled, monkeypatch):
-    if torch.cuda.get_device_capability() != kernels.MEASURED_CAPABILITY:
+    if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("on this card, 'auto' always runs dense")
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     torch.compiler.reset()
-    layer, _ = build(cuda, algorithm="auto")
+    fields = ESCNN.regular(ESCNN.space("C8"), 32)
+    layer = ESCNN.nn.R2Conv(fields, fields, 3, padding=1, basis="filtra").to(cuda)
     dense = copy.deepcopy(layer)
     dense.algorithm = "dense"
     if is_compiled:

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from ... import _torch
 
-# For each field. With fewer, torch's one kernel has finished before these twenty are launched.
-FEWEST_VALUES = 2**18
+# For each field, by whether a CUDA graph is being captured. With fewer, torch's two kernels have
+# finished before these two dozen are launched.
+FEWEST_VALUES = {False: 2**19, True: 2**16}
 ENOUGH_PIECES, SHORTEST_PIECE = 2048, 2048
 
 
@@ -23,7 +24,8 @@ def is_worth_splitting(fields: Tensor) -> bool:
     """For contiguous [batch, fields, ...]."""
     if not (fields.is_cuda and _torch.is_eager() and _torch.is_ordinary(fields)):
         return False
-    if not FEWEST_VALUES <= fields.numel() // fields.shape[1] < 2**31:
+    fewest = FEWEST_VALUES[torch.cuda.is_current_stream_capturing()]
+    if not fewest <= fields.numel() // fields.shape[1] < 2**31:
         return False
     multiprocessors = torch.cuda.get_device_properties(fields.device).multi_processor_count
     return 2 * fields.shape[1] <= multiprocessors and len(fields) * _cuts(fields.shape) >= 4
