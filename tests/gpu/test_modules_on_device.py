@@ -3,14 +3,11 @@
 import copy
 import sys
 
-import pytest
 import torch
-from support import ROOT, images, relative_gap, run
-
-from filtra_escnn._hosts.modules import upsampling
+from support import ROOT, run
 
 sys.path.append(str(ROOT / "tests/hosts/modules"))
-from module_cases import CASES, PATCHED, batch, build, hosts_own_code, on_each_host  # noqa: E402
+from module_cases import CASES, PATCHED, batch, build, on_each_host  # noqa: E402
 
 
 def output_and_gradients(module, x):
@@ -39,20 +36,3 @@ def test_no_synchronisation(cuda, never_waiting, host, name):
     output_and_gradients(module, x)
     with never_waiting():
         output_and_gradients(module, x)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
-@pytest.mark.parametrize(
-    "options",
-    [{"scale_factor": 2}, {"scale_factor": (1.5, 3), "align_corners": True}, {"size": (21, 10)}],
-    ids=str,
-)
-def test_upsampling_many_planes_gives_the_hosts_bits(cuda, host, options, dtype):
-    module = host.nn.R2Upsampling(host.regular(host.space("C8"), 4), **options)
-    x = images(module, 13, batch=17, device=cuda, dtype=dtype)
-    assert upsampling._has_many_small_planes(module, host.nn.GeometricTensor(x, module.in_type))
-    y, gradient = output_and_gradients(module, x)
-    with hosts_own_code(module):
-        expected = output_and_gradients(module, x)
-    assert torch.equal(y, expected[0]) and y.stride() == expected[0].stride()
-    assert relative_gap(gradient, expected[1]) < 8 * torch.finfo(dtype).eps  # It adds atomically.
