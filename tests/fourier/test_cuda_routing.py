@@ -73,7 +73,7 @@ def test_on_an_unmeasured_card_only_fourier_takes_the_kernel(
         ({"size": 5, "dtype": torch.bfloat16}, "it is faster"),
         ({"batch": 8}, "too small"),
         ({"size": 1, "batch": 2048}, "1×1"),
-        ({"fields": 2, "batch": 8192}, "cuDNN is about as fast"),
+        ({"fields": 2, "batch": 32768}, "cuDNN is about as fast"),
         ({"stride": 2, "batch": 2048}, "stride"),
         ({"batch": 2**18}, "too many pixels"),
         ({"size": 5, "dtype": torch.float16}, "overflow"),

@@ -170,7 +170,7 @@ def test_auto_takes_the_kernel_for_a_large_layer(cuda, is_compiled, monkeypatch)
     dense.algorithm = "dense"
     if is_compiled:
         layer.compile(fullgraph=True, backend="aot_eager")
-    for batch, algorithm in (400, "fourier"), (3, "dense"), (300, "fourier"):
+    for batch, algorithm in (400, "fourier"), (3, "dense"), (500, "fourier"):
         x = torch.randn(batch, layer.in_type.size, 28, 28, device=cuda)
         assert which_algorithm(layer, x).algorithm == algorithm
         actual, expected = output_and_gradients(layer, x), output_and_gradients(dense, x)

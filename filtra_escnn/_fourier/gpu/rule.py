@@ -28,8 +28,9 @@ COSTS = {
     "ieee": Costs(2, 240, 2.3, 950, 2.6, 8),
 }
 TRANSPOSED_BYTE = 650  # On NCHW, cuDNN transposes both sides in each pass.
-# Dense has to take this long, or the card would wait for the kernel's launches. By `has_backward`.
-LEAST_WORK = {False: 4 * 10**11, True: 10**12}
+# Dense has to take this long, or the card could wait for the kernel's launches. By `has_backward`:
+# Python on autograd's own thread has been seen to add 2 ms to a step.
+LEAST_WORK = {False: 4 * 10**11, True: 4 * 10**12}
 MULTIPROCESSORS = 132
 
 
