@@ -1,4 +1,4 @@
-"""Trying the Fourier convolution where "auto" never does, and checking it against the dense one."""
+"""Trying the Fourier convolution where "auto" seldom does, and checking it against the dense one."""
 
 from typing import TYPE_CHECKING
 
