@@ -6,6 +6,8 @@ benchmarks/fourier_rule.py, and the margins lean towards dense.
 
 from typing import NamedTuple
 
+import torch
+
 from .._torch import bfloat16_instructions, run_while_compiling
 from .plan import Pair, Plan, plan_from_key
 from .programs import programs_of
@@ -16,6 +18,8 @@ AUTOCAST_SPEED = {"amx": 8, "avx512": 2, None: 1}[bfloat16_instructions()]
 # torch hands a convolution to oneDNN, unless it is of one image with no more numbers than this.
 # oneDNN works on channels in blocks, but takes the few channels of a picture as they are.
 SMALL_IMAGE, CHANNEL_BLOCK, PICTURE_CHANNELS = 20480, 8, 3
+# With AVX2 alone, its weight gradient on NCHW does so only for exactly three.
+PADS_GREY_PICTURES = torch.backends.cpu.get_cpu_capability() == "AVX2"
 NARROW = 4  # With no more channels on one side, the estimates are rougher.
 
 
@@ -116,6 +120,9 @@ def _dense_cost(call: Call) -> tuple[int, int]:
         work += costs.onednn_entry * entries
     if not call.channels_last:
         work += costs.onednn_nchw_number * (outputs if is_picture else inputs + outputs)
+        is_grey = plan.in_size < PICTURE_CHANNELS and plan.kernel_size > 1
+        if call.expands and PADS_GREY_PICTURES and is_grey:
+            work += taps * (CHANNEL_BLOCK - plan.in_size) * plan.out_size * pixels // 2
         if plan.groups > 1 and (plan.in_size % CHANNEL_BLOCK or plan.out_size % CHANNEL_BLOCK):
             work += costs.patch_entry * taps * plan.in_size * pixels
     return work, costs.call + costs.onednn_call

@@ -8,20 +8,13 @@ import torch
 from torch import nn
 
 from .layers import torch_convolution
-from .modules.protocols import BlurredMaxPool, Module, Nonlinearity, Pair, Window
+from .modules.protocols import BlurredMaxPool, Module, Nonlinearity, Pair, Upsampling, Window
 
 
 class InnerBatchNorm(Module, Protocol):
     eps: float
     momentum: float | None
     affine: bool
-
-
-class Upsampling(Protocol):
-    _size: Pair | None
-    _scale_factor: int | None
-    _mode: str
-    _align_corners: bool | None
 
 
 def probe_sizes(module: nn.Module, dimensions: int) -> list[tuple[int, ...]]:

@@ -18,6 +18,7 @@ from .modules import (
     nonlinearities,
     pooling,
     routing,
+    upsampling,
 )
 from .modules.calling import Replacement, lean, unless_rewritten
 from .modules.expansions import EXPANSIONS
@@ -113,6 +114,7 @@ PATCHES = (
     _forward("PointwiseMaxPoolAntialiased", unless_rewritten(lean(pooling.blurred_max_pool)), SLOW),
     _forward("PointwiseAdaptiveMaxPool", unless_rewritten(lean(pooling.adaptive_max_pool)), SLOW),
     _forward("NormMaxPool", unless_rewritten(lean(pooling.norm_max_pool)), BOTH),
+    _forward("R2Upsampling", upsampling.upsample, SLOW),
     _forward("GroupPooling", lean(pooling.group_pool), BOTH),
     _forward("NormPool InducedNormPool", lean(pooling.norm_pool), BOTH),
     _forward("NormNonLinearity InducedNormNonLinearity", lean(nonlinearities.by_norm), READS),

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from fourier_reference import slower_reason
+from fourier_reference import needs_kernel, slower_reason
+from support import ESCNN
 
-from filtra_escnn._fourier import FourierPlan, native
+from filtra_escnn import R2Conv, which_algorithm
+from filtra_escnn._fourier import FourierPlan, native, rule
 
 
 def reason(
@@ -55,6 +57,18 @@ def test_a_narrow_layer_gains_only_where_dense_has_to_reorder_it():
 )
 def test_many_channels_on_few_pixels_take_the_kernel(channels, size, training):
     assert reason(4, channels, channels, 3, 1, size, training=training) is None
+
+
+@needs_kernel
+@pytest.mark.parametrize("is_padded, algorithm", [(True, "fourier"), (False, "dense")])
+def test_a_grey_picture_trains_on_the_kernel_where_dense_pads_it(monkeypatch, is_padded, algorithm):
+    monkeypatch.setattr(rule, "PADS_GREY_PICTURES", is_padded)
+    space = ESCNN.space("D4")
+    layer = R2Conv(space.type(space.trivial_repr), ESCNN.regular(space, 2), 5, basis="filtra-full")
+    x = torch.empty(8, 1, 100, 100)
+    assert which_algorithm(layer, x).algorithm == algorithm
+    with torch.no_grad():
+        assert which_algorithm(layer.eval(), x).algorithm == "dense"
 
 
 def test_the_portable_build_is_never_chosen(monkeypatch):

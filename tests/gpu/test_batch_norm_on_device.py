@@ -1,17 +1,14 @@
 """`InnerBatchNorm` on fields that are cut into pieces, against the hosts' own code."""
 
 import copy
-import sys
 
 import pytest
 import torch
-from support import ESCNN, ROOT, images, relative_gap, run
+from module_cases import build, hosts_own_code
+from support import ESCNN, images, relative_gap, run
 from torch.testing import assert_close
 
 from filtra_escnn._hosts.modules import split_batch_norm
-
-sys.path.append(str(ROOT / "tests/hosts/modules"))
-from module_cases import build, hosts_own_code  # noqa: E402
 
 NORMS = "InnerBatchNorm", "InnerBatchNorm-cumulative", "InnerBatchNorm-untracked"
 

@@ -1,13 +1,10 @@
 """The hosts' other modules on a device: their values, and no synchronisation."""
 
 import copy
-import sys
 
 import torch
-from support import ROOT, run
-
-sys.path.append(str(ROOT / "tests/hosts/modules"))
-from module_cases import CASES, PATCHED, batch, build, on_each_host  # noqa: E402
+from module_cases import CASES, PATCHED, batch, build, on_each_host
+from support import run
 
 
 def output_and_gradients(module, x):

@@ -37,6 +37,13 @@ class NamedBatchNorm(BatchNorm, Protocol):
     track_running_stats: bool
 
 
+class Upsampling(Protocol):
+    _size: Pair | None
+    _scale_factor: int | None
+    _mode: str
+    _align_corners: bool | None
+
+
 class Window(Protocol):
     kernel_size: Pair
     stride: Pair

@@ -1,4 +1,4 @@
-"""Trying the Fourier convolution where "auto" seldom does, and checking it against the dense one."""
+"""Trying the Fourier convolution where "auto" seldom does, and checking it against dense."""
 
 from typing import TYPE_CHECKING
 
