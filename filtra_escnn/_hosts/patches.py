@@ -92,6 +92,7 @@ PATCHES = (
     Patch(EXPANSIONS, "_load_from_state_dict", repairs.with_writable_indices, OWN_CHECKPOINTS),
 
     Patch(("nn.FieldType",), "__eq__", field_types.equality, NUMPY),
+    Patch(("group.Representation",), "__eq__", field_types.identity_first, "the host's is slow"),
     Patch(("nn.FieldType",), "__init__", field_types.constructor, NUMPY),
     Patch(("nn.FieldType",), "fields_start", field_types.boundaries(0), NUMPY),
     Patch(("nn.FieldType",), "fields_end", field_types.boundaries(1), NUMPY),

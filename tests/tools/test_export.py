@@ -1,19 +1,15 @@
 """`export` with no examples, and what holds with or without them."""
 
-import sys
-
+import module_cases
 import onnxruntime
 import pytest
 import torch
 from steps import Steps
-from support import ESCNN, HOSTS, ROOT, images, run
+from support import ESCNN, HOSTS, images, run
 from torch.nn.utils import parametrizations, prune, spectral_norm, weight_norm
 from torch.testing import assert_close
 
 import filtra_escnn
-
-sys.path.append(str(ROOT / "tests" / "hosts" / "modules"))
-import module_cases  # noqa: E402
 
 either_way = pytest.mark.parametrize("examples", [0, 1], ids=["alone", "with an example"])
 

@@ -39,6 +39,16 @@ def equality(host: Host, stock: Callable) -> Callable:
     return equal
 
 
+def identity_first(host: Host, stock: Callable) -> Callable:
+    """Each new field type compares all its fields, and the hosts compare even one with itself."""
+
+    @functools.wraps(stock)
+    def equal(first: Representation, second: object) -> bool:
+        return first is second or stock(first, second)
+
+    return equal
+
+
 def _names(fields: FieldType) -> list[str]:
     return [fields.gspace.fibergroup.name, *[field.name for field in fields.representations]]
 

@@ -1,5 +1,7 @@
 """`GeometricTensor`'s and `FieldType`'s own operators, in one graph and with no copy."""
 
+import copy
+
 import pytest
 import torch
 from networks import Launches, in_one_graph
@@ -92,3 +94,16 @@ def test_a_graph_restricts_each_type_that_it_is_given(host):
         x = host.nn.GeometricTensor(torch.randn(1, fields.size, 2, 2), fields)
         actual, expected = restrict(x).type, fields.restrict((0, 2))
         assert actual == expected and actual.gspace.name == expected.gspace.name
+
+
+def test_joining_fields_of_one_kind_compares_no_matrices(host, monkeypatch):
+    space = host.space("C8")
+    regular, quotient = space.regular_repr, space.quotient_repr(2)
+    twin = copy.copy(regular)
+    assert twin == regular != quotient
+    twin.change_of_basis = -regular.change_of_basis
+    assert twin != regular
+
+    x = host.nn.GeometricTensor(torch.ones(1, 24, 2, 2), host.regular(space, 3))
+    monkeypatch.delattr("numpy.allclose")
+    assert host.nn.tensor_directsum([x, x]).type.representations[5] == regular
