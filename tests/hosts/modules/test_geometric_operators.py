@@ -1,7 +1,5 @@
 """`GeometricTensor`'s and `FieldType`'s own operators, in one graph and with no copy."""
 
-import copy
-
 import pytest
 import torch
 from networks import Launches, in_one_graph
@@ -99,7 +97,8 @@ def test_a_graph_restricts_each_type_that_it_is_given(host):
 def test_joining_fields_of_one_kind_compares_no_matrices(host, monkeypatch):
     space = host.space("C8")
     regular, quotient = space.regular_repr, space.quotient_repr(2)
-    twin = copy.copy(regular)
+    twin = object.__new__(type(regular))
+    vars(twin).update(vars(regular))
     assert twin == regular != quotient
     twin.change_of_basis = -regular.change_of_basis
     assert twin != regular
