@@ -7,6 +7,7 @@ import torch
 from module_cases import build, hosts_own_code
 from support import ESCNN, images, relative_gap, run
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from filtra_escnn._hosts.modules import split_batch_norm
 
@@ -116,3 +117,15 @@ def test_a_cuda_graph_splits_smaller_fields(cuda):
         x.normal_()
         graph.replay()
         assert_close((y, module.state_dict()), (run(eager, x), eager.state_dict()))
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_inside_a_checkpoint(device, always_split, create_graph):
+    module = build(ESCNN, NORMS[2], "uniform").to(device, torch.float64)
+    x = images(module, dtype=torch.float64, device=device, requires_grad=True)
+
+    def gradient(module):
+        y = checkpoint(run, module, x, use_reentrant=False)
+        return torch.autograd.grad(y.sin().sum(), x, create_graph=create_graph)
+
+    assert_close(*with_the_host(module, gradient))

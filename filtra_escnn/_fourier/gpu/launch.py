@@ -1,6 +1,6 @@
 """Allocates the scratch and launches the kernels, for checked tensors on the current device.
 
-All that follows from the shapes is worked out once: a call would take longer than its kernels.
+All that follows from the shapes is worked out once, or a call would outlast its kernels.
 """
 
 import functools
@@ -57,11 +57,8 @@ class _Shapes(NamedTuple):
 
 def run(problem: Problem, precision: str) -> None:
     kernel, _, x, y, _, bias, (plan, stride, padding) = problem
-    of_x, of_y, has_bias = (
-        _Images(x.shape, x.stride()),
-        _Images(y.shape, y.stride()),
-        bias is not None,
-    )
+    of_x, of_y = _Images(x.shape, x.stride()), _Images(y.shape, y.stride())
+    has_bias = bias is not None
     shapes = _Shapes(
         kernel, plan.key, stride, padding, of_x, of_y, has_bias, x.device, x.dtype, precision
     )

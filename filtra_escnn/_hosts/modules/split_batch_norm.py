@@ -92,10 +92,10 @@ class _Normalise(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: _Saved, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        fields, _, _, inverse, columns = ctx.saved_tensors
+        fields, weight, bias, inverse, columns = ctx.saved_tensors
         needs = ctx.needs_input_grad
         if not (_torch.is_plain_inference() and _torch.is_ordinary(gradient)):
-            return _differentiable_gradients(ctx, gradient)
+            return _differentiable_gradients(ctx, gradient, fields, weight, bias)
         weights, _, means, inverses = columns.unbind()
         seeds = _pieces(gradient, fields).contiguous()
         operands = seeds, _pieces(fields, fields), means, inverses, weights
@@ -111,11 +111,13 @@ class _Normalise(torch.autograd.Function):
         return of_fields, of_weight, sums[0] if needs[2] else None, None, None, None
 
 
-def _differentiable_gradients(ctx: _Saved, gradient: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiable_gradients(
+    ctx: _Saved, gradient: Tensor, *saved: Tensor
+) -> tuple[Tensor | None, ...]:
     """By torch's own batch norm: the pieces' kernels have no derivatives or batching rules."""
     with torch.enable_grad():
         # Views, or the gradient of a norm that is used twice would include its earlier use.
-        inputs = [t if t is None else t.view_as(t) for t in ctx.saved_tensors[:3]]
+        inputs = [t if t is None else t.view_as(t) for t in saved]
         y = F.batch_norm(inputs[0], None, None, inputs[1], inputs[2], True, eps=ctx.eps)
     needed = [tensor for tensor, needs in zip(inputs, ctx.needs_input_grad, strict=False) if needs]
     found = iter(torch.autograd.grad(y, needed, gradient, create_graph=torch.is_grad_enabled()))
