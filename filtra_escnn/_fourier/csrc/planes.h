@@ -63,6 +63,7 @@ class PlaneCopier {
     for (const Run& run : runs_) {
       for (Index i = 0; by_cell_ && i < run.length; ++i)
         cells_.push_back({run.cell + i, run.offset + i * step_ * pixel_spacing()});
+      if (images_.channels_last) continue;
       for (Index at = run.offset; at < run.offset + run.length * step_; at += kLineFloats)
         if (lines_.empty() || at / kLineFloats > lines_.back() / kLineFloats) lines_.push_back(at);
     }

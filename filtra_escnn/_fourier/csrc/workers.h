@@ -9,7 +9,11 @@
 #include <thread>
 #include <vector>
 
-#include "simd.h"
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "blocks.h"
 
 // Uninitialised floats on a cache-line boundary. Growing discards the contents.
 class Buffer {
@@ -32,36 +36,42 @@ class Buffer {
   Index capacity_ = 0;
 };
 
-// Calls body(task, scratch) for each task, with one Scratch per thread. Tasks go to whichever
-// thread is free, so a result must not depend on which one that is.
+// Calls body(task, scratch) for each task, with one Scratch per thread. A thread starts on the share
+// of a batch that torch's operators give it too, which is still in its cache. Then it helps the
+// others, so a result must not depend on the thread.
 template <class Scratch, class Body>
 void for_each_task(Index tasks, Index threads, const Body& body) {
-  std::atomic<Index> next{0};
+  std::vector<std::atomic<Index>> taken(threads);
   std::atomic<bool> out_of_memory{false};
-  const auto work = [&] {
+  const auto work = [&](Index thread) {
     try {
       Scratch scratch;
-      for (Index task = next++; task < tasks; task = next++) body(task, scratch);
+      for (Index turn = 0; turn < threads; ++turn) {
+        const Index owner = (thread + turn) % threads;
+        const Range own = share(tasks, threads, owner);
+        for (Index task; (task = own.begin + taken[owner]++) < own.end;) body(task, scratch);
+      }
     } catch (const std::bad_alloc&) {
       out_of_memory = true;
     }
   };
   if (std::min(tasks, threads) <= 1) {
-    work();
+    work(0);
   } else {
 #ifdef _OPENMP
     // The whole team even for few tasks: libgomp ends the threads that a smaller team leaves out.
 #pragma omp parallel num_threads(int(threads))
-    work();
+    work(omp_get_thread_num());
 #else
     std::vector<std::thread> others;
     others.reserve(threads);
     try {
-      while (Index(others.size()) + 1 < std::min(tasks, threads)) others.emplace_back(work);
+      for (Index thread = 1; thread < std::min(tasks, threads); ++thread)
+        others.emplace_back(work, thread);
     } catch (const std::system_error&) {
       // The threads that did start take over the tasks.
     }
-    work();
+    work(0);
     for (std::thread& other : others) other.join();
 #endif
   }
