@@ -36,9 +36,9 @@ class Buffer {
   Index capacity_ = 0;
 };
 
-// Calls body(task, scratch) for each task, with one Scratch per thread. A thread starts on the share
-// of a batch that torch's operators give it too, which is still in its cache. Then it helps the
-// others, so a result must not depend on the thread.
+// Calls body(task, scratch) for each task, with one Scratch per thread. A thread starts on the
+// share of a batch that torch's operators give it too, which is still in its cache. Then it helps
+// the others, so a result must not depend on the thread.
 template <class Scratch, class Body>
 void for_each_task(Index tasks, Index threads, const Body& body) {
   std::vector<std::atomic<Index>> taken(threads);
