@@ -29,7 +29,7 @@ FOURIER_TARGETS = {"C8": 1.5, "D8": 2.0}
 SHAPES = {"cuda": [(256, 28), (512, 14)], "cpu": [(32, 6)]}
 PRECISIONS = {"TF32": torch.float32, "bfloat16": torch.bfloat16}
 BATCH = {"cuda": 512, "cpu": 2}
-LARGE = 16  # times a network's own batch, at which the card does not wait for the launches
+LARGE = 16  # times a network's own batch, so that the card's own time counts for more
 ROUNDS = {"cuda": 7, "cpu": 1}
 REPEATS = {"cuda": 10, "cpu": 1}  # For each message to a process, so that its cost is lost.
 

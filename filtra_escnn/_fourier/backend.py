@@ -26,6 +26,10 @@ class Backend(ABC):
     def why_slower(self, x: Tensor, call: Call) -> str | None:
         """Why a dense convolution is the better choice for this input, or None if it is not."""
 
+    def settings(self, x: Tensor) -> object:
+        """Those of torch's that `why_slower` depends on."""
+        return None
+
     @abstractmethod
     def run(self, problem: Problem) -> None:
         """Fill the result with the kernel that the problem names. The batch is not empty."""

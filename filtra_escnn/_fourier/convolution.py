@@ -5,7 +5,6 @@ from torch import Tensor
 
 from .._torch import active_transforms, transforms_are_active
 from . import native, ops, problem
-from .cuda import precision_of
 from .plan import Pair, Plan
 from .rule import Call
 
@@ -60,10 +59,7 @@ def why_slower(x: Tensor, call: Call) -> str | None:
 
 def settings(x: Tensor) -> object:
     """Those of torch's that `why_slower` depends on."""
-    if not x.is_cuda:
-        return torch.is_autocast_enabled("cpu")
-    autocast = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
-    return autocast, precision_of(x.dtype), torch.is_grad_enabled()
+    return ops.backend_of(x).settings(x)
 
 
 def why_missing(x: Tensor) -> str | None:

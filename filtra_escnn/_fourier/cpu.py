@@ -30,6 +30,9 @@ class Cpu(Backend):
             native.warn_once_that_it_is_missing()
         return native.NOT_BUILT
 
+    def settings(self, x: Tensor) -> object:
+        return torch.is_autocast_enabled("cpu")
+
     def multiplications(self, plan: Plan) -> int:
         return programs_of(plan).multiplications
 

@@ -68,6 +68,10 @@ def precision_of(dtype: torch.dtype) -> str:
     return "tf32" if allowed else "tf32x3"
 
 
+def _multiplied_as(x: Tensor) -> torch.dtype:
+    return torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else x.dtype
+
+
 class Cuda(Backend):
     def uncovered(self, plan: Plan, stride: Pair) -> str | None:
         if not isinstance(plan, FourierPlan):
@@ -100,13 +104,17 @@ class Cuda(Backend):
         return None
 
     def why_slower(self, x: Tensor, call: Call) -> str | None:
-        dtype = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else x.dtype
+        dtype = _multiplied_as(x)
         if dtype == torch.float16:
             return "in float16, the GPU kernel's gradients would overflow sooner than dense ones"
         if _capability(x.device) != MEASURED_CAPABILITY:
             return "the GPU kernel has been measured to win only on Hopper cards, such as the H100"
         reason = rule.why_slower(call, precision_of(dtype), torch.is_grad_enabled())
         return reason or _why_triton_fails()
+
+    def settings(self, x: Tensor) -> object:
+        dtype = _multiplied_as(x)
+        return dtype, precision_of(dtype), torch.is_grad_enabled()
 
     def run(self, problem: Problem) -> None:
         from .gpu import launch

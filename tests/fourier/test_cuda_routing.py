@@ -14,6 +14,7 @@ from triton_without_a_card import settings
 
 from filtra_escnn import which_algorithm
 from filtra_escnn._fourier import FourierPlan, cuda, problem
+from filtra_escnn._fourier import settings as rule_settings
 
 needs_triton = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
 CASE = Case()
@@ -84,6 +85,21 @@ def test_on_hopper_auto_takes_the_kernel_where_it_wins(hopper, options, reason, 
     layer, x = wide_layer("auto", hopper, **options)
     with torch.set_grad_enabled(has_backward):
         assert reason in which_algorithm(layer, x).reason
+
+
+@needs_triton
+def test_a_choice_is_made_again_when_a_setting_that_it_depends_on_changes(fake_cuda, monkeypatch):
+    x = torch.empty(2, 8, 5, 6, device=fake_cuda)
+    seen = [rule_settings(x)]
+    with torch.enable_grad():
+        seen.append(rule_settings(x))
+    with settings("float32"):
+        seen.append(rule_settings(x))
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: device == "cuda")
+    for dtype in torch.float16, torch.bfloat16:
+        monkeypatch.setattr(torch, "get_autocast_dtype", lambda device, dtype=dtype: dtype)
+        seen.append(rule_settings(x))
+    assert len(set(seen)) == 5
 
 
 @needs_triton

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import _torch
+from ..._fourier.gpu.tiles import multiprocessors
 
 # For each field, by whether a CUDA graph is being captured. With fewer, torch's two kernels have
 # finished before these two dozen are launched.
@@ -27,8 +28,8 @@ def is_worth_splitting(fields: Tensor) -> bool:
     fewest = FEWEST_VALUES[torch.cuda.is_current_stream_capturing()]
     if not fewest <= fields.numel() // fields.shape[1] < 2**31:
         return False
-    multiprocessors = torch.cuda.get_device_properties(fields.device).multi_processor_count
-    return 2 * fields.shape[1] <= multiprocessors and len(fields) * _cuts(fields.shape) >= 4
+    is_idle = 2 * fields.shape[1] <= multiprocessors(fields.device)
+    return is_idle and len(fields) * _cuts(fields.shape) >= 4
 
 
 def batch_norm(
