@@ -145,6 +145,25 @@ def test_layers_beyond_one_block_match_dense(library, name, stride, layout, thre
         Case(**BEYOND_ONE_BLOCK[name], **formats, stride=(stride, stride)).check()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel_size": 3, "dilation": 7, "padding": 9},  # The halo is taller than a band.
+        {"kernel_size": 5, "stride": (3, 1), "groups": 2},
+        {"kernel_size": 3, "stride": 2, "dilation": 2, "padding": (30, 1)},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("layout, threads", [(NCHW, 1), (NHWC, 3)])
+@pytest.mark.filterwarnings("ignore:.* is off centre")
+def test_sums_are_carried_from_band_to_band(library, options, layout, threads):
+    fields = ESCNN.mixed("C8") + ESCNN.mixed("C8")
+    layer = ESCNN.nn.R2Conv(fields, fields, **options, basis="filtra-smooth", algorithm="fourier")
+    x = torch.randn(1, fields.size, 49, 171).contiguous(memory_format=layout)
+    with running(library, threads):
+        check_every_plan(layer, x)
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_same_inputs_and_threads_give_the_same_bits(library, stride):
     case = Case(batch=12, size=(20, 20), stride=(stride, stride))

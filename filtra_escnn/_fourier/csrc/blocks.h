@@ -26,12 +26,15 @@ struct Block {
 
 class Blocks {
  public:
-  // A wide image is cut into columns too, so that a block has `least_rows`: fewer are mostly halo.
+  // A tall block is as high as the threads allow, and its user goes through it in bands of rows.
+  enum Height { kBounded, kTall };
+
   Blocks(Index batch, Index height, Index width, Index span, Index pixels, Index threads,
-         Index least_rows = 4)
+         Height kind = kBounded)
       : batch_(batch), height_(height), width_(width) {
-    column_parts_ = ceil_div(width, pixels / std::min(height, least_rows));
-    row_parts_ = ceil_div(height, pixels / ceil_div(width, column_parts_));
+    // A wide image is cut into columns too, since fewer rows than these are mostly halo.
+    column_parts_ = ceil_div(width, pixels / std::min<Index>(height, 4));
+    row_parts_ = kind == kTall ? 1 : ceil_div(height, pixels / ceil_div(width, column_parts_));
     // Tiny images are mostly halo too, which takes scratch like any pixel.
     const Index with_halo = (height + span - 1) * (width + span - 1);
     const Index images = pixels / std::max(height * width, with_halo / 3);

@@ -15,6 +15,7 @@ struct Chunk {
   Range fields;
   Index weights;  // Where its matrices start. They follow each other, product by product.
 
+  Index channels() const { return fields.size() * kind->size; }
   Index terms(Index product) const { return fields.size() * kind->terms[product]; }
 };
 

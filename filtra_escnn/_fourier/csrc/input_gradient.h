@@ -2,46 +2,69 @@
 //
 // It is the forward pass run backwards, step by step, so it never multiplies the zeros between the
 // strides. Each block owns some input pixels and recomputes the output pixels that it shares with
-// its neighbours, so no two threads add to the same place. Phases that no tap reads are not
-// written.
+// its neighbours, so no two threads add to the same place. To share few, the blocks are tall.
+// Phases that no tap reads are not written.
 #pragma once
 
 #include "forward.h"
 
-inline void input_gradient(const Problem& p) {
+// Adds to the window what the products' rows contribute to a chunk's channels.
+inline void spread_chunk(const Problem& p, const Chunk& chunk, Scratch& scratch, Planes rows) {
   const Plan& plan = *p.plan;
-  const Chunks chunks(plan);
-  // Here the halo is multiplied, and not only copied, so squarer blocks pay.
-  const Index halo = ceil_div(plan.span() - 1, p.stride_y);
-  const Blocks blocks(p.batch, ceil_div(p.input.height, p.stride_y),
-                      ceil_div(p.input.width, p.stride_x), plan.span(), kBlockPixels, p.threads,
-                      std::clamp<Index>(6 * halo, 4, 24));
-  const Index parts = std::clamp<Index>(p.threads / blocks.count(), 1, chunks.count());
+  float* terms = scratch.arrange_terms(plan, chunk, chunk.fields.size(), kTilePixels);
+  for_each_tile(scratch.window.pixels(), [&](Index pixel, auto vectors) {
+    for_each_product(plan, chunk, p.weights, [&](Index r, const float* matrix, Index row) {
+      multiply_transposed<vectors>(matrix, plan.rows[r], terms + scratch.layout.start(r),
+                                   chunk.terms(r), rows.from(row, pixel));
+    });
+    scratch.window.run<kBackward>({0, chunk.fields.size()}, pixel, scratch.layout, terms);
+  });
+}
 
-  for_each_task<Scratch>(blocks.count() * parts, p.threads, [&](Index task, Scratch& scratch) {
-    const Block owned = blocks[task / parts];
-    const Block output{owned.images, vertical(p).reading(owned.rows).within(p.output.height),
-                       horizontal(p).reading(owned.columns).within(p.output.width)};
-    Window& window = scratch.window;
-    window.write_for(p, owned, output);
+// Some chunks' gradient in one block, from the top down, in bands of the output's rows.
+inline void spread_block(const Problem& p, const Chunks& chunks, Range some, const Block& owned,
+                         Scratch& scratch) {
+  const Axis down = vertical(p);
+  const Range reading = down.reading(owned.rows).within(p.output.height);
+  const Range columns = horizontal(p).reading(owned.columns).within(p.output.width);
+  const Index line = owned.images.size() * owned.columns.size();
+  const Index bands = std::max<Index>(1, ceil_div(reading.size(), kBlockPixels / line));
+  std::vector<Buffer> halos(some.size());
+  Window& window = scratch.window;
+
+  Range finished{owned.rows.begin, owned.rows.begin};
+  for (Index band = 0; band < bands; ++band) {
+    const bool is_last = band + 1 == bands;
+    const Range part = share(reading.size(), bands, band);
+    const Block output{
+        owned.images, {reading.begin + part.begin, reading.begin + part.end}, columns};
+    finished = {finished.end,
+                is_last ? owned.rows.end : std::max(finished.end, output.rows.end + down.shift(0))};
+    window.write_for(p, {owned.images, finished, owned.columns}, output);
     scratch.output.select(p, output, window.pitch(), window.pixels());
-    const Planes rows = scratch.planes_for_rows(plan, scratch.rows);
+    const Planes rows = scratch.planes_for_rows(*p.plan, scratch.rows);
 
-    const Range some = share(chunks.count(), parts, task % parts);
     for (Index i = some.begin; i < some.end; ++i) {
       const Chunk& chunk = chunks[i];
       if (i == some.begin || chunk.group != chunks[i - 1].group)
         scratch.output.copy<kBackward>(chunk.group, rows);
       window.clear(chunk);
-      float* terms = scratch.arrange_terms(plan, chunk, chunk.fields.size(), kTilePixels);
-      for_each_tile(window.pixels(), [&](Index pixel, auto vectors) {
-        for_each_product(plan, chunk, p.weights, [&](Index r, const float* matrix, Index row) {
-          multiply_transposed<vectors>(matrix, plan.rows[r], terms + scratch.layout.start(r),
-                                       chunk.terms(r), rows.from(row, pixel));
-        });
-        window.run<kBackward>({0, chunk.fields.size()}, pixel, scratch.layout, terms);
-      });
+      if (band) window.restore_halo(chunk, halos[i - some.begin]);
+      spread_chunk(p, chunk, scratch, rows);
+      if (!is_last) window.save_halo(chunk, halos[i - some.begin]);
       window.store(chunk);
     }
+  }
+}
+
+inline void input_gradient(const Problem& p) {
+  const Chunks chunks(*p.plan);
+  const Blocks blocks(p.batch, ceil_div(p.input.height, p.stride_y),
+                      ceil_div(p.input.width, p.stride_x), p.plan->span(), kBlockPixels, p.threads,
+                      Blocks::kTall);
+  const Index parts = std::clamp<Index>(p.threads / blocks.count(), 1, chunks.count());
+  for_each_task<Scratch>(blocks.count() * parts, p.threads, [&](Index task, Scratch& scratch) {
+    spread_block(p, chunks, share(chunks.count(), parts, task % parts), blocks[task / parts],
+                 scratch);
   });
 }

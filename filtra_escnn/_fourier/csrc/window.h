@@ -16,6 +16,7 @@ struct Axis {
   Index phase(Index tap) const { return tap * dilation - padding - shift(tap) * stride; }
   // Taps this far apart have the same phase.
   Index phases() const { return std::min(kernel_size, stride / std::gcd(stride, dilation)); }
+  Index halo() const { return shift(kernel_size - 1) - shift(0); }
   Range read_by(Range out) const {
     return {out.begin + shift(0), out.end + shift(kernel_size - 1)};
   }
@@ -62,6 +63,20 @@ class Window {
 
   void store(const Chunk& chunk) { copy<kBackward>(chunk); }
 
+  // The sums in a band's last rows are unfinished, and the band below starts with them.
+  void save_halo(const Chunk& chunk, Buffer& kept) const {
+    float* to = kept.reserve(chunk.channels() * phases_ * halo_);
+    for_each_phase(chunk, [&](float* end) { to = std::copy_n(end - halo_, halo_, to); });
+  }
+
+  void restore_halo(const Chunk& chunk, const Buffer& kept) {
+    const float* from = kept.data();
+    for_each_phase(chunk, [&](float* end) {
+      std::copy_n(from, halo_, end - length_ / phases_);
+      from += halo_;
+    });
+  }
+
   // Makes the terms of some of the chunk's fields for one tile, or adds their gradient back.
   template <Direction direction>
   void run(Range fields, Index pixel, const Terms& layout, float* terms) const {
@@ -77,7 +92,8 @@ class Window {
     pitch_ = std::max(held.columns.size(), output.columns.size());
     const Index line = output.images.size() * pitch_, per_phase = held.rows.size() * line;
     pixels_ = output.columns.size() ? output.rows.size() * line : 0;
-    length_ = down.phases() * across.phases() * per_phase;
+    phases_ = down.phases() * across.phases();
+    length_ = phases_ * per_phase, halo_ = down.halo() * line;
 
     copier_.reset(p.input);
     for (Index y = 0; y < down.phases(); ++y)
@@ -106,9 +122,17 @@ class Window {
     }
   }
 
+  // Calls body(the end of one phase of one plane).
+  template <class Body>
+  void for_each_phase(const Chunk& chunk, const Body& body) const {
+    for (Index plane = 0; plane < chunk.channels(); ++plane)
+      for (Index phase = 1; phase <= phases_; ++phase)
+        body(planes_(plane) + phase * (length_ / phases_));
+  }
+
   void hold(const Chunk& chunk) {
     const InputKind& kind = *chunk.kind;
-    const Index spacing = plane_spacing(length_), count = chunk.fields.size() * kind.size;
+    const Index spacing = plane_spacing(length_), count = chunk.channels();
     const Index unmixed =
         kind.on_images.mix.forward.rows ? copier_.fields_per_copy(kind.size) * kind.size : 0;
     // Masked lanes reach up to a row's pitch and a tile beyond the first and the last plane.
@@ -125,7 +149,7 @@ class Window {
     const Index size = kind_->size, first = chunk.group * plan_->in_size;
     const Table channels = kind_->channels + chunk.fields.begin * size;
     if (!program.mix.forward.rows)
-      return copier_.copy<direction>(channels, chunk.fields.size() * size, first, planes_);
+      return copier_.copy<direction>(channels, chunk.channels(), first, planes_);
     for (Index field = 0; field < chunk.fields.size(); field += copier_.fields_per_copy(size)) {
       const Index count =
           std::min(copier_.fields_per_copy(size), chunk.fields.size() - field) * size;
@@ -140,7 +164,7 @@ class Window {
 
   const Plan* plan_;
   const InputKind* kind_;
-  Index pitch_, pixels_, length_, margin_;
+  Index pitch_, pixels_, phases_, length_, halo_, margin_;
   Buffer buffer_, masks_;
   Planes planes_, unmixed_;
   PlaneCopier copier_;

@@ -27,6 +27,8 @@ class Buffer {
     return data_.get();
   }
 
+  const float* data() const { return data_.get(); }
+
  private:
   static constexpr std::align_val_t kAlignment{kLineFloats * sizeof(float)};
   struct Release {
