@@ -99,6 +99,14 @@ def has_hooks(module: torch.nn.Module) -> bool:
     return bool(forward_hooks(module) or module._backward_hooks or module._backward_pre_hooks)
 
 
+def is_called_plainly(module: torch.nn.Module) -> bool:
+    """Whether a call runs its class's `forward`, and no hook, not even one for all modules."""
+    hooks = torch.nn.modules.module
+    for_all = hooks._global_forward_pre_hooks or hooks._global_forward_hooks
+    for_all = for_all or hooks._global_backward_pre_hooks or hooks._global_backward_hooks
+    return not (for_all or has_hooks(module) or "forward" in vars(module))
+
+
 def written_arguments(node: torch.fx.Node) -> list[object]:
     """What an operator in a graph changes in place."""
     if not isinstance(node.target, torch._ops.OpOverload):

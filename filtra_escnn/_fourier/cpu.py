@@ -72,8 +72,7 @@ class Cpu(Backend):
 
 def _call(kernel: str, call: native.Problem) -> None:
     call.threads = torch.get_num_threads()
-    if not getattr(native.library(), f"filtra_{kernel}")(call):
-        raise MemoryError("no memory for the CPU kernel's scratch; use algorithm='dense'")
+    native.run(kernel, call)
 
 
 def _packed(images: Tensor) -> Tensor:

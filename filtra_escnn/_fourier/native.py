@@ -1,4 +1,4 @@
-"""Finds the compiled kernels and describes their C interface (problem.h, max_pool.h)."""
+"""Finds the compiled kernels and describes their C interface (csrc/kernel.cpp)."""
 
 import ctypes
 import functools
@@ -88,6 +88,22 @@ class Pooling(ctypes.Structure):
     )
 
 
+class Normalising(ctypes.Structure):
+    _fields_ = (
+        *_fields(POINTER, "input output mean inverse_deviation weight bias"),
+        *_fields(POINTER, "running_mean running_variance"),
+        *_fields(INDEX, "batch fields length threads"),
+        *_fields(ctypes.c_double, "momentum eps"),
+    )
+
+
+KERNELS: dict[str, type[ctypes.Structure]] = {
+    **dict.fromkeys(["pack", "forward", "input_gradient", "weight_gradient"], Problem),
+    "max_pool": Pooling,
+    "batch_norm": Normalising,
+}
+
+
 @functools.cache
 def library_path(instruction_set: str) -> Path:
     return Path(__file__).with_name(f"kernel_{instruction_set}.abi3.so")
@@ -96,9 +112,9 @@ def library_path(instruction_set: str) -> Path:
 @functools.cache
 def open_library(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
-    for name in ("pack", "forward", "input_gradient", "weight_gradient", "max_pool"):
+    for name, description in KERNELS.items():
         function = getattr(library, f"filtra_{name}")
-        function.argtypes = [ctypes.POINTER(Pooling if name == "max_pool" else Problem)]
+        function.argtypes = [ctypes.POINTER(description)]
         function.restype = ctypes.c_bool
     library.filtra_packed_floats.argtypes = [POINTER]
     library.filtra_packed_floats.restype = INDEX
@@ -138,3 +154,9 @@ def library() -> ctypes.CDLL:
     if INSTRUCTION_SET is None:
         raise ValueError(NOT_BUILT)
     return open_library(library_path(INSTRUCTION_SET))
+
+
+def run(kernel: str, call: ctypes.Structure) -> None:
+    if not getattr(library(), f"filtra_{kernel}")(call):
+        remedy = "algorithm='dense'" if isinstance(call, Problem) else "smaller images"
+        raise MemoryError(f"no memory for the CPU kernel's scratch; use {remedy}")

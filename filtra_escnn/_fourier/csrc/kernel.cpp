@@ -1,4 +1,5 @@
 // The C interface. This file is compiled once for each instruction set, into its own library.
+#include "batch_norm.h"
 #include "forward.h"
 #include "input_gradient.h"
 #include "max_pool.h"
@@ -22,6 +23,7 @@ EXPORT bool filtra_forward(const Problem* p) { return run(forward, p); }
 EXPORT bool filtra_input_gradient(const Problem* p) { return run(input_gradient, p); }
 EXPORT bool filtra_weight_gradient(const Problem* p) { return run(weight_gradient, p); }
 EXPORT bool filtra_max_pool(const Pooling* p) { return run(max_pool, p); }
+EXPORT bool filtra_batch_norm(const Normalising* p) { return run(batch_norm, p); }
 
 EXPORT Index filtra_packed_floats(const Plan* plan) { return Chunks(*plan).floats(); }
 

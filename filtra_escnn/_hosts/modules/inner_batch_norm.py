@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ... import _torch
+from ..._between import batch_norm
 from . import split_batch_norm
 from .batch_norms import count_batch, track
 from .channels import Channels, by_size, like
@@ -23,6 +24,9 @@ def normalise(module: Grouped, x: Tensor) -> Tensor:
     channels = by_size(module, "indices_{}")
     norms = [getattr(module, f"batch_norm_[{group.size}]") for group in channels.groups]
     one_view = len(norms) == 1 and x.is_contiguous()
+    is_single = one_view and type(norms[0]) is Norm
+    if is_single and batch_norm.covers(norms[0], x, channels.groups[0].fields):
+        return batch_norm.normalise(norms[0], x)
     if (_torch.is_exporting() or not one_view) and _are_alike(norms):
         if not norms[0].training and norms[0].running_mean is not None:
             return like(x, _with_running_statistics(channels, norms, x))

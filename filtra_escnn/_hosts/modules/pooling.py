@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import _torch
-from ..._fourier.max_pool import PoolWindow, max_pool2d
+from ..._between.max_pool import PoolWindow, max_pool2d
 from .channels import Channels, Group, by_size, sizes_of
 from .protocols import AdaptiveMaxPool, BlurredMaxPool, Grouped, MaxPool, NormMaxPool, Pair, Window
 

@@ -8,7 +8,7 @@ from module_cases import ARRANGEMENTS, PATCHED, batch, build, hosts_own_code, on
 from support import run
 from torch.testing import assert_close
 
-from filtra_escnn._fourier import max_pool
+from filtra_escnn._between import suitable
 from filtra_escnn._hosts.modules import inner_batch_norm
 
 EVERY_MODULE = on_each_host(PATCHED)
@@ -22,7 +22,7 @@ LAYOUTS = {
 
 @pytest.fixture(autouse=True)
 def as_if_large(monkeypatch):
-    monkeypatch.setattr(max_pool, "FEWEST_VALUES", 0)
+    monkeypatch.setattr(suitable, "FEWEST_VALUES", 0)
     monkeypatch.setattr(inner_batch_norm, "SMALLEST_UNCOPIED", 100)
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support import ESCNN, HOSTS, run
 from torch.testing import assert_close
 
-from filtra_escnn._fourier import max_pool, native
+from filtra_escnn._between import suitable
+from filtra_escnn._fourier import native
 
 
 def pairs(least, most):
@@ -39,12 +40,12 @@ def same_as_torch(module, x, function):
     try:
         expected = with_derivatives(function, x)
     except RuntimeError:
-        with mock.patch.object(max_pool, "FEWEST_VALUES", 0), pytest.raises(RuntimeError):
+        with mock.patch.object(suitable, "FEWEST_VALUES", 0), pytest.raises(RuntimeError):
             run(module, x)
         return
     for instruction_set in native.runnable_instruction_sets():
         with (
-            mock.patch.object(max_pool, "FEWEST_VALUES", 0),
+            mock.patch.object(suitable, "FEWEST_VALUES", 0),
             mock.patch.object(native, "INSTRUCTION_SET", instruction_set),
         ):
             actual = with_derivatives(lambda x: run(module, x), x)

@@ -7,11 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._torch import is_eager, is_ordinary
-from . import native
+from .._fourier import native
+from .suitable import is_plain_and_large, suits_library
 
-FEWEST_VALUES = 32768  # Below this many, the call costs more than it saves.
-MOST_PIXELS = 2**30  # The kernel finds the indices in 32 bits.
 LONGEST_STRIDE = 4  # Beyond it, a row of the output seldom fills a vector.
 Sides = int | tuple[int, ...]
 
@@ -26,15 +24,11 @@ class PoolWindow(NamedTuple):
 
 def max_pool2d(x: Tensor, window: PoolWindow) -> Tensor:
     """The same values as torch's, and the same derivatives."""
-    if not _is_plain_and_large(x):
-        return F.max_pool2d(x, *window)
     needs_indices = x.requires_grad and torch.is_grad_enabled()
-    if (
-        native.INSTRUCTION_SET
-        and x.dtype == torch.float32
-        and _along(1, window.stride) <= LONGEST_STRIDE
-    ):
+    if suits_library(x) and _along(1, window.stride) <= LONGEST_STRIDE:
         return _MaxPool.apply(x, window) if needs_indices else _pooled(x, window, False)[0]
+    if not is_plain_and_large(x):
+        return F.max_pool2d(x, *window)
     height, width = (_along(axis, window.kernel_size) for axis in (0, 1))
     settings = [_along(axis, sides) for sides in window[1:4] for axis in (0, 1)]
     is_tiling = settings == [height, width, 0, 0, 1, 1] and height > 0 < width
@@ -44,16 +38,6 @@ def max_pool2d(x: Tensor, window: PoolWindow) -> Tensor:
     if width == x.shape[3]:
         return bands.flatten(3).amax(3, keepdim=True)
     return bands.amax(3).unflatten(3, (-1, width)).amax(4)
-
-
-def _is_plain_and_large(x: Tensor) -> bool:
-    """Whether it is contiguous NCHW with values in the CPU's memory, and nothing is watching."""
-    if not (x.is_cpu and is_eager() and is_ordinary(x)):
-        return False
-    if x.ndim != 4 or x.numel() < FEWEST_VALUES or x.shape[2] * x.shape[3] > MOST_PIXELS:
-        return False
-    is_nchw = x.is_contiguous() and x.stride(3) == 1 < x.stride(1)
-    return is_nchw and x.is_floating_point() and x.data_ptr() > 0
 
 
 def _pooled(x: Tensor, window: PoolWindow, with_indices: bool) -> tuple[Tensor, Tensor | None]:
@@ -67,8 +51,7 @@ def _pooled(x: Tensor, window: PoolWindow, with_indices: bool) -> tuple[Tensor, 
     )
     pointers = x.data_ptr(), y.data_ptr(), None if indices is None else indices.data_ptr()
     call = native.Pooling(*pointers, shape[0] * shape[1], torch.get_num_threads(), *axes)
-    if not native.library().filtra_max_pool(call):
-        raise MemoryError(f"no memory to pool a plane of {x.shape[2]}×{x.shape[3]}")
+    native.run("max_pool", call)
     return y, indices
 
 

@@ -1,0 +1,144 @@
+"""`InnerBatchNorm` by the compiled library, against the hosts' own."""
+
+import copy
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from module_cases import hosts_own_code
+from support import ESCNN, run
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+from filtra_escnn._between import suitable
+from filtra_escnn._fourier import native
+
+pytestmark = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
+# torch fuses a multiplication and an addition where our widest build does, and nowhere else.
+TOLERANCES = dict.fromkeys(native.LANES, 1e-4) | {native.INSTRUCTION_SET: 0}
+
+
+def norm(host=ESCNN, fields=3, **options):
+    module = host.nn.InnerBatchNorm(host.regular(host.space("C4"), fields), **options)
+    for parameter in module.parameters():
+        torch.nn.init.normal_(parameter)
+    return module
+
+
+def inner(module):
+    return next(module.children())
+
+
+def two_steps(module, x):
+    record = []
+    for step in 1, 2:
+        leaves = [(x * step).requires_grad_(), *module.parameters()]
+        y = run(module, leaves[0])
+        record.append([y.clone(), torch.autograd.grad(y.relu_(), leaves, x.cos())])
+    return record, module.state_dict()
+
+
+def as_the_host(module, function, calls, tolerance=0):
+    stock = copy.deepcopy(module)
+    with (
+        mock.patch.object(suitable, "FEWEST_VALUES", 0),
+        mock.patch.object(native, "run", wraps=native.run) as kernel,
+    ):
+        actual = function(module)
+    assert kernel.call_count == calls
+    with hosts_own_code(stock):
+        expected = function(stock)
+    assert_close(actual, expected, rtol=tolerance, atol=10 * tolerance, equal_nan=True)
+
+
+@settings(max_examples=60)
+@given(
+    shape=st.tuples(st.integers(1, 4), st.integers(1, 9), st.integers(3, 30), st.integers(3, 30)),
+    offset=st.sampled_from([0, 30]),
+    options=st.fixed_dictionaries(
+        {
+            "eps": st.sampled_from([1e-5, 0.3]),
+            "momentum": st.sampled_from([0.1, 0.013, 1.0]),
+            "affine": st.booleans(),
+            "track_running_stats": st.booleans(),
+        }
+    ),
+)
+def test_the_same_bits(shape, offset, options):
+    torch.manual_seed(sum(shape))
+    batch, fields, *size = shape
+    x = torch.randn(batch, 4 * fields, *size) + offset
+    for name in native.runnable_instruction_sets():
+        with mock.patch.object(native, "INSTRUCTION_SET", name):
+            function = two_steps if name != "portable" else run
+            module = norm(fields=fields, **options)
+            calls = 2 if function is two_steps else 1
+            as_the_host(module, lambda m, f=function: f(m, x), calls, TOLERANCES[name])
+
+
+def test_a_nan_spoils_only_its_field(host):
+    x = torch.randn(2, 12, 9, 9)
+    x[1, 5, 2, 3] = torch.nan
+    as_the_host(norm(host), lambda module: two_steps(module, x), calls=2)
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_second_derivatives(checkpointed):
+    x = torch.randn(2, 12, 9, 9, requires_grad=True)
+
+    def derivatives(module):
+        leaves = [x, *module.parameters()]
+        y = checkpoint(run, module, x, use_reentrant=False) if checkpointed else run(module, x)
+        first = torch.autograd.grad(y.sin().sum(), leaves, create_graph=True)
+        return first, torch.autograd.grad(sum(g.square().mean() for g in first), leaves)
+
+    as_the_host(norm(), derivatives, calls=1 + 2 * checkpointed, tolerance=1e-5)
+
+
+def test_gradients_of_any_layout_and_in_batches():
+    x = torch.randn(2, 12, 9, 9, requires_grad=True)
+    seeds = torch.randn(3, *x.shape)
+
+    def gradients(module):
+        y, last = run(module, x), seeds[0].contiguous(memory_format=torch.channels_last)
+        return [
+            torch.autograd.grad(y, x, last, retain_graph=True),
+            torch.autograd.grad(y.sum(), inner(module).bias, retain_graph=True),
+            torch.autograd.grad(y, x, seeds, is_grads_batched=True),
+        ]
+
+    as_the_host(norm(), gradients, calls=1, tolerance=1e-6)
+
+
+CHANGES = {
+    "frozen": (lambda n: n.eval(), 0),
+    "hooked": (lambda n: n.register_forward_hook(lambda norm, x, y: 2 * y), 0),
+    "overridden": (lambda n: setattr(n, "forward", torch.sin), 0),
+    "cumulative": (lambda n: setattr(n, "momentum", None), 0),
+    "strided weight": (lambda n: setattr(n.weight, "data", torch.randn(3, 2)[:, 0]), 0),
+    "no longer tracking": (lambda n: setattr(n, "track_running_stats", False), 1),
+    "no bias": (lambda n: setattr(n, "bias", None), 1),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_changes_to_the_norm_inside_take_effect(name):
+    module, x, (change, calls) = norm(), torch.randn(2, 12, 9, 9), CHANGES[name]
+    change(inner(module))
+    as_the_host(module, lambda module: (run(module, x), module.state_dict()), calls, 1e-6)
+
+
+def test_a_hook_for_all_modules_sees_the_norm():
+    module, seen = norm(), []
+    with torch.nn.modules.module.register_module_forward_hook(lambda m, x, y: seen.append(m)):
+        run(module, torch.randn(2, 12, 64, 64))
+    assert seen == [inner(module), module]
+
+
+def test_a_weight_of_another_length_is_refused():
+    module = norm()
+    inner(module).weight.data = torch.ones(2)
+    with pytest.raises(RuntimeError, match="weight should contain 3 elements"):
+        run(module, torch.randn(2, 12, 64, 64))
