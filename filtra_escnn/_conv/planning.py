@@ -10,7 +10,7 @@ from .._fourier.plan import MAX_KERNEL_SIZE, Description, FourierPlan, Kind, Mod
 from .._math.fields import Fields, sort_fields
 from .._math.group import PlanarGroup
 from .geometry import Geometry
-from .options import SMOOTH
+from .options import HARMONIC, SMOOTH
 
 
 def plans(geometry: Geometry, basis: Basis) -> list[Plan] | str:
@@ -62,7 +62,9 @@ def _plans(geometry: Geometry, basis: Basis, group: PlanarGroup) -> Iterator[Pla
             yield FourierPlan(np.transpose(sources), np.transpose(targets), size)
         else:
             yield Plan(description)
-    if basis.name == SMOOTH and len(group.cosets) > 1:
+    # Every basis turns a filter of one tap exactly.
+    is_smooth = basis.name == SMOOTH or (size == 1 and basis.name != HARMONIC)
+    if is_smooth and len(group.cosets) > 1:
         yield Plan(described(group, "smooth"))
     elif group.order > 1 and (filters := basis.rotating_filters()):
         modes = spanning_modes(group, size, filters)

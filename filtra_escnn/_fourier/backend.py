@@ -30,8 +30,12 @@ class Backend(ABC):
         """Those of torch's that `why_slower` depends on."""
         return None
 
+    def shared_weights(self, problem: Problem) -> Tensor | None:
+        """What `run` would make of the rows, if the input's gradient can use it again."""
+        return None
+
     @abstractmethod
-    def run(self, problem: Problem) -> None:
+    def run(self, problem: Problem, weights: Tensor | None = None) -> None:
         """Fill the result with the kernel that the problem names. The batch is not empty."""
 
     def flops(self, problem: Problem) -> int:
@@ -39,11 +43,11 @@ class Backend(ABC):
         batch, _, height, width = problem.y.shape
         return 2 * self.multiplications(problem.geometry.plan) * batch * height * width
 
-    def solve(self, problem: Problem) -> Tensor:
+    def solve(self, problem: Problem, weights: Tensor | None = None) -> Tensor:
         plan, stride, _ = problem.geometry
         if reason := self.uncovered(plan, stride) or self.obstacle(problem.x):
             raise ValueError(reason)
         if problem.x.shape[0] == 0:
             return problem.result.zero_()
-        self.run(problem)
+        self.run(problem, weights)
         return problem.result

@@ -46,6 +46,11 @@ class Cpu(Backend):
         )
         return weights
 
+    def shared_weights(self, problem: Problem) -> Tensor | None:
+        if problem.kernel == "weight_gradient" or self.obstacle(problem.x):
+            return None
+        return self.pack(problem.rows, problem.geometry.plan)
+
     def run(self, problem: Problem, weights: Tensor | None = None) -> None:
         kernel, result, x, y, rows, bias, (plan, stride, padding) = problem
         # The kernels skip the rows that the others determine, and the pixels that no tap reads.
@@ -62,8 +67,9 @@ class Cpu(Backend):
         if kernel == "weight_gradient":
             call.filter = _address(rows)
         else:
-            weights = self.pack(rows, plan) if weights is None else weights
-            call.weights = weights.data_ptr()
+            # A hook on saved tensors may have handed the weights back in another form.
+            weights = self.pack(rows, plan) if weights is None else weights.float().contiguous()
+            call.weights = _address(weights)
         if bias is not None:
             bias = bias.contiguous()
             call.bias = _address(bias)

@@ -116,7 +116,7 @@ class Cuda(Backend):
         dtype = _multiplied_as(x)
         return dtype, precision_of(dtype), torch.is_grad_enabled()
 
-    def run(self, problem: Problem) -> None:
+    def run(self, problem: Problem, weights: Tensor | None = None) -> None:
         from .gpu import launch
 
         with torch.cuda.device_of(problem.x):  # Triton launches on the current device.

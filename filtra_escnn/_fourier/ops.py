@@ -31,9 +31,9 @@ def backend_of(x: Tensor) -> Backend:
 class _Context(Protocol):
     save_for_backward: Callable[..., None]
     save_for_forward: Callable[..., None]
-    saved_tensors: tuple[Tensor, Tensor]
+    saved_tensors: tuple[Tensor, ...]  # The two operands, and perhaps the shared weights.
     needs_input_grad: tuple[bool, ...]
-    rest: tuple[object, ...]  # The arguments after the tensors.
+    rest: tuple[object, ...]  # The arguments after the tensors. The last three are the geometry.
     function: "type[_Bilinear]"
 
 
@@ -52,7 +52,7 @@ class _Bilinear(torch.autograd.Function):
     pose: ClassVar[Pose]
 
     @classmethod
-    def call(cls, *arguments: object) -> Tensor:
+    def call(cls, *arguments: object, weights: Tensor | None = None) -> Tensor:
         # torch.library's autograd serves neither torch.func nor forward mode, and torch.compile
         # cannot trace a Function that does.
         if transforms_are_active():
@@ -61,12 +61,12 @@ class _Bilinear(torch.autograd.Function):
             return cls.forward(*arguments)
         if torch.is_grad_enabled():
             return EagerFourier.apply(*arguments, cls)
-        return cls.solve(*arguments)
+        return cls.solve(*arguments, weights=weights)
 
     @classmethod
-    def solve(cls, *arguments: object) -> Tensor:
+    def solve(cls, *arguments: object, weights: Tensor | None = None) -> Tensor:
         posed = cls.pose(*arguments)
-        return backend_of(posed.result).solve(posed)
+        return backend_of(posed.result).solve(posed, weights)
 
     @staticmethod
     def setup_context(ctx: _Context, inputs: tuple[object, ...], output: Tensor) -> None:
@@ -88,17 +88,28 @@ class EagerFourier(torch.autograd.Function):
     @staticmethod
     def forward(ctx: _Context, *arguments: object) -> Tensor:
         ctx.function = cast(type[_Bilinear], arguments[-1])
-        result = ctx.function.solve(*arguments[:-1])
-        ctx.function.setup_context(ctx, arguments[:-1], result)
-        return result
+        posed = ctx.function.pose(*arguments[:-1])
+        backend = backend_of(posed.result)
+        weights = backend.shared_weights(posed) if ctx.needs_input_grad[0] else None
+        ctx.save_for_backward(*arguments[:2], weights)
+        ctx.rest = arguments[-4:-1]
+        return backend.solve(posed, weights)
 
     @staticmethod
     def backward(ctx: _Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
         return *ctx.function.backward(ctx, *grads), None
 
 
-def _input_gradient(grad: Tensor, rows: Tensor, x: Tensor, *geometry: object) -> Tensor:
-    return InputGradient.call(grad, rows, list(x.shape[2:]), problem.is_channels_last(x), *geometry)
+def _saved(ctx: _Context) -> tuple[Tensor, Tensor, Tensor | None]:
+    first, second, *weights = ctx.saved_tensors
+    return first, second, weights[0] if weights else None
+
+
+def _input_gradient(
+    grad: Tensor, rows: Tensor, x: Tensor, *geometry: object, weights: Tensor | None = None
+) -> Tensor:
+    layout = list(x.shape[2:]), problem.is_channels_last(x)
+    return InputGradient.call(grad, rows, *layout, *geometry, weights=weights)
 
 
 class Convolution(_Bilinear):
@@ -110,9 +121,9 @@ class Convolution(_Bilinear):
 
     @staticmethod
     def backward(ctx: _Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (x, rows), (grad,), needs = ctx.saved_tensors, grads, ctx.needs_input_grad
+        (x, rows, weights), (grad,), needs = _saved(ctx), grads, ctx.needs_input_grad
         return (
-            _input_gradient(grad, rows, x, *ctx.rest[-3:]) if needs[0] else None,
+            _input_gradient(grad, rows, x, *ctx.rest[-3:], weights=weights) if needs[0] else None,
             WeightGradient.call(x, grad, *ctx.rest[-3:]) if needs[1] else None,
             grad.sum((0, 2, 3)) if needs[2] else None,
             *[None] * 3,
@@ -128,9 +139,9 @@ class InputGradient(_Bilinear):
 
     @staticmethod
     def backward(ctx: _Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (grad, rows), (x,), needs = ctx.saved_tensors, grads, ctx.needs_input_grad
+        (grad, rows, weights), (x,), needs = _saved(ctx), grads, ctx.needs_input_grad
         return (
-            Convolution.call(x, rows, None, *ctx.rest[-3:]) if needs[0] else None,
+            Convolution.call(x, rows, None, *ctx.rest[-3:], weights=weights) if needs[0] else None,
             WeightGradient.call(x, grad, *ctx.rest[-3:]) if needs[1] else None,
             *[None] * 5,
         )
@@ -145,7 +156,7 @@ class WeightGradient(_Bilinear):
 
     @staticmethod
     def backward(ctx: _Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (x, grad), (rows,), needs = ctx.saved_tensors, grads, ctx.needs_input_grad
+        (x, grad, _), (rows,), needs = _saved(ctx), grads, ctx.needs_input_grad
         return (
             _input_gradient(grad, rows, x, *ctx.rest) if needs[0] else None,
             Convolution.call(x, rows, None, *ctx.rest) if needs[1] else None,

@@ -45,7 +45,7 @@ class Reference(Backend):
     def why_slower(self, x: Tensor, call: Call) -> str:
         return "the reference writes out the dense filter"
 
-    def run(self, problem: Problem) -> None:
+    def run(self, problem: Problem, weights: Tensor | None = None) -> None:
         kernel, _, x, y, rows, bias, (plan, stride, padding) = problem
         weight, pull_back, *_ = torch.func.vjp(lambda rows: dense_filter(rows, plan), rows)
         geometry = stride, padding, plan.dilation, plan.groups
