@@ -120,6 +120,9 @@ class RegularBlock(RotatedBlock):
 
     def first_rows(self, weights: Tensor, of_cosets: bool) -> Tensor:
         """Each output field's row for the identity, or for the first element of each coset of H."""
+        rows = self._sparse_rows(weights, self.space.group.cosets[: None if of_cosets else 1])
+        if rows is not None:
+            return rows
         factors = self.constants.like(weights)
         if of_cosets:
             return self._expand_factors(weights, factors, "coset_sources")

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from .._compiled import native
 from .._torch import active_transforms, transforms_are_active
-from . import native, ops, problem
+from . import ops, problem
 from .plan import Pair, Plan
 from .rule import Call
 

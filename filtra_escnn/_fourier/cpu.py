@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from . import native, rule
+from .._compiled import native
+from . import rule
 from .backend import Backend
 from .plan import Plan
 from .problem import Problem, is_channels_last

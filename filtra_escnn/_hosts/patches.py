@@ -114,6 +114,7 @@ PATCHES = (
     _forward("PointwiseMaxPool", unless_rewritten(lean(pooling.max_pool)), SLOW),
     _forward("PointwiseMaxPoolAntialiased", unless_rewritten(lean(pooling.blurred_max_pool)), SLOW),
     _forward("PointwiseAdaptiveMaxPool", unless_rewritten(lean(pooling.adaptive_max_pool)), SLOW),
+    _forward("PointwiseAvgPool", unless_rewritten(lean(pooling.average_pool)), SLOW),
     _forward("NormMaxPool", unless_rewritten(lean(pooling.norm_max_pool)), BOTH),
     _forward("R2Upsampling", upsampling.upsample, SLOW),
     _forward("GroupPooling", lean(pooling.group_pool), BOTH),

@@ -1,5 +1,7 @@
 """Higher derivatives and torch.func, against the same on a dense convolution."""
 
+from unittest import mock
+
 import pytest
 import torch
 from fourier_reference import Case, assert_matches, input_obstacle, needs_kernel
@@ -7,6 +9,8 @@ from torch import func
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
+
+from filtra_escnn._compiled import native
 
 pytestmark = needs_kernel
 ALL = (0, 1, 2)
@@ -123,3 +127,19 @@ def test_unsupported_transforms_are_obstacles(case, transform, reason):
 
     transform(look)(case.x)
     assert reason in reasons[0]
+
+
+def test_a_step_packs_the_weights_once(case):
+    with mock.patch.object(native, "run", wraps=native.run) as kernel:
+        case.output_and_gradients(case.fourier)
+    called = [call.args[0] for call in kernel.call_args_list]
+    assert called == ["pack", "forward", "input_gradient", "weight_gradient"]
+
+
+def test_a_hook_may_hand_saved_tensors_back_with_gaps(case):
+    def with_gaps(tensor):
+        return torch.stack([tensor, tensor + 1], -1)[..., 0]
+
+    with torch.autograd.graph.saved_tensors_hooks(with_gaps, lambda tensor: tensor):
+        actual = case.output_and_gradients(case.fourier)
+    assert all(map(torch.equal, actual, case.output_and_gradients(case.fourier)))

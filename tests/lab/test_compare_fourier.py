@@ -41,7 +41,9 @@ def compared(group="C4", **options):
 def after_each_kernel(monkeypatch, action):
     backend = type(ops.backend_of(torch.ones(1)))
     solve = backend.solve
-    monkeypatch.setattr(backend, "solve", lambda self, p: action(p.kernel, solve(self, p)))
+    monkeypatch.setattr(
+        backend, "solve", lambda self, p, *more: action(p.kernel, solve(self, p, *more))
+    )
 
 
 def test_fourier_is_timed_and_checked_in_each_layer_that_can_run_it(monkeypatch, tmp_path):

@@ -5,13 +5,27 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import _torch
-from ..._between.max_pool import PoolWindow, max_pool2d
+from ..._compiled.max_pool import PoolWindow, max_pool2d
+from ..._compiled.resample import avg_pool2d
 from .channels import Channels, Group, by_size, sizes_of
-from .protocols import AdaptiveMaxPool, BlurredMaxPool, Grouped, MaxPool, NormMaxPool, Pair, Window
+from .protocols import (
+    AdaptiveMaxPool,
+    AveragePool,
+    BlurredMaxPool,
+    Grouped,
+    MaxPool,
+    NormMaxPool,
+    Pair,
+    Window,
+)
 
 
 def max_pool(module: MaxPool, x: Tensor) -> Tensor:
     return _window_maxima(module, x, module.stride)
+
+
+def average_pool(module: AveragePool, x: Tensor) -> Tensor:
+    return avg_pool2d(x, module.kernel_size, module.stride, module.padding, module.ceil_mode)
 
 
 def blurred_max_pool(module: BlurredMaxPool, x: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class NamedBatchNorm(BatchNorm, Protocol):
     track_running_stats: bool
 
 
-class Upsampling(Protocol):
+class Upsampling(Module, Protocol):
     _size: Pair | None
     _scale_factor: int | None
     _mode: str
@@ -54,6 +54,13 @@ class Window(Protocol):
 
 class MaxPool(Module, Window, Protocol):
     pass
+
+
+class AveragePool(Module, Protocol):
+    kernel_size: Pair
+    stride: Pair
+    padding: Pair
+    ceil_mode: bool
 
 
 class BlurredMaxPool(MaxPool, Protocol):

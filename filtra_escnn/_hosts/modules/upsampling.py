@@ -1,22 +1,21 @@
-"""Bilinear upsampling of small images on the CPU.
+"""Bilinear upsampling on the CPU, with torch's values.
 
-torch hands those to its kernel for channels-last, and on the way it transposes the output before
-anything is in it. Given channels-last, the same kernel makes the same bits without that.
+torch hands small images to its kernel for channels-last, and on the way it transposes the output
+before anything is in it. Given channels-last, the same kernel makes the same bits without that.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from ... import _torch
+from ..._compiled import resample
 from ..host import Host
 from ..protocols import GeometricTensor
 from .protocols import Upsampling
 
 LONGEST_SIDES = 128  # Of the output, added up. Beyond it, torch has another kernel for NCHW.
-FEWEST_VALUES = 8192  # Below this many, the calls cost more than they save.
 
 
 def upsample(host: Host, stock: Callable) -> Callable:
@@ -24,22 +23,25 @@ def upsample(host: Host, stock: Callable) -> Callable:
 
     @functools.wraps(stock)
     def forward(module: Upsampling, input: GeometricTensor) -> GeometricTensor:
-        if not (isinstance(input, geometric_tensor) and _goes_through_channels_last(module, input)):
+        is_bilinear = isinstance(input, geometric_tensor) and module._mode == "bilinear"
+        if not (is_bilinear and resample.suits(input.tensor)):
             return stock(module, input)
-        x = input.tensor.contiguous(memory_format=torch.channels_last)
-        output = stock(module, geometric_tensor(x, input.type))
-        return geometric_tensor(output.tensor.contiguous(), output.type)
+        factors = _both(module._scale_factor)
+
+        def interpolate(x: Tensor) -> Tensor:
+            sides = module._size or [
+                side * (by or 1) for side, by in zip(x.shape[2:], factors, strict=True)
+            ]
+            if sum(sides) > LONGEST_SIDES or x.shape[1] == 1:
+                return stock(module, geometric_tensor(x, input.type)).tensor
+            x = x.contiguous(memory_format=torch.channels_last)
+            return resample.to_nchw(stock(module, geometric_tensor(x, input.type)).tensor)
+
+        y = resample.upsampled(input.tensor, interpolate, bool(module._align_corners), factors)
+        return geometric_tensor(y, module.out_type)
 
     return forward
 
 
-def _goes_through_channels_last(module: Upsampling, input: GeometricTensor) -> bool:
-    x = input.tensor
-    if not (_torch.is_eager() and x.is_cpu and module._mode == "bilinear" and x.ndim == 4):
-        return False
-    if x.dtype != torch.float32 or x.numel() < FEWEST_VALUES or not x.is_contiguous():
-        return False
-    if x.is_contiguous(memory_format=torch.channels_last):
-        return False
-    sides = module._size or np.multiply(x.shape[2:], module._scale_factor or 1).tolist()
-    return sum(sides) <= LONGEST_SIDES
+def _both(factor: float | Sequence[float] | None) -> Sequence[float | None]:
+    return factor if isinstance(factor, Sequence) else (factor, factor)

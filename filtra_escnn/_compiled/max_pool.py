@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._fourier import native
-from .suitable import is_plain_and_large, suits_library
+from . import native
+from .suitable import is_large_nchw, is_plain, is_readable
 
 LONGEST_STRIDE = 4  # Beyond it, a row of the output seldom fills a vector.
 Sides = int | tuple[int, ...]
@@ -24,11 +24,11 @@ class PoolWindow(NamedTuple):
 
 def max_pool2d(x: Tensor, window: PoolWindow) -> Tensor:
     """The same values as torch's, and the same derivatives."""
-    needs_indices = x.requires_grad and torch.is_grad_enabled()
-    if suits_library(x) and _along(1, window.stride) <= LONGEST_STRIDE:
-        return _MaxPool.apply(x, window) if needs_indices else _pooled(x, window, False)[0]
-    if not is_plain_and_large(x):
+    if not (is_plain(x) and is_large_nchw(x) and x.is_floating_point()):
         return F.max_pool2d(x, *window)
+    needs_indices = x.requires_grad and torch.is_grad_enabled()
+    if is_readable(x) and _along(1, window.stride) <= LONGEST_STRIDE:
+        return _MaxPool.apply(x, window) if needs_indices else _pooled(x, window, False)[0]
     height, width = (_along(axis, window.kernel_size) for axis in (0, 1))
     settings = [_along(axis, sides) for sides in window[1:4] for axis in (0, 1)]
     is_tiling = settings == [height, width, 0, 0, 1, 1] and height > 0 < width

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "chunks.h"
-#include "programs.h"
+#include "lanes.h"
 
 class Packer {
  public:
@@ -66,27 +66,9 @@ class Packer {
       if (mixes) mix<direction>(kind.on_filters, channels_, irreps_, irreps_.spacing);
     }
     const Index taps = plan.taps();
-    for (Index c = 0; c < kind.size; ++c) {
-      const Index column = kind.channels[field * kind.size + c] * taps;
-      Index lane = 0;
-      for (; taps >= 4 && lane + 4 <= lanes; lane += 4)
-        for (Index next = 0; next < taps; next += 4) {
-          const Index t = std::min(next, taps - 4);
-          float* cell = channels_(c) + t * kTilePixels + lane;
-          Quad q[4];
-          UNROLL_FOR (int i = 0; i < 4; ++i)
-            q[i] = load<Quad>(direction == kForward ? rows[lane + i] + column + t
-                                                    : cell + i * kTilePixels);
-          transpose(q);
-          UNROLL_FOR (int i = 0; i < 4; ++i)
-            store(direction == kForward ? cell + i * kTilePixels : rows[lane + i] + column + t,
-                  q[i]);
-        }
-      for (; lane < lanes; ++lane)
-        for (Index t = 0; t < taps; ++t)
-          if (direction == kForward) channels_(c)[t * kTilePixels + lane] = rows[lane][column + t];
-          else rows[lane][column + t] = channels_(c)[t * kTilePixels + lane];
-    }
+    for (Index c = 0; c < kind.size; ++c)
+      copy_lanes<direction>(rows, lanes, kind.channels[field * kind.size + c] * taps, taps,
+                            {channels_(c)});
     if (direction == kForward) {
       if (mixes) mix<direction>(kind.on_filters, channels_, irreps_, irreps_.spacing);
       runner_.run<direction>(irreps_.data, 0, layout_, 0, terms);

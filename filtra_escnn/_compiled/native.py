@@ -97,10 +97,37 @@ class Normalising(ctypes.Structure):
     )
 
 
+class PairMapping(ctypes.Structure):
+    _fields_ = (
+        *_fields(POINTER, "input output sums"),
+        *_fields(INDEX, "input_parts input_length output_parts output_length"),
+        *_fields(INDEX, "out_fields in_fields threads"),
+    )
+
+
+class AxisTaps(ctypes.Structure):
+    _fields_ = (*_fields(INDEX, "input output count"), ("entries", POINTER))
+
+
+class Resampling(ctypes.Structure):
+    _fields_ = (
+        *_fields(POINTER, "input output"),
+        *_fields(INDEX, "planes threads"),
+        *_fields(AxisTaps, "down across"),
+    )
+
+
+class Reordering(ctypes.Structure):
+    _fields_ = (*_fields(POINTER, "input output"), *_fields(INDEX, "batch channels area threads"))
+
+
 KERNELS: dict[str, type[ctypes.Structure]] = {
     **dict.fromkeys(["pack", "forward", "input_gradient", "weight_gradient"], Problem),
     "max_pool": Pooling,
     "batch_norm": Normalising,
+    "map_pairs": PairMapping,
+    **dict.fromkeys(["resample", "resample_gradient"], Resampling),
+    "reorder": Reordering,
 }
 
 

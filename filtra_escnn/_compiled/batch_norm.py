@@ -6,16 +6,16 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from .._fourier import native
-from .._torch import is_called_plainly, is_ordinary
-from .suitable import suits_library
+from .._torch import is_called_plainly
+from . import native
+from .suitable import is_large_nchw, is_readable
 
 SHORTEST_FIELD = 32  # Of one image. Below it, no vector is filled.
 
 
 def covers(norm: nn.BatchNorm3d, x: Tensor, fields: int) -> bool:
     """Whether `normalise` can stand for the norm, on x seen as [batch, fields, size, ...]."""
-    if not (suits_library(x) and is_called_plainly(norm)):
+    if not (is_readable(x) and is_large_nchw(x) and is_called_plainly(norm)):
         return False
     if not (norm.training and norm.momentum is not None and norm.eps > 0):
         return False
@@ -30,10 +30,7 @@ def covers(norm: nn.BatchNorm3d, x: Tensor, fields: int) -> bool:
 def _is_vector(tensor: Tensor | None, length: int) -> bool:
     if tensor is None:
         return True
-    is_plain = tensor.is_cpu and tensor.dtype == torch.float32 and is_ordinary(tensor)
-    return (
-        is_plain and tensor.shape == (length,) and tensor.stride(0) == 1 and tensor.data_ptr() > 0
-    )
+    return is_readable(tensor) and tensor.shape == (length,) and tensor.stride(0) == 1
 
 
 def normalise(norm: nn.BatchNorm3d, x: Tensor) -> Tensor:

@@ -3,6 +3,9 @@
 #include "forward.h"
 #include "input_gradient.h"
 #include "max_pool.h"
+#include "pairs.h"
+#include "reorder.h"
+#include "resample.h"
 #include "weight_gradient.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -24,6 +27,10 @@ EXPORT bool filtra_input_gradient(const Problem* p) { return run(input_gradient,
 EXPORT bool filtra_weight_gradient(const Problem* p) { return run(weight_gradient, p); }
 EXPORT bool filtra_max_pool(const Pooling* p) { return run(max_pool, p); }
 EXPORT bool filtra_batch_norm(const Normalising* p) { return run(batch_norm, p); }
+EXPORT bool filtra_map_pairs(const PairMapping* p) { return run(map_pairs, p); }
+EXPORT bool filtra_resample(const Resampling* p) { return run(resample<kForward>, p); }
+EXPORT bool filtra_resample_gradient(const Resampling* p) { return run(resample<kBackward>, p); }
+EXPORT bool filtra_reorder(const Reordering* p) { return run(reorder, p); }
 
 EXPORT Index filtra_packed_floats(const Plan* plan) { return Chunks(*plan).floats(); }
 

@@ -1,1 +1,0 @@
-"""Quicker CPU versions of torch's operators between the convolutions, with torch's values."""

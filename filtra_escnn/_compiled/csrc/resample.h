@@ -1,0 +1,105 @@
+// A linear map of NCHW planes that acts on each axis by a few taps, such as an average pool or
+// bilinear upsampling, and its transpose. A tile's "pixels" are planes, so each number is added up
+// in the order of torch's scalar loops.
+#pragma once
+
+#include "lanes.h"
+
+struct AxisTaps {
+  Index input, output, count;
+  const Sums::Entry* entries;  // [output, count], within `count` places that never move back.
+
+  // Calls body(place, factor) for those that lie inside the input.
+  template <class Body>
+  INLINE void for_each(Index at, const Body& body) const {
+    for (const Sums::Entry* tap = entries + at * count; tap < entries + (at + 1) * count; ++tap)
+      if (tap->source >= 0 && tap->source < input) body(tap->source, tap->factor);
+  }
+};
+
+struct Resampling {
+  float *input, *output;
+  Index planes, threads;
+  AxisTaps down, across;
+};
+
+class Resampler {
+ public:
+  void forward(const Resampling& p, Range planes) {
+    const auto [row, sums] = select(p, planes, 1);
+    for (Index y = 0; y < p.down.output; ++y) {
+      p.down.for_each(y, [&, row = row, sums = sums](Index source, float scale) {
+        copy_lanes<kForward>(inputs_, lanes_, source * p.across.input, p.across.input, row);
+        for (Index x = 0; x < p.across.output; ++x)
+          p.across.for_each(x, [&](Index at, float by) { add(row(at), scale * by, sums(x)); });
+      });
+      flush(outputs_, y, p.across.output, sums);
+    }
+  }
+
+  void backward(const Resampling& p, Range planes) {
+    const auto [ring, row] = select(p, planes, p.down.count);
+    const Index width = p.across.input;
+    std::vector<Tiles> sums;
+    std::vector<float> scales;
+    Index done = 0;
+    const auto flush_before = [&, ring = ring](Index end) {
+      for (; done < std::min(end, p.down.input); ++done)
+        flush(inputs_, done, width, {ring(done % p.down.count * width)});
+    };
+    for (Index y = 0; y < p.down.output; ++y) {
+      flush_before(p.down.entries[y * p.down.count].source);
+      sums.clear(), scales.clear();
+      p.down.for_each(y, [&, ring = ring](Index source, float scale) {
+        sums.push_back({ring(source % p.down.count * width)}), scales.push_back(scale);
+      });
+      copy_lanes<kForward>(outputs_, lanes_, y * p.across.output, p.across.output, row);
+      for (Index x = 0; x < p.across.output; ++x)
+        for (std::size_t i = 0; i < sums.size(); ++i)
+          p.across.for_each(
+              x, [&, row = row](Index at, float by) { add(row(x), scales[i] * by, sums[i](at)); });
+    }
+    flush_before(p.down.input);
+  }
+
+ private:
+  // Zeros for some rows of the input and for one of the output.
+  std::pair<Tiles, Tiles> select(const Resampling& p, Range planes, Index rows) {
+    lanes_ = planes.size();
+    for (Index i = 0; i < lanes_; ++i) {
+      inputs_[i] = p.input + (planes.begin + i) * p.down.input * p.across.input;
+      outputs_[i] = p.output + (planes.begin + i) * p.down.output * p.across.output;
+    }
+    const Index floats = (rows * p.across.input + p.across.output) * kTilePixels;
+    const Tiles tiles{buffer_.reserve(floats)};
+    std::fill_n(tiles.data, floats, 0.0f);
+    return {tiles, {tiles(rows * p.across.input)}};
+  }
+
+  void flush(float* const* planes, Index row, Index width, Tiles sums) const {
+    copy_lanes<kBackward>(planes, lanes_, row * width, width, sums);
+    std::fill(sums.data, sums(width), 0.0f);
+  }
+
+  static INLINE void add(const float* from, float factor, float* to) {
+    UNROLL_FOR (int v = 0; v < kTilePixels; v += kLanes)
+      store(to + v, load<Vector>(to + v) + load<Vector>(from + v) * factor);
+  }
+
+  Index lanes_;
+  float *inputs_[kTilePixels], *outputs_[kTilePixels];
+  Buffer buffer_;
+};
+
+template <Direction direction>
+void resample(const Resampling& p) {
+  // In fours, which are transposed together.
+  const Index fours = ceil_div(p.planes, 4);
+  const Index tasks = std::min(fours, round_up(ceil_div(4 * fours, kTilePixels), p.threads));
+  for_each_task<Resampler>(tasks, p.threads, [&](Index task, Resampler& resampler) {
+    const Range some = share(fours, tasks, task);
+    const Range planes = Range{4 * some.begin, 4 * some.end}.within(p.planes);
+    if (direction == kForward) resampler.forward(p, planes);
+    else resampler.backward(p, planes);
+  });
+}

@@ -1,0 +1,129 @@
+"""`R2Upsampling` and `PointwiseAvgPool` give the hosts' bits, and so do their gradients."""
+
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from module_cases import hosts_own_code
+from support import ESCNN, run
+from torch.testing import assert_close
+
+from filtra_escnn._compiled import native, suitable
+
+pytestmark = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
+
+
+def pairs(values):
+    return st.tuples(values, values)
+
+
+def scalars(host, count):
+    return host.scalars(host.space("C4"), count)
+
+
+def output_and_gradient(module, x):
+    y = run(module, x := x.clone().requires_grad_())
+    return y, *torch.autograd.grad(y, x, y.detach().cos())
+
+
+def kernels_that_match(module, x, function=output_and_gradient, tolerance=0):
+    with (
+        mock.patch.object(suitable, "FEWEST_VALUES", 0),
+        mock.patch.object(native, "run", wraps=native.run) as kernel,
+    ):
+        actual = function(module, x)
+    with hosts_own_code(module):
+        expected = function(module, x)
+    assert_close(
+        actual, expected, rtol=tolerance, atol=tolerance, check_stride=True, equal_nan=True
+    )
+    return [call.args[0] for call in kernel.call_args_list]
+
+
+def in_every_build(module, x, threads):
+    """torch fuses a multiplication and an addition where our widest build does."""
+    for name in native.runnable_instruction_sets():
+        tolerance = 0 if name == native.INSTRUCTION_SET else 1e-5
+        with (
+            mock.patch.object(native, "INSTRUCTION_SET", name),
+            mock.patch.object(torch, "get_num_threads", lambda: threads),
+        ):
+            assert "resample_gradient" in kernels_that_match(module, x, tolerance=tolerance)
+
+
+SHAPES = st.tuples(st.integers(2, 3), st.integers(4, 30), st.integers(2, 40), st.integers(2, 40))
+SCALES = st.sampled_from([2, 3, 1, 1.5, 1.01, 2.7, 0.6])
+
+
+@settings(max_examples=150)
+@given(
+    SHAPES,
+    st.fixed_dictionaries({"scale_factor": SCALES | pairs(SCALES)})
+    | st.fixed_dictionaries({"size": pairs(st.integers(2, 90))}),
+    st.booleans(),
+    st.integers(1, 3),
+)
+def test_any_upsampling(shape, options, align_corners, threads):
+    module = ESCNN.nn.R2Upsampling(scalars(ESCNN, shape[1]), **options, align_corners=align_corners)
+    in_every_build(module, torch.randn(shape), threads)
+
+
+@settings(max_examples=100)
+@given(
+    SHAPES,
+    pairs(st.sampled_from([2, 1, 4, 8])),
+    pairs(st.integers(1, 5)),
+    pairs(st.integers(0, 2)),
+    st.integers(1, 3),
+)
+def test_any_average(shape, size, stride, padding, threads):
+    padding = tuple(min(p, k // 2) for p, k in zip(padding, size, strict=True))
+    module = ESCNN.nn.PointwiseAvgPool(scalars(ESCNN, shape[1]), size, stride, padding)
+    sides = (side + k for side, k in zip(shape[2:], size, strict=True))
+    in_every_build(module, torch.randn(*shape[:2], *sides), threads)
+
+
+SMALL, LARGE = ["reorder", "resample_gradient"], ["resample_gradient"]
+
+
+@pytest.mark.parametrize(
+    "name, shape, options, kernels",
+    [
+        ("R2Upsampling", (2, 24, 32, 32), {"scale_factor": 2}, SMALL),
+        ("R2Upsampling", (2, 24, 32, 33), {"scale_factor": 2}, LARGE),
+        ("R2Upsampling", (5, 13, 40, 9), {"size": (21, 107)}, SMALL),
+        ("R2Upsampling", (5, 13, 40, 9), {"size": (22, 107)}, LARGE),
+        ("R2Upsampling", (9, 3, 19, 21), {"size": 50}, SMALL),
+        ("R2Upsampling", (9, 1, 32, 32), {"scale_factor": 2}, LARGE),
+        ("R2Upsampling", (2, 24, 32, 32), {"scale_factor": 2, "mode": "nearest"}, []),
+        ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": 2}, ["resample", *LARGE]),
+        ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": 2, "ceil_mode": True}, []),
+        ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": 3}, []),
+        ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": (2,)}, []),
+    ],
+    ids=str,
+)
+def test_which_kernels_run_and_where_a_nan_reaches(host, name, shape, options, kernels):
+    module, x = getattr(host.nn, name)(scalars(host, shape[1]), **options), torch.randn(shape)
+    x[1, 0, 3, -1] = x[0, -1, 0, 0] = torch.nan
+    assert kernels_that_match(module, x) == kernels
+
+
+@pytest.mark.parametrize("name", ["R2Upsampling", "PointwiseAvgPool"])
+def test_gradients_of_any_layout_in_batches_and_twice(name):
+    def gradients(module, x):
+        y = run(module, x)
+        seeds = torch.stack([y.detach().cos(), y.detach().sin()])
+        last = seeds[0].contiguous(memory_format=torch.channels_last)
+        (first,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
+        return [
+            torch.autograd.grad(y, x, last, retain_graph=True),
+            torch.autograd.grad(y.sum(), x, retain_graph=True),
+            torch.autograd.grad(y, x, seeds, is_grads_batched=True, retain_graph=True),
+            torch.autograd.grad(first.square().sum(), x),
+        ]
+
+    module = getattr(ESCNN.nn, name)(scalars(ESCNN, 12), 2)
+    assert kernels_that_match(module, torch.randn(2, 12, 7, 9, requires_grad=True), gradients)
