@@ -21,7 +21,7 @@ _ORDINARY = functools.reduce(
         for device in ("CPU", "CUDA")
         for key in (device, "ADInplaceOrView", f"Autograd{device}", f"Autocast{device}")
     ),
-)
+).raw_repr()
 
 
 def is_exporting() -> bool:
@@ -53,7 +53,7 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
     """Whether its memory holds its values: it is no subclass, nor meta, sparse, batched or lazy."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
     # A tensor from inference mode lacks autograd's keys.
-    return is_plain and torch._C._dispatch_keys(tensor) | _ORDINARY == _ORDINARY
+    return is_plain and torch._C._dispatch_keys(tensor).raw_repr() | _ORDINARY == _ORDINARY
 
 
 def is_plain_inference() -> bool:

@@ -19,7 +19,7 @@ def covers(norm: nn.BatchNorm3d, x: Tensor, fields: int) -> bool:
         return False
     if not (norm.training and norm.momentum is not None and norm.eps > 0):
         return False
-    if norm.num_features != fields or x.numel() < SHORTEST_FIELD * len(x) * fields:
+    if norm.num_features != fields or x.numel() < SHORTEST_FIELD * x.shape[0] * fields:
         return False
     running = norm.running_mean, norm.running_var
     if norm.track_running_stats and any(tensor is None for tensor in running):
@@ -51,7 +51,7 @@ class _Normalise(torch.autograd.Function):
     def forward(
         ctx: _Context, x: Tensor, weight: Tensor | None, bias: Tensor | None, norm: nn.BatchNorm3d
     ) -> Tensor:
-        batch, fields = len(x), norm.num_features
+        batch, fields = x.shape[0], norm.num_features
         y, mean, inverse = x.new_empty(x.shape), x.new_empty(fields), x.new_empty(fields)
         running = (
             (norm.running_mean, norm.running_var) if norm.track_running_stats else (None, None)
@@ -67,7 +67,7 @@ class _Normalise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, mean, inverse = ctx.saved_tensors
-        shape = len(x), len(mean), -1
+        shape = x.shape[0], mean.shape[0], -1
         operands = gradient.reshape(shape), x.view(shape), weight, None, None, mean, inverse
         of_x, *others = torch.ops.aten.native_batch_norm_backward.default(
             *operands, True, ctx.eps, ctx.needs_input_grad[:3]

@@ -32,7 +32,7 @@ def fourier_conv2d(
         x, rows, bias = x.to(inner), rows.to(inner), None if bias is None else bias.to(inner)
     operands = [bias] if size is None else [list(size), problem.is_channels_last(x)]
     arguments = x, rows, *operands, plan.key, tuple(stride), tuple(padding)
-    if weights is not None and type(x) is Tensor and x.is_cpu and len(x):
+    if weights is not None and type(x) is Tensor and x.is_cpu and x.shape[0]:
         pose: ops.Pose = problem.forward if size is None else problem.input_gradient
         posed = pose(*arguments)  # This spares the dispatcher too.
         ops.CPU.run(posed, weights)

@@ -8,7 +8,7 @@ from torch import Tensor
 from .._compiled import native
 from . import rule
 from .backend import Backend
-from .plan import Plan
+from .plan import Pair, Plan
 from .problem import Problem, is_channels_last
 from .programs import programs_of
 from .tables import tables_of
@@ -54,27 +54,24 @@ class Cpu(Backend):
 
     def run(self, problem: Problem, weights: Tensor | None = None) -> None:
         kernel, result, x, y, rows, bias, (plan, stride, padding) = problem
-        # The kernels skip the rows that the others determine, and the pixels that no tap reads.
-        skips_pixels = any(
-            plan.kernel_size < step or math.gcd(step, plan.dilation) > 1 for step in stride
-        )
-        if {"weight_gradient": plan.whole_filter, "input_gradient": skips_pixels}.get(kernel):
-            result.zero_()
-        x, y = _packed(x), _packed(y)  # A result is packed already.
-        tables = tables_of(plan)
-        call = native.Problem(
-            tables.address, _images(x), _images(y), None, None, None, len(x), *stride, *padding
-        )
         if kernel == "weight_gradient":
-            call.filter = _address(rows)
+            # It skips the rows that the others determine.
+            pointers = _address(result.zero_() if plan.whole_filter else result), None, None
         else:
             # A hook on saved tensors may have handed the weights back in another form.
             weights = self.pack(rows, plan) if weights is None else weights.float().contiguous()
-            call.weights = _address(weights)
-        if bias is not None:
-            bias = bias.contiguous()
-            call.bias = _address(bias)
-        _call(kernel, call)
+            bias = None if bias is None else bias.contiguous()
+            pointers = None, _address(weights), None if bias is None else _address(bias)
+        if kernel == "input_gradient" and _skips_pixels(plan, stride):
+            result.zero_()
+        x, y = _packed(x), _packed(y)  # A result is packed already.
+        tables, geometry = tables_of(plan), (x.shape[0], *stride, *padding)
+        _call(kernel, native.Problem(tables.address, _images(x), _images(y), *pointers, *geometry))
+
+
+def _skips_pixels(plan: Plan, stride: Pair) -> bool:
+    """Whether there are pixels that no tap reads, whose gradient the kernel does not write."""
+    return plan.kernel_size < max(stride) or math.gcd(math.prod(stride), plan.dilation) > 1
 
 
 def _call(kernel: str, call: native.Problem) -> None:
@@ -90,8 +87,9 @@ def _packed(images: Tensor) -> Tensor:
     return images.contiguous(memory_format=layout)
 
 
-def _images(images: Tensor) -> native.Images:
-    return native.Images(_address(images), *images.shape[1:], not images.is_contiguous())
+def _images(images: Tensor) -> tuple[int, ...]:
+    _, channels, height, width = images.shape
+    return _address(images), channels, height, width, not images.is_contiguous()
 
 
 def _address(tensor: Tensor) -> int:

@@ -53,15 +53,15 @@ class _Bilinear(torch.autograd.Function):
 
     @classmethod
     def call(cls, *arguments: object, weights: Tensor | None = None) -> Tensor:
+        if is_eager() and all([is_ordinary(a) for a in arguments[:3] if isinstance(a, Tensor)]):
+            if torch.is_grad_enabled():
+                return EagerFourier.apply(*arguments, cls)
+            return cls.solve(*arguments, weights=weights)
         # torch.library's autograd serves neither torch.func nor forward mode, and torch.compile
         # cannot trace a Function that does.
         if transforms_are_active():
             return cls.apply(*(_Whole(a) if isinstance(a, list | tuple) else a for a in arguments))
-        if not (is_eager() and all(is_ordinary(a) for a in arguments if isinstance(a, Tensor))):
-            return cls.forward(*arguments)
-        if torch.is_grad_enabled():
-            return EagerFourier.apply(*arguments, cls)
-        return cls.solve(*arguments, weights=weights)
+        return cls.forward(*arguments)
 
     @classmethod
     def solve(cls, *arguments: object, weights: Tensor | None = None) -> Tensor:

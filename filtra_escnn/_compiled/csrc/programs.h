@@ -173,15 +173,24 @@ class Runner {
     });
   }
 
-  // From one tile of a field's planes to its terms. Backwards, it adds to the planes.
+  // From one tile of some fields' planes to their terms. Backwards, it adds to the planes.
   template <Direction direction>
-  __attribute__((noinline)) void run(float* planes, Index pixel, const Terms& layout, Index field,
-                                     float* terms) const {
-    const Index* offsets = layout.of_field(field);
-    const auto term = [=](Index slot) { return terms + offsets[slot]; };
+  void run(float* planes, Index fields, Index pixel, const Terms& layout, float* terms) const {
     if (program_->is_direct)
-      return transform<direction>(planes, pixel, term(0), layout.spacing(), layout.start(1));
+      return transform<direction>(planes, fields, pixel, terms, layout.spacing(), layout.start(1));
+    for (Index field = 0; field < fields; ++field)
+      couple<direction>(planes + field * size_ * spacing_, pixel, layout.of_field(field), terms);
+  }
 
+ private:
+  // A channel's taps overlap, and a load waits for a store that covers part of it. So the transpose
+  // goes through a few channels for each tap, and not through the taps for each channel.
+  static constexpr Index kTogether = 8;
+
+  template <Direction direction>
+  __attribute__((noinline)) void couple(float* planes, Index pixel, const Index* offsets,
+                                        float* terms) const {
+    const auto term = [=](Index slot) { return terms + offsets[slot]; };
     if (direction == kBackward) apply<direction>(program_->coupling, Tiles{modes_}, term);
     const bool has_modes = program_->modes.forward.rows;
     for (Index first = 0; first < size_; first += kTogether) {
@@ -199,11 +208,6 @@ class Runner {
     }
     if (direction == kForward) apply<direction>(program_->coupling, Tiles{modes_}, term);
   }
-
- private:
-  // A channel's taps overlap, and a load waits for a store that covers part of it. So the transpose
-  // goes through a few channels for each tap, and not through the taps for each channel.
-  static constexpr Index kTogether = 8;
 
   INLINE void fold(const float* planes, Index channels, float* folded, Index pixel) const {
     const Tap* source = sources_.data();
@@ -262,41 +266,46 @@ class Runner {
   }
 
   // For a direct program. Each butterfly gives one term of each product. Those lie `step` apart,
-  // and the next butterfly's lie `spacing` further on.
+  // and the next butterfly's lie `spacing` further on. A butterfly's addresses serve every field.
   template <Direction direction>
-  __attribute__((noinline)) void transform(float* planes, Index pixel, float* first, Index spacing,
-                                           Index step) const {
+  __attribute__((noinline)) void transform(float* planes, Index fields, Index pixel, float* first,
+                                           Index spacing, Index step) const {
     const Tap* source = sources_.data();
+    const Index per_field = size_ * spacing_, terms_per_field = taps_ * spacing;
     for_each_butterfly(*program_, [&](auto butterfly, const Butterflies& groups) ALWAYS_INLINE {
       constexpr int inputs = butterfly.kInputs, outputs = butterfly.kOutputs;
       const Tap* end = opaque(source + groups.count * inputs);
       for (; source < end; source += inputs, first += spacing) {
         float* cells[inputs];
-        const std::int32_t* masks[inputs];
+        Mask masks[inputs][kTileVectors];
         UNROLL_FOR (int n = 0; n < inputs; ++n) {
           cells[n] = opaque(planes + pixel + source[n].offset);
           const int same = butterfly.same_column(n);
-          masks[n] = same < n ? masks[same] : opaque(source[n].mask + pixel);
+          UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+            masks[n][v] =
+                same < n ? masks[same][v] : load<Mask>(source[n].mask + pixel + v * kLanes);
         }
-        UNROLL_FOR (int v = 0; v < kTilePixels; v += kLanes) {
-          Vector u[inputs], f[outputs];
-          float* place = first + v;
-          if constexpr (direction == kForward) {
-            UNROLL_FOR (int n = 0; n < inputs; ++n)
-              u[n] = keep(load<Vector>(cells[n] + v), load<Mask>(masks[n] + v));
-            butterfly.forward(u, f);
-            UNROLL_FOR (int m = 0; m < outputs; ++m, place = opaque(place + step))
-              store(place, f[m]);
-          } else {
-            UNROLL_FOR (int m = 0; m < outputs; ++m, place = opaque(place + step))
-              f[m] = load<Vector>(place);
-            butterfly.backward(f, u);
-            // One at a time: a masked lane may lie in another channel's plane.
-            UNROLL_FOR (int n = 0; n < inputs; ++n)
-              store(cells[n] + v,
-                    load<Vector>(cells[n] + v) + keep(u[n], load<Mask>(masks[n] + v)));
+        float* terms = first;
+        for (Index at = 0; at < fields * per_field; at += per_field, terms += terms_per_field)
+          UNROLL_FOR (int v = 0; v < kTileVectors; ++v) {
+            Vector u[inputs], f[outputs];
+            float* place = terms + v * kLanes;
+            if constexpr (direction == kForward) {
+              UNROLL_FOR (int n = 0; n < inputs; ++n)
+                u[n] = keep(load<Vector>(cells[n] + at + v * kLanes), masks[n][v]);
+              butterfly.forward(u, f);
+              UNROLL_FOR (int m = 0; m < outputs; ++m, place = opaque(place + step))
+                store(place, f[m]);
+            } else {
+              UNROLL_FOR (int m = 0; m < outputs; ++m, place = opaque(place + step))
+                f[m] = load<Vector>(place);
+              butterfly.backward(f, u);
+              // One at a time: a masked lane may lie in another channel's plane.
+              UNROLL_FOR (int n = 0; n < inputs; ++n)
+                store(cells[n] + at + v * kLanes,
+                      load<Vector>(cells[n] + at + v * kLanes) + keep(u[n], masks[n][v]));
+            }
           }
-        }
       }
     });
   }

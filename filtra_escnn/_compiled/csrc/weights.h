@@ -62,7 +62,7 @@ class Packer {
     const bool mixes = irreps_.data != channels_.data;
     if (direction == kBackward) {
       std::fill_n(irreps_.data, kind.size * irreps_.spacing, 0.0f);
-      runner_.run<direction>(irreps_.data, 0, layout_, 0, terms);
+      runner_.run<direction>(irreps_.data, 1, 0, layout_, terms);
       if (mixes) mix<direction>(kind.on_filters, channels_, irreps_, irreps_.spacing);
     }
     const Index taps = plan.taps();
@@ -71,7 +71,7 @@ class Packer {
                             {channels_(c)});
     if (direction == kForward) {
       if (mixes) mix<direction>(kind.on_filters, channels_, irreps_, irreps_.spacing);
-      runner_.run<direction>(irreps_.data, 0, layout_, 0, terms);
+      runner_.run<direction>(irreps_.data, 1, 0, layout_, terms);
     }
   }
 

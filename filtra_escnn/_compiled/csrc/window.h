@@ -80,9 +80,8 @@ class Window {
   // Makes the terms of some of the chunk's fields for one tile, or adds their gradient back.
   template <Direction direction>
   void run(Range fields, Index pixel, const Terms& layout, float* terms) const {
-    for (Index field = fields.begin; field < fields.end; ++field)
-      runner_.run<direction>(planes_(field * kind_->size), pixel, layout, field - fields.begin,
-                             terms);
+    runner_.run<direction>(planes_(fields.begin * kind_->size), fields.size(), pixel, layout,
+                           terms);
   }
 
  private:
