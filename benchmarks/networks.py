@@ -29,6 +29,7 @@ CONTENDERS = STOCK, "harmonic", "filtra-full", "filtra-smooth"
 ROUNDS, TURNS = 21, 5
 # By chance, one process gives its memory back to the system at each step, and runs at half speed.
 REPEATS = 3
+SPIN_SECONDS = 0.03  # The idle threads of the process before keep the cores busy for about 8 ms.
 SHAPES = (8, 64, 100, 100), (1, 128, 128, 128), (32, 256, 14, 14)
 
 
@@ -98,7 +99,8 @@ def launches() -> None:
 
 
 def timed_step(name: str, contender: str, training: bool) -> float:
-    """The first of two steps shares the cores with the threads of the process before."""
+    """The first of two steps warms the caches."""
+    time.sleep(SPIN_SECONDS)
     step(name, contender, training)
     began = time.perf_counter()
     step(name, contender, training)

@@ -6,6 +6,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch  # Loaded first, so that the kernels bind to its OpenMP runtime.
 
 from .._torch import run_while_compiling
@@ -131,7 +132,6 @@ KERNELS: dict[str, type[ctypes.Structure]] = {
 }
 
 
-@functools.cache
 def library_path(instruction_set: str) -> Path:
     return Path(__file__).with_name(f"kernel_{instruction_set}.abi3.so")
 
@@ -180,7 +180,15 @@ def warn_once_that_it_is_missing() -> None:
 def library() -> ctypes.CDLL:
     if INSTRUCTION_SET is None:
         raise ValueError(NOT_BUILT)
-    return open_library(library_path(INSTRUCTION_SET))
+    return _library_in_use(INSTRUCTION_SET)
+
+
+@functools.cache
+def _library_in_use(instruction_set: str) -> ctypes.CDLL:
+    # glibc gives a step's tensors back to the system, and the next step faults every page in again.
+    # It keeps twice as much as the largest block that it has seen freed, if that is under 32 MiB.
+    np.empty(31 * 2**20, np.uint8)
+    return open_library(library_path(instruction_set))
 
 
 def run(kernel: str, call: ctypes.Structure) -> None:
