@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._basis.basis import Basis, Layer
-from .._fourier import Plan, fourier_conv2d, pack, why_slower
-from .._fourier.problem import is_channels_last
+from .._fourier import Plan, fourier_conv2d, pack, problem, why_slower
+from .._fourier.cpu import RepeatedForward
 from .._fourier.rule import AUTOCAST_SPEED, Call
 from .geometry import Geometry
 
@@ -116,7 +116,13 @@ class Fourier(Algorithm):
         return fourier_conv2d(x, operand, bias, self.plan, g.stride, self._padding, size, weights)
 
     def frozen(self, operand: Tensor, bias: Tensor | None) -> Frozen:
-        return partial(self.convolve, operand=operand, bias=bias, weights=pack(operand, self.plan))
+        g, weights = self.geometry, pack(operand, self.plan)
+        convolve = partial(self.convolve, operand=operand, bias=bias, weights=weights)
+        if self._pads_first or g.output_padding is not None:
+            return convolve
+        return RepeatedForward(
+            convolve, weights, bias, problem.Geometry(self.plan, g.stride, g.before)
+        )
 
     def why_slower(self, x: Tensor, expands: bool) -> str | None:
         g = self.geometry
@@ -125,5 +131,5 @@ class Fourier(Algorithm):
         in_size, out_size = sizes[::-1] if transposed else sizes
         speed = AUTOCAST_SPEED if torch.is_autocast_enabled("cpu") else 1
         shapes = x.shape[0], in_size, out_size, g.stride
-        layout = bool(is_channels_last(x))
+        layout = bool(problem.is_channels_last(x))
         return why_slower(x, Call(self.plan, *shapes, expands, speed, layout, transposed))

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from .._compiled import native
+from .._compiled.linear import Map
 from . import rule
 from .backend import Backend
 from .plan import Pair, Plan
-from .problem import Problem, is_channels_last
+from .problem import Geometry, Problem, is_channels_last
 from .programs import programs_of
-from .tables import tables_of
+from .tables import Tables, tables_of
 
 
 class Cpu(Backend):
@@ -53,7 +54,7 @@ class Cpu(Backend):
         return self.pack(problem.rows, problem.geometry.plan)
 
     def run(self, problem: Problem, weights: Tensor | None = None) -> None:
-        kernel, result, x, y, rows, bias, (plan, stride, padding) = problem
+        kernel, result, x, y, rows, bias, (plan, stride, _) = problem
         if kernel == "weight_gradient":
             # It skips the rows that the others determine.
             pointers = _address(result.zero_() if plan.whole_filter else result), None, None
@@ -65,8 +66,51 @@ class Cpu(Backend):
         if kernel == "input_gradient" and _skips_pixels(plan, stride):
             result.zero_()
         x, y = _packed(x), _packed(y)  # A result is packed already.
-        tables, geometry = tables_of(plan), (x.shape[0], *stride, *padding)
-        _call(kernel, native.Problem(tables.address, _images(x), _images(y), *pointers, *geometry))
+        _call(kernel, _describe(tables_of(plan), x, y, pointers, problem.geometry))
+
+
+class RepeatedForward:
+    """Inference that spares a call its checks, if the input is like the last. On a few pixels, they
+    take as long as the kernel. `checked` convolves by the other arguments.
+    """
+
+    def __init__(
+        self, checked: Map, weights: Tensor, bias: Tensor | None, geometry: Geometry
+    ) -> None:
+        self._checked, self._geometry, self._tables = checked, geometry, tables_of(geometry.plan)
+        self._weights, self._bias = weights, None if bias is None else bias.contiguous()
+        self._last: tuple[object, bytes, torch.Size, tuple[int, ...]] = None, b"", torch.Size(), ()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        case = type(x), x.is_cpu, x.dtype, x.shape, x.stride(), torch.is_autocast_enabled("cpu")
+        last_case, described, shape, strides = self._last
+        if case == last_case:
+            y, call = (
+                x.new_empty_strided(shape, strides),
+                native.Problem.from_buffer_copy(described),
+            )
+            call.input.data, call.output.data = _address(x), y.data_ptr()
+            _call("forward", call)
+            return y
+        y = self._checked(x)
+        if (
+            case[:3] == (Tensor, True, torch.float32)
+            and not case[-1]
+            and y.numel()
+            and _packed(x) is x
+        ):
+            bias = None if self._bias is None else self._bias.data_ptr()
+            pointers = None, self._weights.data_ptr(), bias
+            call = _describe(self._tables, x, y, pointers, self._geometry)
+            self._last = case, bytes(call), y.shape, y.stride()
+        return y
+
+
+def _describe(
+    tables: Tables, x: Tensor, y: Tensor, pointers: tuple[int | None, ...], geometry: Geometry
+) -> native.Problem:
+    sizes = x.shape[0], *geometry.stride, *geometry.padding
+    return native.Problem(tables.address, _images(x), _images(y), *pointers, *sizes)
 
 
 def _skips_pixels(plan: Plan, stride: Pair) -> bool:

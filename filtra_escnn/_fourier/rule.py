@@ -13,6 +13,9 @@ from .plan import Pair, Plan, plan_from_key
 from .programs import programs_of
 
 STEP_COST = 2.5  # for each load or store of the programs
+KIND_COST = 60  # for each pixel and each kind of field
+# Beyond a stride of 2, the kernel finds each pixel that it reads, and on NCHW copies it alone.
+GATHERED_PIXEL_COST, GATHERED_NUMBER_COST = 300, 30
 # Under autocast, dense runs in 16 bits. These are the most that the instructions could gain.
 AUTOCAST_SPEED = {"amx": 8, "avx512": 2, None: 1}[bfloat16_instructions()]
 # torch hands a convolution to oneDNN, unless it is of one image with no more numbers than this.
@@ -41,6 +44,7 @@ class KernelCosts(NamedTuple):
     image_row: int  # of each input channel, for each phase of the stride
     weight: int  # of the products
     entry: int  # of the filter's rows, where they are made, and one more for each channel
+    transposed_number: int  # of a transposed layer's output, which is cleared and added to
 
 
 # By whether the layer makes its filter for the call. Those are fitted to a whole training step.
@@ -49,8 +53,8 @@ DENSE = {
     True: DenseCosts(11_000_000, 28, 72, 30, 7_000_000, 29, 88, 38),
 }
 KERNEL = {
-    False: KernelCosts(7_000_000, 19, 20, 60, 20, 0),
-    True: KernelCosts(23_000_000, 15, 28, 170, 34, 130),
+    False: KernelCosts(6_200_000, 19, 20, 60, 13, 0, 20),
+    True: KernelCosts(23_000_000, 15, 28, 170, 34, 130, 0),
 }
 LEAST_WORK = {False: 2_000_000, True: 9_000_000}  # Below it, the kernel's tables are not even made.
 
@@ -81,7 +85,9 @@ class Call(NamedTuple):
 def counts(key: str) -> tuple[int, int]:
     """The multiplications, and the cost of everything, for each pixel."""
     programs = programs_of(plan_from_key(key))
-    return programs.multiplications, programs.multiplications + int(STEP_COST * programs.steps)
+    kinds = programs.plan.groups * (len(programs.inputs) + len(programs.outputs))
+    others = int(STEP_COST * programs.steps) + KIND_COST * kinds
+    return programs.multiplications, programs.multiplications + others
 
 
 @run_while_compiling
@@ -115,7 +121,8 @@ def _dense_cost(call: Call) -> tuple[int, int]:
     is_picture = plan.in_size <= PICTURE_CHANNELS
     in_size = plan.in_size if is_picture else plan.in_size + -plan.in_size % CHANNEL_BLOCK
     padding = taps * in_size * (plan.out_size + -plan.out_size % CHANNEL_BLOCK) - entries
-    work += padding * 3 // 2 * pixels // call.dense_speed
+    if not (call.transposed and call.channels_last and plan.out_size <= PICTURE_CHANNELS):
+        work += padding * 3 // 2 * pixels // call.dense_speed
     if plan.kernel_size > 1:
         work += costs.onednn_entry * entries
     if not call.channels_last:
@@ -135,8 +142,12 @@ def _kernel_cost(call: Call) -> int:
     width = max(call.out_size[1], (call.in_size[1] + stride - 1) // stride)
     # Finding the rows takes about as long as copying two channels.
     rows = call.batch * call.in_size[0] * plan.groups * (plan.in_size + 2)
+    gathered = call.batch * call.out_size[0] * width * min(plan.kernel_size, stride) ** 2
+    channels = 0 if call.channels_last else plan.groups * plan.in_size
     return (
         costs.call
+        + (stride > 2) * gathered * (GATHERED_PIXEL_COST + GATHERED_NUMBER_COST * channels)
+        + costs.transposed_number * call.transposed * call.numbers()[0]
         + (call.batch * call.out_size[0] * width + 7) * per_pixel
         + (costs.number + costs.channels_last_number * call.channels_last) * sum(call.numbers())
         + costs.image_row * rows * min(plan.kernel_size, stride)

@@ -132,6 +132,14 @@ BEYOND_ONE_BLOCK = {
         "padding": (3, 3),
     },
     "several passes": {"in_orbits": 40, "out_orbits": 41, "size": (25, 14), "batch": 1},
+    "one pixel": {"in_orbits": 37, "out_orbits": 11, "size": (3, 3), "padding": (0, 0), "batch": 1},
+    "one pixel of a wide window": {
+        "in_orbits": 1,
+        "kernel_size": 27,
+        "size": (27, 27),
+        "padding": (0, 0),
+        "batch": 1,
+    },
     "deep 1x1": {"in_orbits": 160, "out_orbits": 155, "kernel_size": 1, "padding": (0, 0)},
 }
 

@@ -54,7 +54,14 @@ def test_a_narrow_layer_gains_only_where_dense_has_to_reorder_it():
 
 @pytest.mark.parametrize(
     "channels, size, training",
-    [(256, 2, False), (256, 4, False), (512, 2, False), (1024, 2, False), (1024, 2, True)],
+    [
+        (256, 1, False),
+        (256, 2, False),
+        (256, 4, False),
+        (512, 2, False),
+        (1024, 2, False),
+        (1024, 2, True),
+    ],
 )
 def test_many_channels_on_few_pixels_take_the_kernel(channels, size, training):
     assert reason(4, channels, channels, 3, 1, size, training=training) is None
@@ -70,6 +77,15 @@ def test_a_grey_picture_trains_on_the_kernel_where_dense_pads_it(monkeypatch, is
     assert which_algorithm(layer, x).algorithm == algorithm
     with torch.no_grad():
         assert which_algorithm(layer.eval(), x).algorithm == "dense"
+
+
+@needs_kernel
+@pytest.mark.parametrize("stride, algorithm", [(2, "fourier"), (4, "dense")])
+def test_a_narrow_layer_loses_at_a_long_stride(stride, algorithm):
+    fields = [ESCNN.regular(ESCNN.space("D4"), count) for count in (2, 4)]
+    layer = R2Conv(*fields, 5, stride=stride, basis="filtra-smooth").eval()
+    with torch.no_grad():
+        assert which_algorithm(layer, torch.empty(8, 16, 129, 129)).algorithm == algorithm
 
 
 def test_the_portable_build_is_never_chosen(monkeypatch):
