@@ -53,7 +53,7 @@ class _Bilinear(torch.autograd.Function):
 
     @classmethod
     def call(cls, *arguments: object, weights: Tensor | None = None) -> Tensor:
-        if is_eager() and all([is_ordinary(a) for a in arguments[:3] if isinstance(a, Tensor)]):
+        if is_eager() and all(is_ordinary(a) for a in arguments[:3] if isinstance(a, Tensor)):
             if torch.is_grad_enabled():
                 return EagerFourier.apply(*arguments, cls)
             return cls.solve(*arguments, weights=weights)

@@ -14,6 +14,7 @@ from .programs import programs_of
 
 STEP_COST = 2.5  # for each load or store of the programs
 KIND_COST = 60  # for each pixel and each kind of field
+CHANNEL_COST, TILE_PIXELS = 1100, 40  # The programs run on whole tiles, however few the pixels.
 # Beyond a stride of 2, the kernel finds each pixel that it reads, and on NCHW copies it alone.
 GATHERED_PIXEL_COST, GATHERED_NUMBER_COST = 300, 30
 # Under autocast, dense runs in 16 bits. These are the most that the instructions could gain.
@@ -34,7 +35,7 @@ class DenseCosts(NamedTuple):
     onednn_call: int  # oneDNN adds these three, as it reorders its operands.
     onednn_nchw_number: int
     onednn_entry: int
-    patch_entry: int  # On NCHW, it copies out each patch if the groups do not fill its blocks.
+    patch_entry: int
 
 
 class KernelCosts(NamedTuple):
@@ -118,6 +119,12 @@ def _dense_cost(call: Call) -> tuple[int, int]:
     if is_plain and (outputs if call.transposed else inputs) <= SMALL_IMAGE:
         return work + (costs.blas_entry * entries if pixels > 1 else 0), costs.call
 
+    # On NCHW, groups that do not fill its blocks become matrix products, of each patch copied out.
+    has_remainder = plan.in_size % CHANNEL_BLOCK or plan.out_size % CHANNEL_BLOCK
+    by_patches = plan.groups > 1 and has_remainder and not call.channels_last
+    if by_patches and plan.kernel_size == 1:  # The image is its own patches.
+        return work, costs.call + costs.onednn_call
+
     is_picture = plan.in_size <= PICTURE_CHANNELS
     in_size = plan.in_size if is_picture else plan.in_size + -plan.in_size % CHANNEL_BLOCK
     padding = taps * in_size * (plan.out_size + -plan.out_size % CHANNEL_BLOCK) - entries
@@ -130,7 +137,7 @@ def _dense_cost(call: Call) -> tuple[int, int]:
         is_grey = plan.in_size < PICTURE_CHANNELS and plan.kernel_size > 1
         if call.expands and PADS_GREY_PICTURES and is_grey:
             work += taps * (CHANNEL_BLOCK - plan.in_size) * plan.out_size * pixels // 2
-        if plan.groups > 1 and (plan.in_size % CHANNEL_BLOCK or plan.out_size % CHANNEL_BLOCK):
+        if by_patches:
             work += costs.patch_entry * taps * plan.in_size * pixels
     return work, costs.call + costs.onednn_call
 
@@ -142,13 +149,18 @@ def _kernel_cost(call: Call) -> int:
     width = max(call.out_size[1], (call.in_size[1] + stride - 1) // stride)
     # Finding the rows takes about as long as copying two channels.
     rows = call.batch * call.in_size[0] * plan.groups * (plan.in_size + 2)
-    gathered = call.batch * call.out_size[0] * width * min(plan.kernel_size, stride) ** 2
+    # Two threads that share a transposed layer's image both compute the rows at their border.
+    shared = (plan.span - 1) // stride if call.transposed and call.batch == 1 else 0
+    pixels = (call.batch * call.out_size[0] + min(shared, call.out_size[0])) * width
+    gathered = pixels * min(plan.kernel_size, stride) ** 2
     channels = 0 if call.channels_last else plan.groups * plan.in_size
     return (
         costs.call
         + (stride > 2) * gathered * (GATHERED_PIXEL_COST + GATHERED_NUMBER_COST * channels)
         + costs.transposed_number * call.transposed * call.numbers()[0]
-        + (call.batch * call.out_size[0] * width + 7) * per_pixel
+        + (pixels + 7 if call.numbers()[1] > plan.groups * plan.out_size else 1) * weights
+        + (pixels + TILE_PIXELS) * (per_pixel - weights)
+        + CHANNEL_COST * plan.groups * (plan.in_size + plan.out_size)
         + (costs.number + costs.channels_last_number * call.channels_last) * sum(call.numbers())
         + costs.image_row * rows * min(plan.kernel_size, stride)
         + costs.weight * weights

@@ -9,7 +9,7 @@ struct Scratch {
   Window window;
   Output output;
   Terms layout;
-  Buffer terms, rows, repeated;
+  Buffer terms, rows;
 
   void select(const Problem& p, const Block& block) {
     window.read_for(p, block);
@@ -40,8 +40,6 @@ INLINE void for_each_tile(Index pixels, const Body& body) {
 inline void multiply_chunks(const Problem& p, const Chunks& chunks, Range some, Scratch& scratch,
                             Planes rows) {
   const Plan& plan = *p.plan;
-  const bool is_one_pixel =
-      p.batch * p.output.height * p.output.width == 1 && scratch.window.pixels() <= kTilePixels;
   for (Index i = some.begin; i < some.end; ++i) {
     const Chunk& chunk = chunks[i];
     scratch.window.load(chunk);
@@ -49,14 +47,9 @@ inline void multiply_chunks(const Problem& p, const Chunks& chunks, Range some, 
     for_each_tile(scratch.window.pixels(), [&](Index pixel, auto vectors) {
       scratch.window.run<kForward>({0, chunk.fields.size()}, pixel, scratch.layout, terms);
       for_each_product(plan, chunk, p.weights, [&](Index r, const float* matrix, Index row) {
-        const float* own = terms + scratch.layout.start(r);
-        const Index count = chunk.terms(r);
-        if (!count && i > some.begin) return;
-        const Planes sums = rows.from(row, pixel);
-        if (is_one_pixel)
-          multiply_one_pixel(matrix, plan.rows[r], own, count, i > some.begin, sums,
-                             scratch.repeated.reserve(count * kTileRows));
-        else multiply<vectors>(matrix, plan.rows[r], own, count, i > some.begin, sums);
+        if (i > some.begin && !chunk.terms(r)) return;
+        multiply<vectors>(matrix, plan.rows[r], terms + scratch.layout.start(r), chunk.terms(r),
+                          i > some.begin, rows.from(row, pixel));
       });
     });
   }

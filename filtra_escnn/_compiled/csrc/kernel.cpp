@@ -3,6 +3,7 @@
 #include "forward.h"
 #include "input_gradient.h"
 #include "max_pool.h"
+#include "one_pixel.h"
 #include "pairs.h"
 #include "reorder.h"
 #include "resample.h"
@@ -22,7 +23,10 @@ static bool run(void (*pass)(const Call&), const Call* p) {
 }
 
 EXPORT bool filtra_pack(const Problem* p) { return run(pack, p); }
-EXPORT bool filtra_forward(const Problem* p) { return run(forward, p); }
+EXPORT bool filtra_forward(const Problem* p) {
+  const bool is_one_pixel = p->batch * p->output.height * p->output.width == 1;
+  return run(is_one_pixel ? forward_one_pixel : forward, p);
+}
 EXPORT bool filtra_input_gradient(const Problem* p) { return run(input_gradient, p); }
 EXPORT bool filtra_weight_gradient(const Problem* p) { return run(weight_gradient, p); }
 EXPORT bool filtra_max_pool(const Pooling* p) { return run(max_pool, p); }

@@ -1,4 +1,4 @@
-// The register-tile kernels, where most of the time goes. Vectors run along the pixels, so
+// The three register-tile kernels, where most of the time goes. Vectors run along the pixels, so
 // any number of channels fills them.
 #pragma once
 
@@ -66,34 +66,6 @@ __attribute__((noinline)) void multiply(const float* weights, Index rows, const 
     if (add) tile.template write<true>(sums.from(row));
     else tile.template write<false>(sums.from(row));
   });
-}
-
-// The same for a tile's first pixel alone, which would leave the other lanes idle. So here the
-// vectors run along a panel, and `repeated` has room for each term once for each of its rows.
-inline void multiply_one_pixel(const float* weights, Index rows, const float* terms, Index count,
-                               bool add, Planes sums, float* repeated) {
-  const Index length = count * kTileRows;
-  for (Index term = 0; term < count; ++term)
-    std::fill_n(repeated + term * kTileRows, kTileRows, terms[term * kTilePixels]);
-  for (Index row = 0; row < rows; row += kTileRows, weights += length) {
-    constexpr int kSums = 4;
-    Vector totals[kSums] = {};
-    Index at = 0;
-    for (; at + kSums * kLanes <= length; at += kSums * kLanes)
-      UNROLL_FOR (int s = 0; s < kSums; ++s)
-        totals[s] +=
-            load<Vector>(weights + at + s * kLanes) * load<Vector>(repeated + at + s * kLanes);
-    const Vector total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
-    for (Index i = 0; i < std::min<Index>(kTileRows, rows - row); ++i) {
-      float* place = sums(row + i);
-      if (!add) std::fill_n(place, kTilePixels, 0.0f);
-      float sum = *place;
-      for (Index lane = i; lane < kLanes; lane += kTileRows) sum += total[lane];
-      for (Index rest = at + i; rest < length; rest += kTileRows)
-        sum += weights[rest] * repeated[rest];
-      *place = sum;
-    }
-  }
 }
 
 // terms[term][pixel] = sum over rows of weights[term][row] sums[row][pixel], for one tile.
