@@ -14,6 +14,8 @@ from .problem import Geometry, Problem, is_channels_last
 from .programs import programs_of
 from .tables import Tables, tables_of
 
+Pointers = tuple[int | None, int | None, int | None]  # The filter's, the weights' and the bias's.
+
 
 class Cpu(Backend):
     def obstacle(self, x: Tensor) -> str | None:
@@ -55,6 +57,7 @@ class Cpu(Backend):
 
     def run(self, problem: Problem, weights: Tensor | None = None) -> None:
         kernel, result, x, y, rows, bias, (plan, stride, _) = problem
+        pointers: Pointers
         if kernel == "weight_gradient":
             # It skips the rows that the others determine.
             pointers = _address(result.zero_() if plan.whole_filter else result), None, None
@@ -107,7 +110,7 @@ class RepeatedForward:
 
 
 def _describe(
-    tables: Tables, x: Tensor, y: Tensor, pointers: tuple[int | None, ...], geometry: Geometry
+    tables: Tables, x: Tensor, y: Tensor, pointers: Pointers, geometry: Geometry
 ) -> native.Problem:
     sizes = x.shape[0], *geometry.stride, *geometry.padding
     return native.Problem(tables.address, _images(x), _images(y), *pointers, *sizes)
