@@ -36,7 +36,7 @@ class Program(ctypes.Structure):
     _fields_ = (
         ("mix", Map),
         ("taps", Butterflies * 5),
-        *_fields(Map, "modes coupling"),
+        *_fields(Map, "modes coupling sums"),
         ("is_direct", INDEX),
     )
 

@@ -31,9 +31,11 @@ class Structs:
         entries["source"], entries["factor"] = sources, factors
         return self.table(entries, ENTRY)
 
-    def _sums(self, matrix: Matrix) -> native.Sums:
-        lengths = np.diff(matrix.indptr)
-        order = np.argsort(lengths, kind="stable")
+    def sums(self, matrix: Matrix, rows: np.ndarray | None = None) -> native.Sums:
+        """Of all its rows, or only of these."""
+        rows = np.arange(matrix.shape[0]) if rows is None else rows
+        lengths = np.diff(matrix.indptr)[rows]
+        order = rows[np.argsort(lengths, kind="stable")]
         runs = np.stack(np.unique(lengths, return_counts=True)[::-1], axis=1)
         matrix = matrix[order]
         tables = self.table(runs), self.table(order), self.entries(matrix.indices, matrix.data)
@@ -43,5 +45,5 @@ class Structs:
         return (
             native.Map()
             if matrix is None
-            else native.Map(self._sums(matrix), self._sums(matrix.T.tocsr()))
+            else native.Map(self.sums(matrix), self.sums(matrix.T.tocsr()))
         )

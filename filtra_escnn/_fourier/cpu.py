@@ -73,8 +73,9 @@ class Cpu(Backend):
 
 
 class RepeatedForward:
-    """Inference that spares a call its checks, if the input is like the last. On a few pixels, they
-    take as long as the kernel. `checked` convolves by the other arguments.
+    """Inference that spares a call its checks if the input is like the last.
+
+    On a few pixels they take as long as the kernel. `checked` convolves by the other arguments.
     """
 
     def __init__(
@@ -85,27 +86,24 @@ class RepeatedForward:
         self._last: tuple[object, bytes, torch.Size, tuple[int, ...]] = None, b"", torch.Size(), ()
 
     def __call__(self, x: Tensor) -> Tensor:
-        case = type(x), x.is_cpu, x.dtype, x.shape, x.stride(), torch.is_autocast_enabled("cpu")
-        last_case, described, shape, strides = self._last
-        if case == last_case:
-            y, call = (
-                x.new_empty_strided(shape, strides),
-                native.Problem.from_buffer_copy(described),
-            )
-            call.input.data, call.output.data = _address(x), y.data_ptr()
-            _call("forward", call)
-            return y
-        y = self._checked(x)
-        if (
-            case[:3] == (Tensor, True, torch.float32)
-            and not case[-1]
-            and y.numel()
-            and _packed(x) is x
-        ):
+        is_plain = type(x) is Tensor and x.is_cpu and x.dtype == torch.float32
+        if not is_plain or torch.is_autocast_enabled("cpu"):
+            return self._checked(x)
+        layout, described, shape, strides = self._last
+        if (x.shape, x.stride()) != layout:
+            return self._remember(x, self._checked(x))
+        y = x.new_empty_strided(shape, strides)
+        call = native.Problem.from_buffer_copy(described)
+        call.input.data, call.output.data = _address(x), y.data_ptr()
+        _call("forward", call)
+        return y
+
+    def _remember(self, x: Tensor, y: Tensor) -> Tensor:
+        if y.numel() and _is_packed(x):
             bias = None if self._bias is None else self._bias.data_ptr()
             pointers = None, self._weights.data_ptr(), bias
             call = _describe(self._tables, x, y, pointers, self._geometry)
-            self._last = case, bytes(call), y.shape, y.stride()
+            self._last = (x.shape, x.stride()), bytes(call), y.shape, y.stride()
         return y
 
 
@@ -126,9 +124,13 @@ def _call(kernel: str, call: native.Problem) -> None:
     native.run(kernel, call)
 
 
+def _is_packed(images: Tensor) -> bool:
+    return images.is_contiguous() or images.is_contiguous(memory_format=torch.channels_last)
+
+
 def _packed(images: Tensor) -> Tensor:
     """The images without gaps, in one of the two formats. Only slices and broadcasts are copied."""
-    if images.is_contiguous() or images.is_contiguous(memory_format=torch.channels_last):
+    if _is_packed(images):
         return images
     layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
     return images.contiguous(memory_format=layout)

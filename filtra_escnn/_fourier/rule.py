@@ -152,13 +152,14 @@ def _kernel_cost(call: Call) -> int:
     # Two threads that share a transposed layer's image both compute the rows at their border.
     shared = (plan.span - 1) // stride if call.transposed and call.batch == 1 else 0
     pixels = (call.batch * call.out_size[0] + min(shared, call.out_size[0])) * width
+    is_one_pixel = call.batch * call.out_size[0] * call.out_size[1] == 1
     gathered = pixels * min(plan.kernel_size, stride) ** 2
     channels = 0 if call.channels_last else plan.groups * plan.in_size
     return (
         costs.call
         + (stride > 2) * gathered * (GATHERED_PIXEL_COST + GATHERED_NUMBER_COST * channels)
         + costs.transposed_number * call.transposed * call.numbers()[0]
-        + (pixels + 7 if call.numbers()[1] > plan.groups * plan.out_size else 1) * weights
+        + (1 if is_one_pixel else pixels + 7) * weights
         + (pixels + TILE_PIXELS) * (per_pixel - weights)
         + CHANNEL_COST * plan.groups * (plan.in_size + plan.out_size)
         + (costs.number + costs.channels_last_number * call.channels_last) * sum(call.numbers())

@@ -2,10 +2,13 @@
 
 import functools
 
+import numpy as np
+from scipy import sparse
+
 from .._compiled import native
 from .._compiled.structs import Structs
 from .plan import Plan
-from .programs import Program, programs_of
+from .programs import Matrix, Program, programs_of
 
 
 class Tables(Structs):
@@ -56,6 +59,12 @@ class Tables(Structs):
             coupling=self.map(program.coupling),
             is_direct=program.coupling is None,
         )
+        if program.coupling is not None and (sums := program.sums) is not None:
+            is_sum, is_part = (abs(sums).sum(axis=axis) > 0 for axis in (1, 0))
+            struct.coupling.forward = self.sums(program.coupling, np.flatnonzero(~is_sum))
+            struct.sums.forward = self.sums(sums, np.flatnonzero(is_sum))
+            gradient = Matrix(sums.T + sparse.eye(len(is_sum)))
+            struct.sums.backward = self.sums(gradient, np.flatnonzero(is_part))
         for kind, records in program.butterflies.items():
             struct.taps[kind] = native.Butterflies(len(records), self.table(records))
         return struct

@@ -42,6 +42,7 @@ struct Program {
   Butterflies taps[kButterflyKinds];
   Map modes;        // One channel's transformed taps, to its modes.
   Map coupling;     // All the channels' modes, to terms.
+  Map sums;         // In place: the terms that `coupling` leaves out, from two others each.
   Index is_direct;  // The butterflies span the channels, and give the terms themselves.
 };
 

@@ -191,7 +191,10 @@ class Runner {
   __attribute__((noinline)) void couple(float* planes, Index pixel, const Index* offsets,
                                         float* terms) const {
     const auto term = [=](Index slot) { return terms + offsets[slot]; };
-    if (direction == kBackward) apply<direction>(program_->coupling, Tiles{modes_}, term);
+    if (direction == kBackward) {
+      apply<direction>(program_->sums, term, term);
+      apply<direction>(program_->coupling, Tiles{modes_}, term);
+    }
     const bool has_modes = program_->modes.forward.rows;
     for (Index first = 0; first < size_; first += kTogether) {
       const Index count = std::min(kTogether, size_ - first);
@@ -206,7 +209,10 @@ class Runner {
       }
       if (direction == kBackward) scatter(spread, count, channels, pixel);
     }
-    if (direction == kForward) apply<direction>(program_->coupling, Tiles{modes_}, term);
+    if (direction == kForward) {
+      apply<direction>(program_->coupling, Tiles{modes_}, term);
+      apply<direction>(program_->sums, term, term);
+    }
   }
 
   INLINE void fold(const float* planes, Index channels, float* folded, Index pixel) const {

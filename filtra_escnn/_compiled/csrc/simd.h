@@ -86,12 +86,14 @@ INLINE Quad sum_lanes(Vector a, Vector b, Vector c, Vector d) {
   return SHUFFLE(pq, rs, 0, 1, 4, 5) + SHUFFLE(pq, rs, 2, 3, 6, 7);
 }
 
-// Keeps the compiler from loading a value again for each instruction that uses it.
-INLINE Vector in_register(Vector value) {
-#if (FILTRA_LANES == 8 && defined(__AVX2__)) || (FILTRA_LANES == 16 && defined(__AVX512F__))
-  asm volatile("" : "+v"(value));
+// sum += a b. Left to itself, GCC overwrites a factor instead, and then spills sums from a full
+// tile.
+INLINE void add_product(Vector& sum, Vector a, Vector b) {
+#if (FILTRA_LANES == 8 && defined(__FMA__)) || (FILTRA_LANES == 16 && defined(__AVX512F__))
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum += a * b;
 #endif
-  return value;
 }
 
 // Hides how a pointer was computed, so that constant offsets from it take no more registers.

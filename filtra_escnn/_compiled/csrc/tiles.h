@@ -21,14 +21,11 @@ struct Tile {
   template <int weight_spacing>
   INLINE void add(const float* weights, const float* pixels, int step = 0) {
     Vector values[vectors];
-    UNROLL_FOR (int v = 0; v < vectors; ++v)
-      values[v] = in_register(load<Vector>(pixels + v * kLanes));
+    UNROLL_FOR (int v = 0; v < vectors; ++v) values[v] = load<Vector>(pixels + v * kLanes);
     UNROLL_FOR (int i = 0; i < rows; ++i) {
-      const Vector weight = in_register(weights[i * weight_spacing] - Vector{});
-      UNROLL_FOR (int v = 0; v < vectors; ++v) {
-        Vector& sum = sums[step % kSets][i][v];
-        sum = in_register(sum + values[v] * weight);
-      }
+      const Vector weight = weights[i * weight_spacing] - Vector{};
+      UNROLL_FOR (int v = 0; v < vectors; ++v)
+        add_product(sums[step % kSets][i][v], values[v], weight);
     }
   }
 
@@ -102,8 +99,8 @@ __attribute__((noinline)) void correlate(Planes sums, Planes terms, Index count,
       Vector values[width];
       UNROLL_FOR (int t = 0; t < width; ++t) values[t] = load<Vector>(terms(term + t) + pixel);
       UNROLL_FOR (int i = 0; i < rows; ++i) {
-        const Vector row = in_register(load<Vector>(sums(i) + pixel));
-        UNROLL_FOR (int t = 0; t < width; ++t) tile[t][i] += values[t] * row;
+        const Vector row = load<Vector>(sums(i) + pixel);
+        UNROLL_FOR (int t = 0; t < width; ++t) add_product(tile[t][i], values[t], row);
       }
     }
     UNROLL_FOR (int t = 0; t < width; ++t)
