@@ -69,8 +69,8 @@ class Block(ABC):
         """The block's part of the filter, [output channels, input channels, k²]."""
         constants = self.constants.like(weights)
         is_one_product = self.has_table and "sources" not in constants
-        if not is_one_product and (kernel := self._sparse_rows(weights)) is not None:
-            return kernel
+        if not is_one_product and is_readable(weights) and (table := self._sparse_table()):
+            return table(weights)
         if not self.has_table:
             return self._expand_factors(weights, constants)
         out_fields, filters, in_fields, per_filter = weights.shape
@@ -82,17 +82,14 @@ class Block(ABC):
         starts = constants["field_starts"].narrow(0, 0, in_fields)
         return self._gather(values, constants["sources"], starts, out_fields)
 
-    def _sparse_rows(self, weights: Tensor, rows: np.ndarray | None = None) -> Tensor | None:
-        """All of each output field's rows, or some, if the compiled library makes them faster."""
-        if not is_readable(weights):
-            return None
+    def _sparse_table(self, rows: np.ndarray | None = None) -> PairMap | None:
+        """For all of each output field's rows, or some, if the compiled library is the quicker."""
         count = self.out_size if rows is None else len(rows)
         if count not in self._sparse_tables:
-            self._sparse_tables[count] = self._sparse_table(rows)
-        table = self._sparse_tables[count]
-        return None if table is None else table(weights)
+            self._sparse_tables[count] = self._make_sparse_table(rows)
+        return self._sparse_tables[count]
 
-    def _sparse_table(self, rows: np.ndarray | None) -> PairMap | None:
+    def _make_sparse_table(self, rows: np.ndarray | None) -> PairMap | None:
         if len(self.links) * self.area * self.out_size * self.in_size > SPARSE_SIZE:
             return None
         elements = self._elements_at(np.arange(self.area)).transpose(0, 2, 3, 1)
