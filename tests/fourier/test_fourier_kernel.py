@@ -112,6 +112,14 @@ def test_many_fields_on_one_pixel_and_on_many(library, transposed):
         check_every_plan(layer, torch.randn(1, fields.size, 6, 10))
 
 
+def test_one_pixel_of_a_window_that_is_wider_than_a_tile(library):
+    fields = ESCNN.mixed("C8") + ESCNN.mixed("C8")
+    options = {"dilation": 30, "groups": 2, "basis": "filtra-smooth", "algorithm": "fourier"}
+    layer = ESCNN.nn.R2Conv(fields, fields, 3, **options)
+    with running(library, threads=3):
+        check_every_plan(layer, torch.randn(1, fields.size, 61, 61))
+
+
 BEYOND_ONE_BLOCK = {
     "row bands": {"size": (70, 33), "batch": 1},
     "column bands": {
@@ -133,13 +141,6 @@ BEYOND_ONE_BLOCK = {
     },
     "several passes": {"in_orbits": 40, "out_orbits": 41, "size": (25, 14), "batch": 1},
     "one pixel": {"in_orbits": 37, "out_orbits": 11, "size": (3, 3), "padding": (0, 0), "batch": 1},
-    "one pixel of a wide window": {
-        "in_orbits": 1,
-        "kernel_size": 27,
-        "size": (27, 27),
-        "padding": (0, 0),
-        "batch": 1,
-    },
     "deep 1x1": {"in_orbits": 160, "out_orbits": 155, "kernel_size": 1, "padding": (0, 0)},
 }
 
