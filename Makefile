@@ -7,7 +7,7 @@ DEVICE ?= cuda
 COMPARE_cuda := --input 64,1,33,33
 COMPARE_cpu := --input 1,1,17,17 --width 0.125 --rounds 1
 BIN := $(VENV)/bin
-SOURCES := Makefile pyproject.toml setup.py stand_ins/escnn.txt $(wildcard filtra_escnn/_compiled/csrc/*) \
+SOURCES := Makefile pyproject.toml setup.py stand_ins/escnn.txt $(wildcard filtra_escnn/_native/csrc/*) \
 	$(wildcard stand_ins/*/*.toml stand_ins/*/*.py stand_ins/lie-learn/lie_learn/representations/SO3/*.py)
 
 .PHONY: demo test lint benchmark gpu gpu-deps

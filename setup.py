@@ -9,7 +9,7 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
 
-SOURCES = Path("filtra_escnn/_compiled/csrc")
+SOURCES = Path("filtra_escnn/_native/csrc")
 COMMON_FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-fvisibility=hidden", "-pthread"]
 INSTRUCTION_SETS = {"portable": ["-DFILTRA_LANES=4"]}
 if platform.machine() == "x86_64":
@@ -59,7 +59,7 @@ class BuildKernels(build_ext):
 setup(
     ext_modules=[
         Extension(
-            f"filtra_escnn._compiled.kernel_{name}",
+            f"filtra_escnn._native.kernel_{name}",
             sources=[(SOURCES / "kernel.cpp").as_posix()],
             depends=sorted(header.as_posix() for header in SOURCES.glob("*.h")),
             extra_compile_args=COMMON_FLAGS + flags,

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._compiled.pairs import PairMap
-from .._compiled.suitable import is_readable
+from .._native.pairs import PairMap
+from .._native.suitable import is_readable
 from .._math.fields import Fields
 from .._math.grid import Orbits
 from .._math.kernels import Link

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._compiled.suitable import is_readable
+from .._native.suitable import is_readable
 from .._math.fields import Fields
 from .._math.kernels import Directions
 from .._math.space import FilterSpace

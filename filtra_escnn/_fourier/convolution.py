@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._compiled import native
+from .._native import native
 from .._torch import active_transforms, transforms_are_active
 from . import ops, problem
 from .plan import Pair, Plan

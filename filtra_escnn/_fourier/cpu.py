@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from .._compiled import native
-from .._compiled.linear import Map
+from .._native import native
+from .._native.linear import Map
 from . import rule
 from .backend import Backend
 from .plan import Pair, Plan

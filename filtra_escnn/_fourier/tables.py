@@ -5,8 +5,8 @@ import functools
 import numpy as np
 from scipy import sparse
 
-from .._compiled import native
-from .._compiled.structs import Structs
+from .._native import native
+from .._native.structs import Structs
 from .plan import Plan
 from .programs import Matrix, Program, programs_of
 

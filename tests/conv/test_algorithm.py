@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import filtra_escnn
 from filtra_escnn import which_algorithm
-from filtra_escnn._compiled import native
+from filtra_escnn._native import native
 
 
 class Watch(TorchDispatchMode):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from filtra_escnn._compiled import native
+from filtra_escnn._native import native
 from filtra_escnn._fourier import FourierPlan, fourier_conv2d, obstacle, problem, why_slower
 from filtra_escnn._fourier.reference import Reference, dense_filter
 from filtra_escnn._fourier.rule import Call

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
-from filtra_escnn._compiled import native
+from filtra_escnn._native import native
 
 pytestmark = needs_kernel
 ALL = (0, 1, 2)

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ESCNN
 
-from filtra_escnn._compiled import native
+from filtra_escnn._native import native
 
 pytestmark = needs_kernel
 NCHW, NHWC = FORMATS = torch.contiguous_format, torch.channels_last

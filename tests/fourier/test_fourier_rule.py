@@ -7,7 +7,7 @@ from fourier_reference import needs_kernel, slower_reason
 from support import ESCNN
 
 from filtra_escnn import R2Conv, which_algorithm
-from filtra_escnn._compiled import native
+from filtra_escnn._native import native
 from filtra_escnn._fourier import FourierPlan, rule
 
 

@@ -12,7 +12,7 @@ from fourier_reference import Case, input_obstacle, slower_reason
 from support import ESCNN, ROOT
 
 import filtra_escnn
-from filtra_escnn._compiled import native
+from filtra_escnn._native import native
 from filtra_escnn._fourier import cpu
 
 NARROW, WIDE = Case(), Case(order=8, in_orbits=12, out_orbits=16, batch=8, size=(14, 14))

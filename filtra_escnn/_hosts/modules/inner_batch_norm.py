@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ... import _torch
-from ..._compiled import batch_norm
+from ..._native import batch_norm
 from . import split_batch_norm
 from .batch_norms import count_batch, track
 from .channels import Channels, by_size, like

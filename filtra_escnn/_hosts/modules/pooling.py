@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import _torch
-from ..._compiled.max_pool import PoolWindow, max_pool2d
-from ..._compiled.resample import avg_pool2d
+from ..._native.max_pool import PoolWindow, max_pool2d
+from ..._native.resample import avg_pool2d
 from .channels import Channels, Group, by_size, sizes_of
 from .protocols import (
     AdaptiveMaxPool,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ..._compiled import resample
+from ..._native import resample
 from ..host import Host
 from ..protocols import GeometricTensor
 from .protocols import Upsampling

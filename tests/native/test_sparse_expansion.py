@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import ESCNN, FILTRA_BASES, GROUPS, field_types
 from torch.testing import assert_close
 
-from filtra_escnn._compiled import native
+from filtra_escnn._native import native
 
 pytestmark = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import ESCNN, HOSTS, run
 from torch.testing import assert_close
 
-from filtra_escnn._compiled import native, suitable
+from filtra_escnn._native import native, suitable
 
 
 def pairs(least, most):

@@ -12,7 +12,7 @@ from support import ESCNN, run
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from filtra_escnn._compiled import native, suitable
+from filtra_escnn._native import native, suitable
 
 pytestmark = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
 # torch fuses a multiplication and an addition where our widest build does, and nowhere else.

@@ -10,7 +10,7 @@ from module_cases import hosts_own_code
 from support import ESCNN, run
 from torch.testing import assert_close
 
-from filtra_escnn._compiled import native, suitable
+from filtra_escnn._native import native, suitable
 
 pytestmark = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
 
