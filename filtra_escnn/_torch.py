@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import torch
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.utils import _pytree
 
 if TYPE_CHECKING:
@@ -40,13 +40,30 @@ def active_transforms() -> list[str]:
 
 
 def is_eager() -> bool:
-    """Whether no compiler, tracer, transform or dispatch mode is watching."""
+    """Whether a call may leave torch's dispatcher: no tracer, transform or mode would miss it."""
     return not (
         torch.compiler.is_compiling()
         or torch._C._is_tracing()
         or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or profiler._is_profiler_enabled
         or transforms_are_active()
+        or (torch.is_grad_enabled() and _saved_tensors_are_hooked())
     )
+
+
+def _saved_tensors_are_hooked() -> bool:
+    """A checkpoint's two passes must save the same tensors, even if only one of them is watched."""
+    autograd = torch._C._autograd
+    if autograd._saved_tensors_hooks_get_disabled_error_message() is not None:
+        return False
+    try:  # torch 2.7 has no other way to ask. The setting is this thread's own.
+        autograd._saved_tensors_hooks_disable("")
+    except RuntimeError:
+        return True
+    finally:
+        autograd._saved_tensors_hooks_enable()
+    return False
 
 
 def is_ordinary(tensor: torch.Tensor) -> bool:

@@ -93,7 +93,7 @@ def test_second_derivatives(checkpointed):
         first = torch.autograd.grad(y.sin().sum(), leaves, create_graph=True)
         return first, torch.autograd.grad(sum(g.square().mean() for g in first), leaves)
 
-    as_the_host(norm(), derivatives, calls=1 + 2 * checkpointed, tolerance=1e-5)
+    as_the_host(norm(), derivatives, calls=not checkpointed, tolerance=1e-5)
 
 
 def test_gradients_of_any_layout_and_in_batches():
