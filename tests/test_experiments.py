@@ -1,42 +1,43 @@
-"""The manual's tables say what the files of results say, and those are the runs of the plan."""
+"""The manual's tables say what the results say, and those are the runs of the design."""
 
-import json
 import math
+import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from support import ESCNN, ROOT
 
 sys.path.append(str(ROOT / "benchmarks"))
-from experiments import plan, tables, training  # noqa: E402
+from experiments import design, results, tables, training  # noqa: E402
 
 from filtra_escnn._lab.train.data import load  # noqa: E402
 
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
-def test_a_page_agrees_with_the_files(page):
+def test_a_page_agrees_with_the_results(page):
     text = page.read_text(encoding="utf-8")
     assert tables.BLOCK.search(text)
-    assert text == tables.Tables(plan.RESULTS).filled(page), (
+    assert text == tables.Tables(results.FOLDER).filled(page), (
         "run: python benchmarks/paper.py tables"
     )
 
 
-def test_the_files_are_the_runs_of_the_plan_and_no_others():
-    asked = set()
+def test_the_rows_are_the_runs_of_the_design_and_no_others():
+    runs, asked = results.Results(results.FOLDER).runs, set()
 
     def read(trial):
         asked.add(trial)
-        return trial.read(plan.RESULTS)
+        return runs[trial]
 
-    for task in plan.TASKS:
-        for trial in plan.Plan(read).trials(task):
-            assert read(trial)["test"] is not None
-    assert {trial.path(plan.RESULTS) for trial in asked} == set(plan.RESULTS.glob("*/*.json"))
-    for trial in asked:
-        assert trial.read(plan.RESULTS).items() >= vars(trial).items()
-    assert len({trial.read(plan.RESULTS)["data"] for trial in asked}) == 1
+    for task in design.TASKS:
+        for trial in design.Design(read).trials(task):
+            assert math.isfinite(read(trial).test)
+    assert asked == runs.keys()
+    rows = [path.read_text().splitlines()[1:] for path in results.FOLDER.glob("*.csv")]
+    assert sum(map(len, rows)) == len(runs)
+    assert len({outcome.data for outcome in runs.values()}) == 1
 
 
 @pytest.mark.parametrize("task, sign", [("classification", -1), ("orientation", 1)])
@@ -44,9 +45,11 @@ def test_the_files_are_the_runs_of_the_plan_and_no_others():
 def test_the_rates_grow_until_the_best_is_at_neither_end(task, sign, best):
     def result(trial):
         distance = abs(math.log(best / trial.learning_rate))
-        return {"validation": None if trial.learning_rate > 0.1 else sign * distance}
+        return SimpleNamespace(
+            validation=math.nan if trial.learning_rate > 0.1 else sign * distance
+        )
 
-    tuner, trial = plan.Plan(result), plan.Trial(task, "C8", 5, "filtra")
+    tuner, trial = design.Design(result), design.Trial(task, "C8", 5, "filtra")
     assert tuner.tuned(trial).learning_rate == best
     assert min(tuner.rates_tried(trial)) < best < max(tuner.rates_tried(trial))
 
@@ -64,9 +67,23 @@ def test_under_the_papers_protocol_a_weight_is_a_tap():
 
 
 @pytest.mark.parametrize("protocol", ["ours", "paper"])
-def test_a_run_gives_a_file_like_the_stored_ones(protocol):
-    trial = plan.Trial("orientation", "C8", 3, "filtra-bilinear", protocol, 64, 0.001)
-    result = training.train(trial, load(None, 64, 32, size=(plan.SIDE, plan.SIDE)))
-    stored = next(plan.RESULTS.glob(f"{protocol}-orientation-*/*-seed0.json"))
-    assert result.keys() == json.loads(stored.read_text()).keys()
-    assert 0 < result["test"] < 180
+def test_a_run_is_appended_to_the_stored_ones(protocol, tmp_path):
+    stored = shutil.copytree(results.FOLDER, tmp_path / "results")
+    before = (stored / "orientation.csv").read_text()
+    trial = design.Trial("orientation", "C8", 3, "filtra-bilinear", protocol, 64, 0.001)
+    outcome = training.train(trial, load(None, 64, 32, size=(design.SIDE, design.SIDE)))
+    assert 0 < outcome.test < 180 and 0 < outcome.validation < 180
+    results.Results(stored).add(trial, outcome)
+    assert results.Results(stored).runs == results.Results(results.FOLDER).runs | {trial: outcome}
+    assert (stored / "orientation.csv").read_text().startswith(before)
+
+
+def test_a_new_folder_keeps_a_divergence_and_names_a_damaged_row(tmp_path):
+    trial, folder = design.Trial("orientation", "C8", 3, "plain", learning_rate=1), tmp_path / "new"
+    outcome = design.Outcome(5, math.nan, None, math.nan, 1.5, "0123", "a, b")
+    results.Results(folder).add(trial, outcome)
+    assert repr(results.Results(folder).runs[trial]) == repr(outcome)
+    with (folder / "orientation.csv").open("a") as file:
+        file.write("orientation,C8,3,plain,ours,9600,1,1,5,0.")
+    with pytest.raises(ValueError, match="line 3 of .*orientation.csv is damaged"):
+        results.Results(folder)

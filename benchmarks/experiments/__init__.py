@@ -1,1 +1,1 @@
-"""The experiments on rotated Fashion-MNIST: their plan, their training and their tables."""
+"""The experiments on rotated Fashion-MNIST: their design, training, results and tables."""

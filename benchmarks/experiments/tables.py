@@ -1,4 +1,4 @@
-"""The manual's tables of the experiments, made from the files of results."""
+"""The manual's tables of the experiments, made from the results."""
 
 import json
 import math
@@ -14,14 +14,15 @@ from matplotlib.ticker import LogLocator
 from filtra_escnn._lab.contenders import COLOURS
 from filtra_escnn._lab.train import pairs
 
-from . import plan
-from .plan import CONTENDERS, GROUPS, KERNEL_SIZES, TIMED, TIMED_ROW, Plan, Trial
+from . import design
+from .design import CONTENDERS, GROUPS, KERNEL_SIZES, TIMED, TIMED_ROW, Design, Trial
+from .results import TIMES, Results
 
 ROOT = Path(__file__).parents[2]
 PAGES = ROOT / "README.md", ROOT / "docs/reference/experiments.md"
 FIGURE = ROOT / "docs/accuracy-against-time.png"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-LENGTHS = sorted([plan.IMAGES, *plan.OTHER_LENGTHS])
+LENGTHS = sorted([design.IMAGES, *design.OTHER_LENGTHS])
 FAIR = 'harmonic, "auto"'  # The baseline that has the same algorithm as the FILTRA bases.
 SHAPES = [(group, size) for group in GROUPS for size in KERNEL_SIZES]
 
@@ -46,27 +47,29 @@ class Tables:
     """A page names one of these methods in a comment, and gets what it returns."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.plan = folder, Plan(lambda trial: trial.read(folder))
-        self.times = json.loads((folder / plan.TIMES).read_text())["seconds_per_image"]
+        self.runs = Results(folder).runs
+        self.design = Design(self.runs.__getitem__)
+        self.times = json.loads((folder / TIMES).read_text())["seconds_per_image"]
 
     def filled(self, page: Path) -> str:
         text = page.read_text(encoding="utf-8")
         return BLOCK.sub(lambda m: f"{m[1]}{getattr(self, m[2])()}\n{m[3]}", text)
 
     def _scores(self, trials: list[Trial]) -> list[float | None]:
-        return [trial.read(self.folder)["test"] for trial in trials]
+        scores = [self.runs[trial].test for trial in trials]
+        return [None if math.isnan(score) else score for score in scores]
 
     def _against_harmonic(self, rows: dict[str, tuple[str, str, int]]) -> str:
         lines = []
         for label, row in rows.items():
-            harmonic, *others = (self._scores(self.plan.row(*row, name)) for name in CONTENDERS)
+            harmonic, *others = (self._scores(self.design.row(*row, name)) for name in CONTENDERS)
             gaps = [gap_cell(scores, harmonic) for scores in others]
             lines.append([label, len(harmonic), f"{statistics.mean(harmonic):.1f}", *gaps])
         return markdown(["", "seeds", *CONTENDERS], lines)
 
     def headline(self) -> str:
         scores = {"classification": "Accuracy, %", "orientation": "Angle error, °"}
-        rows = [(task, "C8", size) for task in plan.TASKS for size in KERNEL_SIZES]
+        rows = [(task, "C8", size) for task in design.TASKS for size in KERNEL_SIZES]
         return self._against_harmonic({f"{scores[r[0]]}, {r[2]}×{r[2]}": r for r in rows})
 
     def accuracy(self) -> str:
@@ -79,22 +82,23 @@ class Tables:
         return self._against_harmonic({f"{g}, {k}×{k}": (task, g, k) for g, k in SHAPES})
 
     def weights(self) -> str:
-        def count(*row: object) -> str:
-            return f"{self.plan.row('classification', *row)[0].read(self.folder)['weights']:,}"
+        def count(group: str, size: int, contender: str) -> str:
+            trial = self.design.row("classification", group, size, contender)[0]
+            return f"{self.runs[trial].weights:,}"
 
         rows = [[f"{g}, {k}×{k}", *(count(g, k, name) for name in CONTENDERS)] for g, k in SHAPES]
         return markdown(["", *CONTENDERS], rows)
 
     def rates(self) -> str:
         rows = []
-        for task in plan.TASKS:
+        for task in design.TASKS:
             for size in KERNEL_SIZES:
                 trials = [Trial(task, GROUPS[0], size, name) for name in CONTENDERS]
                 rows.append([f"{task}, {size}×{size}", *map(self._rate_cell, trials)])
         return markdown(["", *CONTENDERS], rows)
 
     def _rate_cell(self, trial: Trial) -> str:
-        tried, best = self.plan.rates_tried(trial), self.plan.tuned(trial).learning_rate
+        tried, best = self.design.rates_tried(trial), self.design.tuned(trial).learning_rate
         return f"{best:g} ({min(tried):g} to {max(tried):g})"
 
     def speed(self) -> str:
@@ -102,7 +106,7 @@ class Tables:
         for shape, seconds in self.times.items():
             stock, *others = (seconds[name] for name in TIMED)
             rows.append(
-                [shape, f"{stock * plan.IMAGES:.0f} s", *(f"{stock / t:.1f}×" for t in others)]
+                [shape, f"{stock * design.IMAGES:.0f} s", *(f"{stock / t:.1f}×" for t in others)]
             )
         return markdown(["", *TIMED], rows)
 
@@ -112,7 +116,7 @@ class Tables:
         curves = {}
         for name, (contender, _) in TIMED.items():
             seconds = self.times[f"{group}, {size}×{size}"][name] * np.array(LENGTHS)
-            scores = [self._scores(self.plan.of_length(contender, images)) for images in LENGTHS]
+            scores = [self._scores(self.design.of_length(contender, images)) for images in LENGTHS]
             curves[name] = seconds, np.transpose(scores)
         return curves
 
@@ -152,7 +156,7 @@ class Tables:
         rows = []
         for label, tuned in ("The paper's rate", False), ("Each tuned", True):
             for group in GROUPS:
-                runs = [self.plan.paper(group, name, tuned) for name in plan.PAPER_CONTENDERS]
+                runs = [self.design.paper(group, name, tuned) for name in design.PAPER_CONTENDERS]
                 harmonic, filtra = map(self._scores, runs)
                 cells = [
                     f"{statistics.mean(self._scores(trials)):.1f} at {trials[0].learning_rate:g}"
@@ -161,13 +165,15 @@ class Tables:
                 rows.append(
                     [f"{label}, {group}", len(harmonic), *cells, gap_cell(filtra, harmonic)]
                 )
-        return markdown(["", "seeds", *plan.PAPER_CONTENDERS, "difference"], rows)
+        return markdown(["", "seeds", *design.PAPER_CONTENDERS, "difference"], rows)
 
     def protocol_rates(self) -> str:
         tried = {
-            f"{group}, {name}": self.plan.rates_tried(Trial("orientation", group, 5, name, "paper"))
+            f"{group}, {name}": self.design.rates_tried(
+                Trial("orientation", group, 5, name, "paper")
+            )
             for group in GROUPS
-            for name in plan.PAPER_CONTENDERS
+            for name in design.PAPER_CONTENDERS
         }
         rates = sorted({rate for costs in tried.values() for rate in costs})
         rows = [
@@ -177,6 +183,5 @@ class Tables:
         return markdown(["", *(f"{rate:g}" for rate in rates)], rows)
 
     def cost(self) -> str:
-        runs = [json.loads(file.read_text()) for file in self.folder.glob("*/*.json")]
-        hours = sum(run["processor_seconds"] for run in runs) / 3600
-        return f"There are {len(runs)} runs, which took {hours:.1f} hours of one core."
+        hours = sum(outcome.processor_seconds for outcome in self.runs.values()) / 3600
+        return f"There are {len(self.runs)} runs, which took {hours:.1f} hours of one core."

@@ -12,19 +12,19 @@ from filtra_escnn._lab.train.built_in import BuiltIn
 from filtra_escnn._lab.train.data import Data
 from filtra_escnn._lab.train.run import Run, epochs
 
-from . import plan
+from . import design
 from .training import CPU, drawn_for, run_of
 
 IMAGES, ROUNDS = 320, 7
 
 
-def seconds_per_image(data: Data) -> dict[str, object]:
+def seconds_per_image(data: Data) -> dict[str, str | dict[str, dict[str, float]]]:
     times = {}
-    for group in plan.GROUPS:
-        for size in plan.KERNEL_SIZES:
+    for group in design.GROUPS:
+        for size in design.KERNEL_SIZES:
             calls = {}
-            for name, (contender, algorithm) in plan.TIMED.items():
-                trial = plan.Trial("classification", group, size, contender, learning_rate=1e-3)
+            for name, (contender, algorithm) in design.TIMED.items():
+                trial = design.Trial("classification", group, size, contender, learning_rate=1e-3)
                 run, few = run_of(trial), drawn_for(replace(trial, images=IMAGES), data)
                 calls[name] = partial(_one_pass, BuiltIn(data, algorithm)(run), run, few)
             timings = interleaved(calls, CPU, ROUNDS)

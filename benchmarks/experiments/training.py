@@ -1,7 +1,7 @@
-"""Training one run of the plan."""
+"""Training one run of the design."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from filtra_escnn._lab.train.built_in import BuiltIn
 from filtra_escnn._lab.train.data import Data, Images
 from filtra_escnn._lab.train.run import Run, epochs, score
 
-from .plan import BATCH_SIZE, WIDTH, Trial
+from .design import BATCH_SIZE, WIDTH, Outcome, Trial
 
 CPU = torch.device("cpu")
 
@@ -43,7 +43,7 @@ def drawn_for(trial: Trial, data: Data) -> Data:
     return replace(data, train=Images(*(tensor[index] for tensor in data.train)))
 
 
-def train(trial: Trial, data: Data) -> dict[str, object]:
+def train(trial: Trial, data: Data) -> Outcome:
     run, data, start = run_of(trial), drawn_for(trial, data), time.process_time()
     torch.manual_seed(trial.seed)
     # The algorithm changes only the rounding, so the harmonic network takes the quicker one too.
@@ -52,18 +52,16 @@ def train(trial: Trial, data: Data) -> dict[str, object]:
     if trial.protocol == "paper":
         as_the_authors_have_it(model)
     ((loss, _),) = epochs(model, run, data, CPU, one_cycle=trial.protocol != "paper")
-    # Only the seeds that choose a learning rate are validated.
     is_judge = trial.seed < (2 if trial.protocol == "paper" else 1)
-    splits = ("validation", "test") if is_judge else ("test",)
-    return {
-        **asdict(trial),
-        "weights": weights,
-        "training_loss": round(loss, 4),
-        **{split: round(score(model, run, data, getattr(data, split), CPU), 3) for split in splits},
-        "processor_seconds": round(time.process_time() - start, 1),
-        "data": data.fingerprint,
-        "machine": machine(environment(CPU)),
-    }
+    return Outcome(
+        weights=weights,
+        training_loss=round(loss, 4),
+        validation=round(score(model, run, data, data.validation, CPU), 3) if is_judge else None,
+        test=round(score(model, run, data, data.test, CPU), 3),
+        processor_seconds=round(time.process_time() - start, 1),
+        data=data.fingerprint,
+        machine=machine(environment(CPU)),
+    )
 
 
 class Scaled(torch.nn.Module):
