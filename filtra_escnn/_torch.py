@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 import torch
@@ -190,3 +190,26 @@ def _dynamo_is_exporting() -> bool:
     from torch._dynamo.symbolic_convert import InstructionTranslator
 
     return torch.compiler.is_exporting() or InstructionTranslator.current_tx().export
+
+
+def real_type(kind: type) -> type:
+    """The type of what a tracer's stand-in stands for."""
+    return {torch._subclasses.FakeTensor: torch.Tensor, torch.SymInt: int}.get(kind, kind)
+
+
+def fp32_precision(backend: str, operation: str) -> str:
+    """From torch 2.9. The public name for ("mkldnn", "all") sets another one."""
+    return torch._C._get_fp32_precision_getter(backend, operation)
+
+
+def set_fp32_precision(backend: str, operation: str, precision: str) -> None:
+    torch._C._set_fp32_precision_setter(backend, operation, precision)
+
+
+def cudnn_flags_without_tf32() -> AbstractContextManager[None]:
+    """Keeps `cudnn.flags`, which torch.export uses, from reading and rewriting `allow_tf32`."""
+    from unittest import mock
+
+    return mock.patch.multiple(
+        torch._C, _get_cudnn_allow_tf32=lambda: False, _set_cudnn_allow_tf32=lambda allowed: None
+    )

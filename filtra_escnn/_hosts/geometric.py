@@ -26,6 +26,17 @@ def is_group_theory(thing: object) -> bool:
     return package in HOST_NAMES and path.startswith(("group.", "gspaces.", "nn.field_type"))
 
 
+def basis_descriptions(module: torch.nn.Module) -> dict[str, object]:
+    """What a stock expansion keeps about its basis and never changes. e2cnn names each weight."""
+    if (
+        not type(module).__module__.startswith(HOST_NAMES)
+        or "Expansion" not in type(module).__name__
+    ):
+        return {}
+    names = {"basis", "attributes", "_basis_to_ids", "_ids_to_basis", "_idx_to_ids", "_ids_to_idx"}
+    return {name: vars(module)[name] for name in names & vars(module).keys()}
+
+
 def owner(field_type: FieldType) -> Host:
     host = host_of(field_type)
     if host is None:

@@ -132,7 +132,7 @@ class HarmonicBasis(Basis):
         whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(self._size)))
         weights = kernel.new_zeros(layer.weights.shape)
         for block in self._blocks:
-            elements = self._elements(layer, block).to(kernel)
+            elements = self._elements(layer, block).cpu().double()
             _, out_size, in_size, area = elements.shape
             rows = _channels(self._types[1], block.out_name, kernel.shape[0])
             columns = _channels(self._types[0], block.in_name, kernel.shape[1])

@@ -167,9 +167,9 @@ def fitted_parameters(
     layer: HostLayer, convolution: Convolution, kernel: Tensor, bias: Tensor | None
 ) -> dict[str, Tensor]:
     """The `weights` and `bias`, in float64, with which a layer responds most like these."""
-    taps = kernel.to("cpu", torch.float64).reshape(*kernel.shape[:2], -1)
+    taps = kernel.cpu().double().reshape(*kernel.shape[:2], -1)
     values = {"weights": convolution.basis.fit(layer, convolution.dense.oriented(taps))}
     if bias is not None and layer.bias is not None:
-        columns = convolution.basis.bias_matrix(layer).to("cpu", torch.float64)
-        values["bias"] = torch.linalg.solve(columns.T @ columns, columns.T @ bias.to(columns))
+        columns = convolution.basis.bias_matrix(layer).cpu().double()
+        values["bias"] = torch.linalg.solve(columns.T @ columns, columns.T @ bias.cpu().double())
     return values

@@ -1,6 +1,6 @@
 """Giving a layer another basis, while it keeps its class, hooks and own attributes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
@@ -10,6 +10,7 @@ from .host import Host
 from .layers import EXPANDED, geometry_arguments, geometry_of, marker_of
 from .protocols import HostLayer
 
+Option = str | float | Sequence[float] | Callable | None  # Of a basis, or its algorithm.
 _STOCK_STATE = *EXPANDED, "bias_expansion", "_rings", "_sigma", "_maximum_frequency"
 _OUR_STATE = "basis", "interpolation", "algorithm", "_convolution"
 _TORCH_STATE = frozenset(vars(torch.nn.Module()))
@@ -20,7 +21,7 @@ def host_class(host: Host, layer: HostLayer) -> type[HostLayer]:
 
 
 def empty_like(
-    host: Host, layer: HostLayer, basis: str, options: Mapping[str, object]
+    host: Host, layer: HostLayer, basis: str, options: Mapping[str, Option]
 ) -> HostLayer:
     """A layer of the same types and geometry, in another basis."""
     arguments, geometry = geometry_arguments(host, layer), geometry_of(host, layer)

@@ -109,7 +109,7 @@ def _from_stock_linear(host: Host, layer: HostLayer, state: State, prefix: str) 
     found = {name: state.get(prefix + name) for name in own}
     if any(value is None or value.shape != own[name].shape for name, value in found.items()):
         return
-    twin.load_state_dict(found)
+    twin.load_state_dict({name: state[prefix + name].cpu() for name in own})
     matrix, bias = twin.expand_parameters()
     values = fitted_parameters(layer, convolution, matrix, bias)
     like = state[prefix + "weights"]

@@ -17,7 +17,7 @@ def first_filters(model: torch.nn.Module, fields: int = 2) -> Filters:
     if not layers:
         return []
     layer = next((layer for layer in layers if layer.kernel_size > 1), layers[0])
-    kernel = layer.expand_parameters()[0].double().cpu().numpy()
+    kernel = layer.expand_parameters()[0].cpu().double().numpy()
     kernel = kernel[0] if hasattr(layer, "output_padding") else kernel[:, 0]
     ends = np.cumsum([field.size for field in layer.out_type.representations])
     return [f.round(5).tolist() for f in np.split(kernel, ends)[:fields] if len(f)]

@@ -2,18 +2,21 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from contextlib import suppress
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, checked_options
 from .._hosts.expansion import why_no_basis
+from .._hosts.geometric import geometric
 from .._hosts.host import Host, is_other_layer, layers
-from .._hosts.layers import fitted_parameters, is_filtra, new_convolution
+from .._hosts.layers import attach, fitted_parameters, geometry_of, is_filtra, new_convolution
 from .._hosts.protocols import HostLayer
-from .._hosts.rebasing import empty_like, host_class, replace_basis
+from .._hosts.rebasing import Option, empty_like, host_class, replace_basis
 from .._torch import own_parameters
+from .calling import at_any_size
 from .copying import Model, copy_model
 from .filters import response_gap
 
@@ -21,7 +24,7 @@ from .filters import response_gap
 LARGE_RESIDUAL = 0.02
 
 
-def convert(model: Model, basis: str, **options: object) -> tuple[Model, dict[str, float]]:
+def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[str, float]]:
     """Copy a model into another basis, with filters that respond as nearly as possible as before.
 
     Args:
@@ -66,11 +69,6 @@ def convert(model: Model, basis: str, **options: object) -> tuple[Model, dict[st
         ):
             skipped.add(reason)
             continue
-        if "weights" not in own_parameters(layer) or layer.weights.is_meta:
-            raise ValueError(
-                f"layer {name!r} has no plain weights to convert; load them, and remove any "
-                "pruning or parametrisation first"
-            )
         is_linear = not isinstance(layer, host.convolutions)
         if (
             basis == HARMONIC
@@ -81,7 +79,7 @@ def convert(model: Model, basis: str, **options: object) -> tuple[Model, dict[st
             if algorithm := options.get("algorithm"):
                 layer.algorithm = "auto" if is_linear and algorithm == "fourier" else str(algorithm)
         else:
-            residuals[name] = _refit(host, layer, basis, options, successors)
+            residuals[name] = _refit(name, host, layer, basis, options, successors)
 
     if skipped:
         warnings.warn(
@@ -101,23 +99,57 @@ def convert(model: Model, basis: str, **options: object) -> tuple[Model, dict[st
 
 @torch.no_grad()
 def _refit(
+    name: str,
     host: Host,
     layer: HostLayer,
     basis: str,
-    options: Mapping[str, object],
+    options: dict[str, Option],
     successors: dict[Tensor, torch.nn.Parameter],
 ) -> float:
-    fresh = empty_like(host, layer, basis, options)
+    if "weights" not in own_parameters(layer) or layer.weights.is_meta:
+        raise ValueError(
+            f"layer {name!r} has no plain weights to convert; load them, and remove any "
+            "pruning or parametrisation first"
+        )
+    before = _responses(host, layer)
     # The host's own expansion: a subclass that changes its filter will do so again.
-    expand = host_class(host, layer).expand_parameters
-    kernel, bias = expand(layer)
+    kernel, bias = host_class(host, layer).expand_parameters(layer)
+    fresh = empty_like(host, layer, basis, options)
     values = fitted_parameters(fresh, new_convolution(host, fresh, "dense"), kernel, bias)
-    for name, value in values.items():
-        old = getattr(layer, name)
+    for key, value in values.items():
+        old = layer.get_parameter(key)
         new = torch.nn.Parameter(value.to(old), old.requires_grad)
         if old in successors and torch.equal(successors[old], new):
             new = successors[old]
         successors[old] = new
-        setattr(fresh, name, new)
+        fresh.register_parameter(key, new)
     replace_basis(layer, fresh)
-    return response_gap(expand(layer)[0], kernel)
+    try:
+        pairs = zip(_responses(host, layer), before, strict=True)
+        return max(response_gap(new, old) for new, old in pairs)
+    except Exception as error:
+        raise ValueError(
+            f"layer {name!r} ({type(layer).__name__}) has code of its own that fails on the "
+            f"weights of basis={basis!r}; make that code depend only on the expanded filter"
+        ) from error
+
+
+@at_any_size()
+def _responses(host: Host, layer: HostLayer) -> list[Tensor]:
+    """Its filter. Code of its own may read the weights in any way, so then also an output."""
+    stock, geometry = host_class(host, layer), geometry_of(host, layer)
+    own = [vars(layer), *map(vars, type(layer).__mro__[: type(layer).__mro__.index(stock)])]
+    if not any("forward" in names or "expand_parameters" in names for names in own):
+        return [layer.expand_parameters()[0]]
+    layer = copy_model(layer)
+    attach(host, layer, "dense")  # A stock layer would use the filter that it has stored.
+    layer.eval()
+    sides = [2 * geometry.span + 17] * geometry.dimensions
+    x = torch.randn(4, layer.in_type.size, *sides, generator=torch.Generator().manual_seed(0))
+    for _ in range(3 if sides else 0):  # This leaves noise about as smooth as a typical image.
+        x = F.avg_pool2d(x, 4, 1)
+    responses = [layer.expand_parameters()[0]]
+    with suppress(Exception):  # Its forward takes other arguments.
+        x = (x / x.std()).to(layer.weights)
+        responses.append(layer.forward(geometric(x, layer.in_type)).tensor.flatten())
+    return responses

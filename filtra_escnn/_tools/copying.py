@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 
 import torch
 
-from .._hosts.geometric import is_group_theory
+from .._hosts.geometric import basis_descriptions, is_group_theory
 from .references import Reference, closed_over, globals_read, reachable
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -28,6 +28,8 @@ def copy_model(model: Model) -> Model:
         part = reference.target
         if is_group_theory(part):
             copies[key] = part
+        elif isinstance(part, torch.nn.Module):
+            copies |= {id(shared): shared for shared in basis_descriptions(part).values()}
         elif isinstance(part, torch.nn.UninitializedBuffer):
             copies[key] = copy.copy(part)
         elif isinstance(part, torch.Tensor) and not part.is_leaf:

@@ -77,7 +77,7 @@ def set_base_filters(layer: HostLayer, filters: Tensor | np.ndarray) -> float:
     if "weights" not in own_parameters(layer):
         raise ValueError("layer has no plain weights to set; remove any pruning or parametrisation")
     with torch.no_grad():
-        rows = filters.to("cpu", torch.float64).flatten(2)
+        rows = filters.cpu().double().flatten(2)
         layer.weights.copy_(basis.expansion.fit_first_rows(rows))
     return response_gap(base_filters(layer), filters)
 
@@ -85,7 +85,7 @@ def set_base_filters(layer: HostLayer, filters: Tensor | np.ndarray) -> float:
 def response_gap(new: Tensor, old: Tensor) -> float:
     """The relative difference between two filters' responses to typical images."""
     metric = torch.from_numpy(tap_covariance(old.shape[-1] if old.dim() > 2 else 1))
-    new, old = (kernel.to("cpu", torch.float64).reshape(-1, len(metric)) for kernel in (new, old))
+    new, old = (kernel.cpu().double().reshape(-1, len(metric)) for kernel in (new, old))
     error, whole = (float((taps @ metric * taps).sum()) for taps in (new - old, old))
     return math.sqrt(error / whole) if error else 0.0
 

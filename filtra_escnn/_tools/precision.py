@@ -1,36 +1,42 @@
 """Switching off TF32, whose rounding on a GPU is larger than the errors that the tools look for."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial, reduce
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 
-# torch 2.9 added the last four, and raises on reading the older ones if the two sets disagree.
-SETTINGS = {
-    "cudnn.allow_tf32": False,
-    "cudnn.conv.fp32_precision": "ieee",
-    "cudnn.rnn.fp32_precision": "ieee",
-    "cuda.matmul.fp32_precision": "ieee",
-    "mkldnn.matmul.fp32_precision": "ieee",
-}
+from .._torch import cudnn_flags_without_tf32, fp32_precision, set_fp32_precision
+
+# From torch 2.9, a setting of "none" inherits from those before it, and reads as they do.
+INHERITING = (
+    *((backend, "all") for backend in ("generic", "cuda", "mkldnn")),
+    *(("mkldnn", operation) for operation in ("conv", "rnn", "matmul")),
+    ("cuda", "matmul"),
+)
+# These may be in a state that no call can bring back, so they are set only if they do not inherit.
+CUDNN = ("cuda", "conv"), ("cuda", "rnn")
 
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    switches: list[tuple[Callable[..., None], object, object]] = []  # To set, its value, and off.
-    with suppress(RuntimeError):
-        before = torch.get_float32_matmul_precision()
-        switches.append((torch.set_float32_matmul_precision, before, "highest"))
-    for setting, value in SETTINGS.items():
-        *path, name = setting.split(".")
-        with suppress(AttributeError, RuntimeError):
-            backend = reduce(getattr, path, torch.backends)
-            switches.append((partial(setattr, backend, name), getattr(backend, name), value))
-    try:
-        for switch, _, off in switches:
-            switch(off)
+    with ExitStack() as undo:
+
+        def switch(setting: tuple[str, str], precision: str) -> None:
+            undo.callback(set_fp32_precision, *setting, fp32_precision(*setting))
+            set_fp32_precision(*setting, precision)
+
+        if hasattr(torch.backends, "fp32_precision"):
+            for setting in INHERITING:
+                switch(setting, "none")
+            set_fp32_precision("generic", "all", "ieee")
+            for setting in CUDNN:
+                if fp32_precision(*setting) != "ieee":
+                    switch(setting, "ieee")
+            undo.enter_context(cudnn_flags_without_tf32())
+        else:
+            cudnn = torch.backends.cudnn
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
         yield
-    finally:
-        for switch, old, _ in switches:
-            switch(old)

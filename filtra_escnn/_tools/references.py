@@ -13,7 +13,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 import torch
 
 from .._hosts import HOST_NAMES
-from .._hosts.geometric import is_group_theory
+from .._hosts.geometric import basis_descriptions, is_group_theory
 from .._torch import own_modules
 
 # Their global variables hold no user's model.
@@ -27,7 +27,9 @@ class Reference:
     holders: list[int] = field(default_factory=list)  # The ids of what refers to it directly.
 
 
-def reachable(model: torch.nn.Module, ends: Callable[[object], bool]) -> dict[int, Reference]:
+def reachable(
+    model: torch.nn.Module, ends: Callable[[object], bool] = lambda part: False
+) -> dict[int, Reference]:
     """All that a model leads to, by id, without looking inside anything for which `ends` holds."""
     found = {id(model): Reference(model, "model")}
     queue = deque(found.values())
@@ -48,7 +50,8 @@ def _parts(thing: object) -> Iterator[tuple[str, object]]:
         return
     if issubclass(kind, torch.nn.Module) and isinstance(thing, torch.nn.Module):
         attributes = [*own_modules(thing).items(), *vars(thing).items(), ("forward", kind.forward)]
-        yield from ((f".{name}", value) for name, value in attributes)
+        fixed = basis_descriptions(thing)
+        yield from ((f".{name}", value) for name, value in attributes if name not in fixed)
     elif isinstance(thing, FunctionType):
         captured = [*closed_over(thing).values(), *globals_read(thing).values()]
         yield from (("", part) for part in (*captured, thing.__defaults__, thing.__kwdefaults__))

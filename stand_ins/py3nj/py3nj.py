@@ -6,6 +6,7 @@ between installs, and with them the meaning of the weights of an `R3Conv`.
 
 from fractions import Fraction
 from math import comb, copysign, sqrt
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,6 +22,14 @@ def clebsch_gordan(
 ) -> NDArray[np.float64]:
     """<j1 m1, j2 m2 | j3 m3> with Condon and Shortley's signs, from integers that broadcast."""
     return np.vectorize(_coefficient, [float])(two_j1, two_j2, two_j3, two_m1, two_m2, two_m3)
+
+
+def __getattr__(name: str) -> NoReturn:
+    # `from … import` would replace the message of an AttributeError with its own.
+    raise (ImportError if name.startswith("wigner") else AttributeError)(
+        f"{name} is not in filtra-escnn's stand-in for py3nj, which has only clebsch_gordan. For "
+        "the real py3nj, which needs a Fortran compiler, run: pip install --upgrade py3nj"
+    )
 
 
 def _coefficient(j1: int, j2: int, j3: int, m1: int, m2: int, m3: int) -> float:

@@ -1,6 +1,7 @@
 """The stand-ins for lie-learn and py3nj, and the parts of escnn that rest on them."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -18,6 +19,10 @@ ROTATIONS = [
     Rotation.from_euler("Y", np.pi),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore:Gimbal lock")
+
+
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
 
 
 def matrix(degree, rotation):
@@ -71,6 +76,30 @@ def test_what_the_stand_in_lacks_is_refused():
 
 
 @pytest.mark.parametrize(
+    "statement",
+    [
+        "import lie_learn.spaces",
+        "from lie_learn import spaces",
+        "from lie_learn.spaces.S2 import meshgrid",
+        "import lie_learn.representations.SO3.irrep_bases",
+        "from lie_learn.representations.SO3.wigner_d import wigner_d_matrix",
+        "from py3nj import wigner3j",
+    ],
+)
+def test_an_import_that_needs_the_original_says_how_to_get_it(statement):
+    with pytest.raises(ImportError, match=r"stand-in for (\S+),.*pip install --upgrade \1$"):
+        exec(statement)
+
+
+def test_other_missing_names_fail_as_usual():
+    with pytest.raises(ModuleNotFoundError, match="^No module named 'lie_learner'"):
+        exec("import lie_learner")
+    assert not any(
+        hasattr(sys.modules[f.__module__], "x") for f in (wigner_D_matrix, clebsch_gordan)
+    )
+
+
+@pytest.mark.parametrize(
     "spins", [(0, 0, 0), (1, 1, 2), (2, 2, 2), (4, 3, 5), (2, 2, 6), (8, 6, 4)]
 )
 def test_clebsch_gordan_coefficients_are_sympys(spins):
@@ -81,7 +110,7 @@ def test_clebsch_gordan_coefficients_are_sympys(spins):
 
 
 @pytest.mark.parametrize(
-    "make", [group.so3_group, group.o3_group, group.octa_group, group.ico_group]
+    "make", [group.so3_group, group.o3_group, slow(group.octa_group), slow(group.ico_group)]
 )
 def test_escnns_spatial_groups_have_their_irreps(make):
     spatial = make()
@@ -91,7 +120,7 @@ def test_escnns_spatial_groups_have_their_irreps(make):
         np.testing.assert_allclose(irrep(g) @ irrep(h), irrep(g @ h), atol=1e-6)
 
 
-@pytest.mark.parametrize("make", [gspaces.rot3dOnR3, gspaces.flipRot3dOnR3, gspaces.octaOnR3])
+@pytest.mark.parametrize("make", [gspaces.rot3dOnR3, gspaces.flipRot3dOnR3, slow(gspaces.octaOnR3)])
 def test_an_r3conv_is_equivariant(make):
     space = make()
     fields = nn.FieldType(space, [space.trivial_repr, space.basespace_action])

@@ -1,3 +1,6 @@
+import cProfile
+import pstats
+import types
 import warnings
 
 import numpy as np
@@ -14,6 +17,7 @@ from support import (
     run,
     smooth_images,
 )
+from torch.nn.utils import prune
 from torch.testing import assert_close
 
 import filtra_escnn
@@ -94,6 +98,117 @@ def test_six_layers_change_by_under_five_percent(host, size):
         return relative_gap(run(convert(model, "filtra-full")[0], x), run(model, x))
 
     assert np.median([change(seed) for seed in range(7)]) < 0.05
+
+
+@pytest.mark.parametrize("basis", ["filtra-smooth", "filtra-full"])
+def test_frequencies_that_the_grid_cannot_turn_get_the_best_fit_and_a_warning(host, basis):
+    """The cut-off is ReDet's, and the figures are the manual's."""
+    fields = host.regular(host.space("C8"), 1)
+    layer = host.nn.R2Conv(fields, fields, 3, frequencies_cutoff=lambda r: 3 * r)
+    with pytest.warns(UserWarning, match="cannot hold.*'harmonic', algorithm='auto'"):
+        converted, residuals = convert(layer, basis)
+    assert residuals[""] == pytest.approx(slow_residual(layer, converted), rel=1e-3)
+    assert 0.03 < residuals[""] < 0.2
+
+
+def by_norm(layer, kernel):
+    return kernel * 30 / layer.weights.norm(1)
+
+
+@pytest.mark.parametrize("own", ["filter", "bias", "instance", "forward"])
+def test_the_residual_counts_what_a_layers_own_code_does_with_the_weights(host, own):
+    def expand(layer):
+        kernel, bias = host.nn.R2Conv.expand_parameters(layer)
+        return (kernel, by_norm(layer, bias)) if own == "bias" else (by_norm(layer, kernel), bias)
+
+    def forward(layer, x):
+        y = host.nn.R2Conv.forward(layer, x)
+        return host.nn.GeometricTensor(by_norm(layer, y.tensor), y.type)
+
+    methods = {"instance": {}, "forward": {"forward": forward}}
+    cls = type("Mine", (host.nn.R2Conv,), methods.get(own, {"expand_parameters": expand}))
+    fields = host.regular(host.space("C4"), 2)
+    layer = cls(fields, fields, 3)
+    torch.nn.init.constant_(layer.bias, 30 * (own == "bias"))
+    if own == "instance":
+        layer.expand_parameters = types.MethodType(expand, layer)
+    with pytest.warns(UserWarning, match="cannot hold"):
+        converted, residuals = convert(layer, "filtra-full")
+    x = smooth_images(fields.size, 17)
+    assert residuals[""] == pytest.approx(relative_gap(run(converted, x), run(layer, x)), rel=0.05)
+
+
+@pytest.mark.filterwarnings("error:.*cannot hold")
+def test_own_code_that_needs_only_the_filter_converts_exactly(host):
+    class Standardised(host.nn.R2Conv):
+        def expand_parameters(self):
+            kernel, bias = super().expand_parameters()
+            return torch.nn.functional.dropout(kernel, 0.5, self.training) / kernel.norm(), bias
+
+    class Gained(host.nn.R2Conv):
+        def forward(self, x, gain):
+            return super().forward(x).tensor * gain
+
+    fields = host.regular(host.space("C4"), 1)
+    model = torch.nn.ModuleList([cls(fields, fields, 3) for cls in (Standardised, Gained)])
+    assert max(convert(model, "filtra-full")[1].values()) < 1e-5
+
+
+def test_own_code_that_fits_only_the_old_weights_is_refused(host):
+    class Masked(host.nn.R2Conv):
+        def expand_parameters(self):
+            kernel, bias = super().expand_parameters()
+            return kernel * (self.weights @ self.mask), bias
+
+    fields = host.regular(host.space("C4"), 1)
+    layer = Masked(fields, fields, 3)
+    layer.mask = torch.ones_like(layer.weights)
+    with pytest.raises(ValueError, match=r"layer '0' \(Masked\) has code of its own"):
+        convert(torch.nn.Sequential(layer), "filtra-full")
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_only_the_speed_changes_nothing_else(host, training):
+    nn, space = host.nn, host.space("C8")
+    image, fields = host.scalars(space, 3), host.regular(space, 8)
+    pruned = prune.l1_unstructured(nn.R2Conv(fields, fields, 1), "weights", 0.5)
+    model = nn.SequentialModule(
+        nn.R2Conv(image, fields, 5, stride=2),
+        nn.InnerBatchNorm(fields),
+        nn.R2Conv(fields, fields, 3, padding=1, frequencies_cutoff=lambda r: 3 * r),
+        pruned,
+    ).train(training)
+    before = {key: value.clone() for key, value in model.state_dict().items()}
+    quick, residuals = convert(model, "harmonic", algorithm="auto")
+    assert residuals == dict.fromkeys("023", 0.0)
+    assert [quick.get_submodule(name).algorithm for name in residuals] == ["auto"] * 3
+    assert not any(hasattr(layer, "algorithm") for layer in model.children())
+    assert_close({key: quick.state_dict()[key] for key in before}, before, rtol=0, atol=0)
+
+    x = images(model, 33, 4)
+    outputs = [run(each, x) for each in (quick, model)]
+    assert relative_gap(*outputs) < 1e-5
+    if training:
+        weights = [each.get_parameter("0.weights") for each in (quick, model)]
+        gradients = [
+            torch.autograd.grad(y.sin().sum(), w)[0] for y, w in zip(outputs, weights, strict=True)
+        ]
+        assert relative_gap(*gradients) < 1e-4
+    quick.half()
+    assert all(model.state_dict()[key].dtype == before[key].dtype for key in before)
+
+
+def test_only_the_speed_takes_no_step_for_each_weight(host):
+    def calls(count):
+        fields = host.regular(host.space("C8"), count)
+        layer = host.nn.R2Conv(fields, fields, 3, initialize=False)
+        with cProfile.Profile() as profile:
+            convert(layer, "harmonic", algorithm="auto")
+        return pstats.Stats(profile).total_calls, layer.weights.numel()
+
+    calls(1)
+    (few, _), (many, weights) = calls(1), calls(24)
+    assert many - few < weights / 10
 
 
 def test_a_large_loss_is_said_with_the_lossless_route(host):

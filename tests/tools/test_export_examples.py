@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import pickle
 import re
+import types
 
 import pytest
 import torch
@@ -166,6 +167,51 @@ def test_len_does_not_fix_the_batch():
 
     assert export(Model(), torch.ones(2, 4))(torch.ones(5, 6)).shape == (5, 2, 3)
     assert "len" not in globals()
+
+
+HELPERS = """
+def wrapped(x, fields):
+    assert isinstance(type(x), type) and type(x.shape[0]) is int
+    return fields(x) if type(x) in (torch.Tensor, torch.nn.Parameter) else x
+"""
+
+
+@pytest.mark.parametrize("place", ["forward", "method", "another file"])
+def test_a_model_sees_the_types_that_it_sees_in_a_real_call(place):
+    helpers = types.ModuleType("helpers")
+    helpers.torch = torch
+    exec(HELPERS, vars(helpers))
+    layer = ESCNN.layer()
+    if place == "forward":
+        model = Steps(lambda m, x: m.layer(m.layer.in_type(x) if type(x) is torch.Tensor else x))
+    elif place == "method":
+        base = type("Base", (Steps,), {"wrapped": staticmethod(helpers.wrapped)})
+        model = base(lambda m, x: m.layer(m.wrapped(x, m.layer.in_type)))
+    else:
+        model = Steps(lambda m, x: m.layer(helpers.wrapped(x, m.layer.in_type)))
+    model.layer, x = layer, images(layer, 5, 3)
+    assert_close(export(model, images(layer))(x), run(layer, x))
+    assert "type" not in globals() | vars(helpers)
+
+
+def test_a_layer_in_space_behind_a_test_of_the_type():
+    scalars = ESCNN.scalars(ESCNN.gspaces.rot2dOnR3(4))
+    layer, x = ESCNN.nn.R3Conv(scalars, scalars, 3), torch.randn(2, 1, 4, 4, 4)
+    model = Steps(lambda m, x: m.layer(scalars(x) if type(x) is torch.Tensor else x), layer=layer)
+    assert_close(export(model, x)(x), run(layer, x))
+
+    model.steps = lambda m, x: m.layer(scalars(x) if x.__class__ is torch.Tensor else x)
+    with pytest.raises(TypeError, match=r"layer \(R3Conv\).*follow it: \w+Error.*"):
+        export(model, x)
+
+
+def test_in_inference_mode():
+    model = scrambled(torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1), torch.nn.BatchNorm2d(3)))
+    x = torch.randn(2, 2, 3, 3)
+    with torch.inference_mode():
+        plain = export(model, x)
+        assert operators(plain) == ["conv2d"]
+        assert_close(plain(x), model(x))
 
 
 def test_operators_in_place_act_afresh_in_each_call():

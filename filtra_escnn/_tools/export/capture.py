@@ -2,16 +2,16 @@
 
 import inspect
 from collections.abc import Iterator, Sized
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import FunctionType, ModuleType
 
 import sympy
 import torch
 from torch.export import Dim, ExportedProgram
 
 from ... import _torch
-from ..references import is_library
+from ..references import is_library, reachable
 from .examples import Examples
 
 
@@ -42,28 +42,46 @@ def capture(model: torch.nn.Module, examples: Examples) -> tuple[ExportedProgram
 
     tensors = [x.clone() for x in examples.tensors]
     free = [{axis: Dim.AUTO for axis, size in enumerate(x.shape) if size > 1} for x in tensors]
-    with _torch.few_size_conditions(), _free_lengths(model):
+    with _torch.few_size_conditions(), _shadowed_builtins(model):
         program = torch.export.export(Flat(), (tensors,), dynamic_shapes=(free,), strict=False)
     return program, notes
 
 
+def _length(thing: Sized) -> int:
+    """Python's `len(x)` must return an int, which would fix the batch size."""
+    return thing.shape[0] if isinstance(thing, torch.Tensor) else len(thing)
+
+
+class _Type:
+    """Python's `type(x)` would show the tracer's stand-in, which is not `torch.Tensor`."""
+
+    def __call__(self, *arguments: object) -> type:
+        return _torch.real_type(type(*arguments))
+
+    def __instancecheck__(self, thing: object) -> bool:
+        return isinstance(thing, type)
+
+
 @contextmanager
-def _free_lengths(model: torch.nn.Module) -> Iterator[None]:
-    """Python's `len(x)` must return an int, which would fix the batch size. Shadow it."""
-
-    def length(thing: Sized) -> int:
-        return thing.shape[0] if isinstance(thing, torch.Tensor) else len(thing)
-
-    forwards = {inspect.unwrap(type(module).forward) for module in model.modules()}
-    scopes = [f.__globals__ for f in forwards if isinstance(f, FunctionType)]
-    scopes = [scope for scope in scopes if "len" not in scope and not is_library(scope)]
-    try:
+def _shadowed_builtins(model: torch.nn.Module) -> Iterator[None]:
+    """In each file of the user's that the model leads to."""
+    parts = [reference.target for reference in reachable(model).values()]
+    scopes = [vars(part) for part in parts if type(part) is ModuleType]
+    classes = {cls for module in model.modules() for cls in type(module).__mro__}
+    parts += [
+        inspect.unwrap(method)
+        for cls in classes
+        for method in vars(cls).values()
+        if callable(method)
+    ]
+    scopes += [part.__globals__ for part in parts if type(part) is FunctionType]
+    with ExitStack() as undo:
         for scope in scopes:
-            scope["len"] = length
+            for name, shadow in ("len", _length), ("type", _Type()):
+                if name not in scope and not is_library(scope):
+                    scope[name] = shadow
+                    undo.callback(scope.pop, name)
         yield
-    finally:
-        for scope in scopes:
-            scope.pop("len", None)
 
 
 def _formula(size: int | torch.SymInt) -> sympy.Expr:

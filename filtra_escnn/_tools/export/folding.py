@@ -1,23 +1,21 @@
 """Folding batch normalisation, and any other fixed scale or shift, into the layer before it."""
 
-from typing import cast
+from collections.abc import Callable
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.node import map_arg
 
 from .constants import Constants
 
 aten = torch.ops.aten
-Affine = tuple[torch.Tensor, torch.Tensor]  # A scale and a shift for each channel, in float64.
+Affine = tuple[
+    torch.Tensor, torch.Tensor
+]  # A scale and a shift for each channel: float64, on the CPU.
 
 CONVOLUTIONS = aten.conv1d, aten.conv2d, aten.conv3d
 TRANSPOSED = aten.conv_transpose1d, aten.conv_transpose2d, aten.conv_transpose3d
-ARITHMETIC = {
-    (aten.mul, aten.mul_): lambda c: (c, torch.zeros_like(c)),
-    (aten.div, aten.div_): lambda c: (1 / c, torch.zeros_like(c)),
-    (aten.add, aten.add_): lambda c: (torch.ones_like(c), c),
-    (aten.sub, aten.sub_): lambda c: (torch.ones_like(c), -c),
-}
+ARITHMETIC = aten.mul, aten.mul_, aten.div, aten.div_, aten.add, aten.add_, aten.sub, aten.sub_
 
 
 def fold(graph: Graph, constants: Constants) -> None:
@@ -26,8 +24,11 @@ def fold(graph: Graph, constants: Constants) -> None:
         if not isinstance(layer, Node) or not _is_foldable(layer, constants):
             continue
         readers = [user for user in layer.users if operator_of(user) is not aten.sym_size]
-        affine = _affine(node, layer.meta["val"], constants) if readers == [node] else None
-        if affine is not None and all(values.isfinite().all() for values in affine):
+        if readers != [node] or not _is_affine(node, layer.meta["val"], constants):
+            continue
+        others = map_arg(node.args[1:], lambda other: constants.tensor(other).cpu().double())
+        affine = _scale_and_shift(node.target, others, layer.meta["val"])
+        if all(values.isfinite().all() for values in affine):
             _absorb(layer, affine, constants)
             node.replace_all_uses_with(layer)
             graph.erase_node(node)
@@ -48,28 +49,28 @@ def _is_foldable(layer: Node, constants: Constants) -> bool:
     return layer.meta["val"].dim() == constants.tensor(layer.args[1]).dim()
 
 
-def _affine(node: Node, y: torch.Tensor, constants: Constants) -> Affine | None:
-    """What a node does to the channels of y, if that is all that it does."""
-    if any(other not in constants for other in node.all_input_nodes[1:]):
-        return None
+def _is_affine(node: Node, y: torch.Tensor, constants: Constants) -> bool:
+    """Whether a node only scales and shifts each channel of y, which is its first argument."""
+    if not constants.keys() >= set(node.all_input_nodes[1:]):
+        return False
     if node.target is aten.batch_norm.default:
-        _, weight, bias, mean, variance, training, _, eps, _ = node.args
-        if training:
-            return None
-        scale = (constants.tensor(variance).double() + cast(float, eps)).rsqrt()
-        scale = scale if weight is None else scale * constants.tensor(weight)
-        shift = -scale * constants.tensor(mean)
-        return scale, shift if bias is None else shift + constants.tensor(bias)
-    for kinds, rule in ARITHMETIC.items():
-        if operator_of(node) in kinds and not node.kwargs and node.args[1] in constants:
-            values = constants.tensor(node.args[1])
-            per_channel = (1, y.shape[1]) + (1,) * (y.dim() - 2)
-            if (
-                values.dtype == y.dtype
-                and (1,) * (y.dim() - values.dim()) + values.shape == per_channel
-            ):
-                return rule(values.flatten().double())
-    return None
+        return not node.args[5]  # Training.
+    if operator_of(node) not in ARITHMETIC or node.kwargs or node.args[1] not in constants:
+        return False
+    values = constants.tensor(node.args[1])
+    shape = (1,) * (y.dim() - values.dim()) + values.shape
+    return values.dtype == y.dtype and shape == _one_pixel(y)
+
+
+def _one_pixel(y: torch.Tensor) -> tuple[int, ...]:
+    return 1, int(y.shape[1]), *[1] * (y.dim() - 2)
+
+
+def _scale_and_shift(function: Callable, others: tuple, y: torch.Tensor) -> Affine:
+    """Its slope and its value at zero."""
+    zeros = torch.zeros(_one_pixel(y), dtype=torch.float64, device="cpu")
+    shift, slope, *_ = torch.func.vjp(lambda x: function(x.clone(), *others), zeros)
+    return slope(torch.ones_like(zeros))[0].flatten(), shift.flatten()
 
 
 def _absorb(layer: Node, affine: Affine, constants: Constants) -> None:
@@ -81,7 +82,7 @@ def _absorb(layer: Node, affine: Affine, constants: Constants) -> None:
         by_group = scale.view(-1, weight.shape[1])
         factors = by_group.repeat_interleave(len(weight) // len(by_group), 0)
     factors = factors.view(*factors.shape, *[1] * (weight.dim() - 2))
-    bias = shift if old_bias is None else shift + scale * constants.tensor(old_bias)
+    bias = shift if old_bias is None else shift + scale * constants.tensor(old_bias).cpu()
     with layer.graph.inserting_before(layer):
-        new = [constants.add(layer.graph, t.to(weight.dtype)) for t in (weight * factors, bias)]
+        new = [constants.add(layer.graph, t.to(weight)) for t in (weight.cpu() * factors, bias)]
     layer.args = (x, *new, *layer.args[3:])

@@ -85,7 +85,9 @@ def _record(model: torch.nn.Module, examples: Examples, name: str) -> tuple[Expo
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         running = [frame.f_locals.get("self") for frame in frames]
         culprit = [model, *[module for module in running if id(module) in names]][-1]
-        reason = str(error).strip().partition("\n")[0]
+        # The hosts' assertions have no message.
+        line = traceback.extract_tb(error.__traceback__)[-1].line
+        reason = str(error).strip().partition("\n")[0] or f"{type(error).__name__} in `{line}`"
         raise TypeError(
             f"{names[id(culprit)]} ({type(culprit).__name__}) cannot be exported, because "
             f"torch.export cannot follow it: {reason}"

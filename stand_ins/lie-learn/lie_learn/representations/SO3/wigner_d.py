@@ -1,8 +1,10 @@
 """The real irreducible representations of SO(3), from the angular momentum operators."""
 
 import functools
+from typing import NoReturn
 
 import numpy as np
+from lie_learn import advice
 from numpy.typing import NDArray
 
 
@@ -23,6 +25,11 @@ def wigner_D_matrix(
         return ((axes * np.exp(-1j * orders * angle)) @ axes.conj().T).real
 
     return turn(about_z, alpha) @ turn(about_y, beta) @ turn(about_z, gamma)
+
+
+def __getattr__(name: str) -> NoReturn:
+    # `from … import` would replace the message of an AttributeError with its own.
+    raise (ImportError if name.startswith("wigner") else AttributeError)(advice(name))
 
 
 @functools.cache
