@@ -13,7 +13,6 @@ from escnn import gspaces, nn
 from shared import CPU, GROUPS, backbone_in, in_a_new_process, medians, run_sections
 
 import filtra_escnn
-from filtra_escnn._conv.options import BASES
 from filtra_escnn._hosts.host import convolutions
 from filtra_escnn._lab.models import wide_resnet
 from filtra_escnn._lab.parts import Parts, equivariant_parts
@@ -21,7 +20,7 @@ from filtra_escnn._lab.steps import expand
 from filtra_escnn._lab.timing import peak_bytes
 from filtra_escnn._lab.train import data, run
 from filtra_escnn._lab.train.built_in import BuiltIn
-from filtra_escnn._math.transforms import filter_transforms
+from filtra_escnn._math.bases import FILTRA_BASES, basis_names, shared_filters
 from filtra_escnn._math.waves import PlaneWaves, pixel_positions
 
 CHANNELS = 1, 128, 192, 256, 384, 512, 768
@@ -58,7 +57,7 @@ def errors() -> None:
     for group in GROUPS:
         parts = equivariant_parts(group)
         fields = parts.features(32)
-        for basis in BASES:
+        for basis in basis_names():
             layer = parts.conv(fields, fields, 5, basis=basis, dtype=torch.float64)
             print(f"  {group} {basis}: {filtra_escnn.equivariance_error(layer).on_grid:.1e}")
     for group in "C8", "C16":
@@ -80,7 +79,7 @@ def off_grid_errors(parts: Parts) -> None:
         "regular → regular": (regular, regular),
         "vector → vector": (vectors, vectors),
     }
-    choices = [{"basis": basis} for basis in BASES]
+    choices = [{"basis": basis} for basis in basis_names()]
     others = [{"basis": "filtra", "interpolation": i} for i in ("bicubic", "bilinear", "nearest")]
     cases = [*itertools.product(pairs, choices), *(("scalar → regular", o) for o in others)]
     for name, options in cases:
@@ -102,7 +101,7 @@ def stack_error(basis: str, has_relu: bool, seed: int) -> float:
 
 def stacks() -> None:
     print("Error off the grid of six fresh C8 layers, 5×5, median of 7 seeds: alone, with ReLU")
-    for basis in BASES:
+    for basis in basis_names():
         seeds = ([stack_error(basis, relu, seed) for seed in range(7)] for relu in (False, True))
         print(f"  {basis}: {', '.join(f'{statistics.median(errors):.3f}' for errors in seeds)}")
 
@@ -128,8 +127,10 @@ def deep_output(group: str, size: int, basis: str) -> float:
 def start() -> None:
     print("Ten fresh layers' output over the harmonic network's, median of 41 seeds, k = 3, 5, 7")
     for group in "C4", "C6", *GROUPS:
-        harmonic, *others = ([deep_output(group, k, basis) for k in (3, 5, 7)] for basis in BASES)
-        for basis, ours in zip(BASES[1:], others, strict=True):
+        harmonic, *others = (
+            [deep_output(group, k, basis) for k in (3, 5, 7)] for basis in basis_names()
+        )
+        for basis, ours in zip(FILTRA_BASES, others, strict=True):
             ratios = (f"{a / b:.2g}" for a, b in zip(ours, harmonic, strict=True))
             print(f"  {group} {basis}: {', '.join(ratios)}")
 
@@ -139,7 +140,7 @@ def trained() -> None:
     digits = data.load(None)
     network = {"task": "classification", "group": "C8", "architecture": "small"}
     network |= {"kernel_size": 5, "width": 1.0}
-    for basis in BASES:
+    for basis in basis_names():
         settings = run.Run(**network, epochs=3, batch_size=64, contender=basis)
         torch.manual_seed(settings.seed)
         model = BuiltIn(digits)(settings)
@@ -173,7 +174,7 @@ def large_build(group: str, size: int, basis: str) -> tuple[float, float]:
     seconds = time.perf_counter() - began
     if basis == "harmonic":  # A lower bound: what it keeps.
         return seconds, sum(buffer.nbytes for buffer in layer.buffers()) / 1e6
-    filter_transforms.cache_clear()
+    shared_filters.cache_clear()
     tracemalloc.start()
     in_torch = peak_bytes(lambda: parts.conv(fields, fields, size, basis=basis), CPU)
     return seconds, (tracemalloc.get_traced_memory()[1] + in_torch - layer.weights.nbytes) / 1e6
@@ -181,12 +182,12 @@ def large_build(group: str, size: int, basis: str) -> tuple[float, float]:
 
 def building() -> None:
     print("Building the backbone, first time in a process, over the time of the same Conv2ds")
-    for group, basis in itertools.product(GROUPS, BASES):
+    for group, basis in itertools.product(GROUPS, basis_names()):
         repeats = 1 if basis == "harmonic" else 3
         ratios = [in_a_new_process(first_build, group, basis) for _ in range(repeats)]
         print(f"  {group} {basis}: {statistics.median(ratios):.2f}×")
     print("Building 16 → 16 regular fields")
-    for (group, size), basis in itertools.product([("C36", 5), ("C16", 17)], BASES):
+    for (group, size), basis in itertools.product([("C36", 5), ("C16", 17)], basis_names()):
         seconds, megabytes = in_a_new_process(large_build, group, size, basis)
         print(
             f"  {group} k={size} {basis}: {seconds:.3f} s, {megabytes:.0f} MB besides the weights"
@@ -196,7 +197,7 @@ def building() -> None:
 def expansion() -> None:
     print("Filter expansion over the backbone, forward and backward")
     for group in GROUPS:
-        calls = {basis: partial(expand, backbone_layers(group, basis)) for basis in BASES}
+        calls = {basis: partial(expand, backbone_layers(group, basis)) for basis in basis_names()}
         times = medians(calls, 41)
         for basis, seconds in times.items():
             print(f"  {group} {basis}: {1e3 * seconds:.0f} ms, {times['harmonic'] / seconds:.1f}×")
@@ -232,7 +233,7 @@ def overhead() -> None:
     layers = {
         "escnn": parts.conv(fields, fields, 3),
         "harmonic, auto": parts.conv(fields, fields, 3, algorithm="auto"),
-        **{basis: parts.conv(fields, fields, 3, basis=basis) for basis in BASES[1:]},
+        **{basis: parts.conv(fields, fields, 3, basis=basis) for basis in FILTRA_BASES},
     }
     plain = torch.nn.Conv2d(16, 16, 3, padding=1)
     for mode, training in ("eval", False), ("training", True):
@@ -253,7 +254,7 @@ def output_changes(size: int, seed: int) -> list[float]:
     model, x = parts.chain(*itertools.chain(*pairs)), fields(smooth_images(16, 33, seed))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*cannot hold these filters")
-        outputs = [filtra_escnn.convert(model, basis)[0](x).tensor for basis in BASES[1:]]
+        outputs = [filtra_escnn.convert(model, basis)[0](x).tensor for basis in FILTRA_BASES]
     expected = model(x).tensor
     return [float((output - expected).norm() / expected.norm()) for output in outputs]
 
@@ -262,7 +263,7 @@ def conversion() -> None:
     print("The change in the output of six converted C8 layers: median and worst of 21 seeds")
     for size in 3, 5:
         by_basis = zip(*(output_changes(size, seed) for seed in range(21)), strict=True)
-        for basis, changes in zip(BASES[1:], by_basis, strict=True):
+        for basis, changes in zip(FILTRA_BASES, by_basis, strict=True):
             print(f"  k={size} {basis}: {statistics.median(changes):.1%}, {max(changes):.1%}")
     print("Converting a D4 WideResNet-16-8")
     parts = equivariant_parts("D4")

@@ -9,16 +9,17 @@ from torch import Tensor
 
 from ._basis.expansion import Recipe
 from ._hosts.expansion import FiltraBasisExpansion
-from ._hosts.protocols import Group, Representation
+from ._hosts.protocols import HostGroup, Representation
+from ._math.planar import planar_group
 
 
-def irrep(group: Group, irrep_id: tuple[int, ...]) -> Representation:
+def irrep(group: HostGroup, irrep_id: tuple[int, ...]) -> Representation:
     return group.irrep(*irrep_id)
 
 
 def representation(
     cls: Callable[..., Representation],
-    group: Group,
+    group: HostGroup,
     name: str,
     irreps: list[object],
     change_of_basis: np.ndarray,
@@ -51,8 +52,7 @@ class _Format1Expansion(FiltraBasisExpansion):
         self.to(anchor).train(state["mode"])
 
 
-# Format 1 named private modules, and `_math.group.PlanarGroup`, which is still there.
-# A layer drops the route and the cache, and makes its own.
+# Format 1 named private modules. A layer drops the route and the cache, and makes its own.
 _FORMAT_1: dict[str, dict[str, object]] = {
     "_expansion": {},
     "_expansion.expansion": {"FiltraBasisExpansion": _Format1Expansion},
@@ -60,7 +60,8 @@ _FORMAT_1: dict[str, dict[str, object]] = {
     "_layer": {},
     "_layer.parameters": {"InferenceCache": tuple},
     "_layer.route": {"Route": lambda *recipe: None},
+    "_math.group": {"PlanarGroup": planar_group},
 }
 for _path, _names in _FORMAT_1.items():
-    sys.modules[f"{__package__}.{_path}"] = _module = ModuleType(f"{__package__}.{_path}")
-    vars(_module).update(_names)
+    _name = f"{__package__}.{_path}"
+    vars(sys.modules.setdefault(_name, ModuleType(_name))).update(_names)

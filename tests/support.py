@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
+from filtra_escnn._math import bases
 from filtra_escnn._math.waves import PlaneWaves, pixel_positions
 
 ROOT = Path(__file__).parent.parent
-PIXEL_BASES = ["filtra", "filtra-full"]
-FILTRA_BASES = [*PIXEL_BASES, "filtra-smooth"]
+FILTRA_BASES = list(bases.FILTRA_BASES)
+PIXEL_BASES = [name for name in FILTRA_BASES if bases.FILTRA_BASES[name].takes_interpolation]
 GROUPS = [f"C{n}" for n in (1, 2, 3, 4, 6, 7, 8, 9, 12)] + [f"D{n}" for n in (1, 2, 3, 4, 7, 8)]
 INTERPOLATIONS = ["kriging", "bilinear", "bicubic", "nearest"]
 

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._math.bases import FILTRA_BASES
 from .._math.fields import Fields
-from .._math.group import Irrep, PlanarGroup
+from .._math.group import Group, Irrep
 from .expansion import Expansion
 
 
@@ -30,8 +31,8 @@ class Layer(torch.nn.Module):
 class Basis(ABC):
     """Turns a layer's flat `weights` into a filter, and its `bias` into one value per channel."""
 
-    name: str
-    group: PlanarGroup | None  # None, with no fields, for a harmonic basis of any other group.
+    is_smooth = False  # Whether the modes span its filters.
+    group: Group | None  # None, with no fields, for a harmonic basis of any other group.
     sources: list[Fields]
     targets: list[Fields]
     group_sizes: tuple[int, int]  # The input and the output channels of one of a layer's groups.
@@ -65,7 +66,10 @@ class FiltraBasis(Basis):
     def __init__(self, expansion: Expansion, groups: int) -> None:
         self.group_sizes = expansion.in_size, expansion.out_size // groups
         self.expansion = expansion
-        self.name, self.group = expansion.recipe.basis, expansion.recipe.group
+        recipe = expansion.recipe
+        self.group = recipe.group
+        # Every basis turns a filter of one tap exactly.
+        self.is_smooth = FILTRA_BASES[recipe.basis].is_smooth or recipe.kernel_size == 1
         self.sources, self.targets = expansion.sources, expansion.targets
 
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from .._math.fields import Fields
+from .._math.group import TRIVIAL
 
 
 def bias_tables(targets: list[Fields]) -> tuple[int, np.ndarray, np.ndarray]:
     """The number of values, and for each channel the values that it adds up and their factors."""
     trivial = [
-        [copy.columns[:, 0] for copy in fields.kind.copies if copy.irrep == (0, 0)]
+        [copy.columns[:, 0] for copy in fields.kind.copies if copy.irrep == TRIVIAL]
         for fields in targets
     ]
     shape = sum(fields.channels.size for fields in targets), max(map(len, trivial))

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._native.pairs import PairMap
-from .._native.suitable import is_readable
 from .._math.fields import Fields
 from .._math.grid import Orbits
 from .._math.kernels import Link
@@ -17,8 +15,6 @@ from .constants import Constants
 
 # In multiplications, for each entry of the filter.
 COPY_COST, GATHER_COST = 10, 14
-# The compiled library expands by a sparse table, if it is this small and this sparse.
-SPARSE_SIZE, SPARSE_COST = 1 << 20, 40
 
 
 class Block(ABC):
@@ -46,7 +42,6 @@ class Block(ABC):
         self.gains = np.where(is_identity & (self.area > 1), 1.0, gain)
         self.has_table = self._prefers_table()
         self.constants = Constants(**(self._table() if self.has_table else self._factors()))
-        self._sparse_tables: dict[int, PairMap | None] = {}
 
     @abstractmethod
     def _prefers_table(self) -> bool: ...
@@ -66,38 +61,18 @@ class Block(ABC):
         """Weights from unit noise. The kernel of each pair of fields has mean square norm 1."""
 
     def expand(self, weights: Tensor) -> Tensor:
-        """The block's part of the filter, [output channels, input channels, k²]."""
+        """The block's part of the filter, [output channels, input channels, taps]."""
         constants = self.constants.like(weights)
-        is_one_product = self.has_table and "sources" not in constants
-        if not is_one_product and is_readable(weights) and (table := self._sparse_table()):
-            return table(weights)
         if not self.has_table:
             return self._expand_factors(weights, constants)
         out_fields, filters, in_fields, per_filter = weights.shape
         by_pair = weights.transpose(1, 2) if filters > 1 else weights
         values = by_pair.reshape(-1, filters * per_filter) @ constants["table"]
-        if is_one_product:
+        if "sources" not in constants:
             kernel = values.view(out_fields, in_fields, self.out_size, -1).transpose(1, 2)
             return kernel.reshape(out_fields * self.out_size, -1, self.area)
         starts = constants["field_starts"].narrow(0, 0, in_fields)
         return self._gather(values, constants["sources"], starts, out_fields)
-
-    def _sparse_table(self, rows: np.ndarray | None = None) -> PairMap | None:
-        """For all of each output field's rows, or some, if the compiled library is the quicker."""
-        count = self.out_size if rows is None else len(rows)
-        if count not in self._sparse_tables:
-            self._sparse_tables[count] = self._make_sparse_table(rows)
-        return self._sparse_tables[count]
-
-    def _make_sparse_table(self, rows: np.ndarray | None) -> PairMap | None:
-        if len(self.links) * self.area * self.out_size * self.in_size > SPARSE_SIZE:
-            return None
-        elements = self._elements_at(np.arange(self.area)).transpose(0, 2, 3, 1)
-        elements = elements if rows is None else elements[:, rows]
-        table = np.where(np.abs(elements) > 1e-12, elements, 0)
-        if np.count_nonzero(table) > SPARSE_COST * table[0].size:
-            return None
-        return PairMap(table.reshape(self.shape[1], self.shape[3], *table.shape[1:]))
 
     def _gather(self, values: Tensor, sources: Tensor, starts: Tensor, out_fields: int) -> Tensor:
         # The sum is formed anew each time: kept, it would outweigh the weights of a large kernel.

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._math.bases import FILTRA_BASES, filter_space
 from .._math.fields import Fields, sort_fields
-from .._math.grid import tap_covariance
-from .._math.group import Irrep, PlanarGroup
+from .._math.group import Group, Irrep
 from .._math.kernels import directions
 from .._math.space import FilterSpace
-from .._math.transforms import filter_transforms
 from .bias import bias_tables
 from .block import Block
 from .constants import Constants
@@ -25,7 +24,7 @@ from .rotated import RegularBlock, RotatedBlock
 class Recipe(NamedTuple):
     """All that decides what the weights mean. A field is its matrices at the group's generators."""
 
-    group: PlanarGroup
+    group: Group
     in_fields: Sequence[np.ndarray]
     out_fields: Sequence[np.ndarray]
     kernel_size: int
@@ -47,13 +46,15 @@ class ElementInfo(TypedDict):
 class Expansion:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe, group = recipe, recipe.group
-        space = filter_transforms(group, recipe.kernel_size, recipe.interpolation)
+        self.space = space = filter_space(
+            recipe.basis, group, recipe.kernel_size, recipe.interpolation
+        )
         self.sources = sort_fields(group, recipe.in_fields)
         self.targets = sort_fields(group, recipe.out_fields)
         self.area = space.area
 
         # One row for each kind of output field; None where two kinds have no equivariant filter.
-        full = recipe.basis != "filtra"
+        full = FILTRA_BASES[recipe.basis].is_complete
         self._table = [_blocks_into(target, self.sources, space, full) for target in self.targets]
         self._blocks = [block for row in self._table for block in row if block is not None]
         self._sizes = [math.prod(block.shape) for block in self._blocks]
@@ -78,7 +79,7 @@ class Expansion:
             constants.move(device, dtype)
 
     def filter(self, weights: Tensor) -> Tensor:
-        """[out channels, in channels, k²]"""
+        """[out channels, in channels, taps]"""
         pieces = self._split(weights)
         if self._is_one_block:
             kernel = self._blocks[0].expand(pieces[0])
@@ -139,7 +140,7 @@ class Expansion:
 
     def fit(self, kernel: Tensor) -> Tensor:
         """The weights whose response to typical images is closest to this float64 filter's."""
-        metric = torch.from_numpy(tap_covariance(self.recipe.kernel_size))
+        metric = torch.from_numpy(self.space.covariance)
         pieces = [
             block.fit(
                 kernel[block.target.channels.ravel()][:, block.source.channels.ravel()], metric
@@ -150,7 +151,7 @@ class Expansion:
 
     def fit_first_rows(self, rows: Tensor) -> Tensor:
         """Like `fit`, for the first row of each output field. They must all be regular."""
-        metric = torch.from_numpy(tap_covariance(self.recipe.kernel_size))
+        metric = torch.from_numpy(self.space.covariance)
         pieces = [
             block.fit_first_rows(rows[:, block.source.channels.ravel()], metric)
             for block in self._blocks

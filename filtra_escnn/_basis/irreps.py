@@ -27,6 +27,7 @@ class IrrepBlock(Block):
         self, space: FilterSpace, source: Fields, target: Fields, kernels: CopyKernels, gain: float
     ) -> None:
         self.ins, self.outs = source.kind.copies, target.kind.copies
+        self._widest = max(len(copy.rows) for copy in self.ins + self.outs)
         self.spans: dict[tuple[int, int], slice] = {}  # Each pair of copies' elements.
         links: list[Link] = []
         for (o, i), found in kernels.items():
@@ -56,8 +57,9 @@ class IrrepBlock(Block):
 
     def _factors(self) -> dict[str, np.ndarray]:
         """Pairs of copies are padded to one shape, so that a single product expands them all."""
+        widest = self._widest
         longest = max(span.stop - span.start for span in self.spans.values())
-        basis = np.zeros((len(self.outs), len(self.ins), 2, 2, self.area, longest))
+        basis = np.zeros((len(self.outs), len(self.ins), widest, widest, self.area, longest))
         index = np.zeros((len(self.outs), len(self.ins), longest), dtype=np.int64)
         for (o, i), span in self.spans.items():
             values = self._between_copies(o, i, np.arange(self.area)).transpose(2, 3, 1, 0)
@@ -66,11 +68,11 @@ class IrrepBlock(Block):
 
         def padded(vectors: list[np.ndarray]) -> np.ndarray:
             return np.concatenate(
-                [np.pad(some, [(0, 2 - len(some)), (0, 0)]) for some in vectors]
+                [np.pad(some, [(0, widest - len(some)), (0, 0)]) for some in vectors]
             ).T
 
         return {
-            "basis": basis.reshape(-1, 4 * self.area, longest),
+            "basis": basis.reshape(-1, widest**2 * self.area, longest),
             "index": index.ravel(),
             "columns": padded([copy.columns.T for copy in self.outs]),
             "rows": padded([copy.rows for copy in self.ins]),
@@ -79,11 +81,13 @@ class IrrepBlock(Block):
     def _expand_factors(self, weights: Tensor, factors: dict[str, Tensor]) -> Tensor:
         # The pairs of fields run along the last axis, so that every product is a large one.
         (out_fields, _, in_fields, _), basis = weights.shape, factors["basis"]
-        outs, ins = len(self.outs), len(self.ins)
+        outs, ins, widest = len(self.outs), len(self.ins), self._widest
         chosen = weights.flatten(0, 2).T.contiguous().index_select(0, factors["index"])
         kernel = basis @ chosen.view(outs * ins, basis.shape[2], -1)
-        kernel = kernel.view(outs, ins, 2, -1).transpose(1, 2).reshape(2 * outs, 2 * ins, -1)
-        kernel = factors["columns"] @ (factors["rows"].expand(2 * outs, -1, -1) @ kernel).flatten(1)
+        kernel = kernel.view(outs, ins, widest, -1).transpose(1, 2)
+        kernel = kernel.reshape(widest * outs, widest * ins, -1)
+        kernel = factors["rows"].expand(widest * outs, -1, -1) @ kernel
+        kernel = factors["columns"] @ kernel.flatten(1)
         kernel = kernel.view(self.out_size, self.in_size, self.area, out_fields, in_fields)
         return kernel.permute(3, 0, 4, 1, 2).reshape(out_fields * self.out_size, -1, self.area)
 
@@ -93,7 +97,7 @@ class IrrepBlock(Block):
             irrep = self.ins[i].irrep
             if irrep == self.outs[o].irrep:
                 values = self.space.kernels_at(irrep, irrep, np.arange(self.area))
-                at_the_centre = 1 if self.space.group.has_mirror else values.shape[2]
+                at_the_centre = len(self.space.group.commutant(irrep))
                 usual = self.area * at_the_centre / len(values)  # If none overlapped.
                 damp = damping(values.reshape(len(values), self.area, -1).T, usual)
                 noise[..., span] = noise[..., span] @ table_like(damp, noise)

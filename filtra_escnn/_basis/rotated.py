@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._native.suitable import is_readable
 from .._math.fields import Fields
 from .._math.kernels import Directions
 from .._math.space import FilterSpace
@@ -121,10 +120,6 @@ class RegularBlock(RotatedBlock):
 
     def first_rows(self, weights: Tensor, of_cosets: bool) -> Tensor:
         """Each output field's row for the identity, or for the first element of each coset of H."""
-        if is_readable(weights):
-            table = self._sparse_table(self.space.group.cosets[: None if of_cosets else 1])
-            if table is not None:
-                return table(weights)
         factors = self.constants.like(weights)
         if of_cosets:
             return self._expand_factors(weights, factors, "coset_sources")

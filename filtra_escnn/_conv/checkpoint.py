@@ -5,7 +5,6 @@ of text, one bit in the sign of each number. Neither casts nor weight averaging 
 """
 
 import hashlib
-import math
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from .._basis.expansion import Expansion
 from .._math.fields import FieldKind, Fields
-from .._math.group import PlanarGroup
+from .._math.group import TRIVIAL, Group
 from .options import describe
 
 MARKER_START = "filtra_format_"
@@ -34,7 +33,7 @@ class Marker(NamedTuple):
         group, _, _, size, basis, interpolation = expansion.recipe
         key = KEY_START + "__".join(filter(None, [basis.replace("-", "_"), interpolation]))
         sides = (_type_name(group, side) for side in (expansion.sources, expansion.targets))
-        record = f"{_group_name(group)}, kernel_size={size}, {' -> '.join(sides)}"
+        record = f"{group.name}, kernel_size={size}, {' -> '.join(sides)}"
         return cls(key, record + f", groups={groups}" * (groups > 1))
 
     def tensor(self, like: Tensor) -> Tensor:
@@ -104,15 +103,7 @@ def _describe(key: str | None) -> str:
     return describe(basis.replace("_", "-"), *interpolation[:1])
 
 
-def _group_name(group: PlanarGroup) -> str:
-    if group.mirror_axis is None:
-        return "SO(2)" if group.is_continuous else f"C{group.rotations}"
-    degrees = round(math.degrees(group.mirror_axis), 4) % 180
-    name = "O(2)" if group.is_continuous else f"D{group.rotations}"
-    return f"{name} with its axis at {degrees:g} degrees"
-
-
-def _type_name(group: PlanarGroup, side: list[Fields]) -> str:
+def _type_name(group: Group, side: list[Fields]) -> str:
     """The fields in order, named by their matrices, so that both hosts agree."""
     names = {}
     for fields in side:
@@ -128,14 +119,14 @@ def _type_name(group: PlanarGroup, side: list[Fields]) -> str:
     return f"{text[:LONGEST_TYPE]}... #{_digest(np.frombuffer(text.encode(), np.uint8))}"
 
 
-def _kind_name(group: PlanarGroup, kind: FieldKind) -> str:
+def _kind_name(group: Group, kind: FieldKind) -> str:
     if kind.matrices is None:
         return "regular"
-    j, k = irrep = kind.copies[0].irrep
+    irrep = kind.copies[0].irrep
     if len(kind.copies) == 1 and np.allclose(kind.matrices, group.irrep(irrep)):
-        label = f"{1 if kind.size == 2 else j}, {k}" if group.has_mirror else k
-        return "trivial" if irrep == (0, 0) else f"irrep({label})"
-    generators = kind.matrices[[1 % group.rotations, group.rotations % group.order]]
+        return "trivial" if irrep == TRIVIAL else f"irrep({group.irrep_name(irrep)})"
+    # Stored digests are of two matrices at the least. The identity makes up the number.
+    generators = kind.matrices[np.pad(group.generators, (0, int(len(group.generators) < 2)))]
     # The odd offset keeps round numbers, which rounding noise could tip, far from a step.
     return f"of size {kind.size} #{_digest(np.floor(generators * 1000 + 0.318))}"
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from .._checks import require_one_of, whole_number
 
-MAX_KERNEL_SIZE = 33
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 _COMMON = "kernel_size", "stride", "padding", "dilation", "groups"
 ORDINARY, TRANSPOSED = (*_COMMON, "padding_mode"), (*_COMMON, "output_padding")
@@ -78,6 +77,20 @@ class Geometry:
     def margins(self) -> tuple[int, ...]:
         """The padding as `torch.nn.functional.pad` takes it."""
         return sum(zip(self.before[::-1], self.after[::-1], strict=True), ())
+
+    @property
+    def pads_first(self) -> bool:
+        """A convolution can add zeros itself, as many at each end. All else is added before it."""
+        return self.padding_mode != "zeros" or self.before != self.after
+
+    @property
+    def inner_padding(self) -> tuple[int, ...]:
+        return (0,) * self.dimensions if self.pads_first else self.before
+
+    def inner_size(self, size: Sequence[int]) -> tuple[int, ...]:
+        """The size of an input as the convolution itself gets it."""
+        axes = zip(size, self.before, self.after, strict=True)
+        return tuple(n + a + b for n, a, b in axes) if self.pads_first else tuple(size)
 
     def output_size(self, size: Sequence[int]) -> tuple[int, ...]:
         axes = zip(size, self.before, self.after, self.stride, strict=True)

@@ -7,11 +7,9 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from .._checks import require_one_of
+from .._math.bases import FILTRA_BASES, HARMONIC, basis_names
 from .._math.grid import INTERPOLATIONS
 
-HARMONIC, SMOOTH = "harmonic", "filtra-smooth"
-PIXEL_BASES = "filtra", "filtra-full"
-BASES = (HARMONIC, *PIXEL_BASES, SMOOTH)
 ALGORITHMS = ("auto", "dense", "fourier")
 HARMONIC_ARGUMENTS = ("sigma", "rings", "frequencies_cutoff", "maximum_offset", "basis_filter")
 
@@ -36,11 +34,11 @@ _block: ContextVar[_Block | None] = ContextVar("filtra_escnn.use_basis", default
 
 
 def checked_options(basis: str, interpolation: str | None, algorithm: str | None) -> Options:
-    require_one_of("basis", basis, BASES)
+    require_one_of("basis", basis, basis_names())
     if algorithm is None:
         algorithm = "dense" if basis == HARMONIC else "auto"
     require_one_of("algorithm", algorithm, ALGORITHMS)
-    if basis in PIXEL_BASES:
+    if basis in FILTRA_BASES and FILTRA_BASES[basis].takes_interpolation:
         interpolation = "kriging" if interpolation is None else interpolation
         require_one_of("interpolation", interpolation, INTERPOLATIONS)
     elif interpolation is not None:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._basis.basis import Basis
+from .._fourier.keys import DescribedFields, DescribedModes, Description, described_plan
 from .._fourier.modes import are_independent, spanning_modes
-from .._fourier.plan import MAX_KERNEL_SIZE, Description, FourierPlan, Kind, Modes, Plan, describe
+from .._fourier.plan import Plan
 from .._math.fields import Fields, sort_fields
-from .._math.group import PlanarGroup
+from .._math.grid import MAX_KERNEL_SIZE
+from .._math.group import Group
+from .._math.planar import PlanarGroup
 from .geometry import Geometry
-from .options import HARMONIC, SMOOTH
 
 
 def plans(geometry: Geometry, basis: Basis) -> list[Plan] | str:
@@ -18,7 +20,7 @@ def plans(geometry: Geometry, basis: Basis) -> list[Plan] | str:
     group = basis.group
     if geometry.dimensions != 2:
         return "it is not a planar convolution"
-    if group is None or geometry.kernel_size > MAX_KERNEL_SIZE:
+    if not isinstance(group, PlanarGroup) or geometry.kernel_size > MAX_KERNEL_SIZE:
         return "its kernel, its group or its frequencies are beyond the limits of this package"
     found = list(_plans(geometry, basis, group))
     return found or "its basis has no symmetry that is exact on the grid"
@@ -30,7 +32,7 @@ def _plans(geometry: Geometry, basis: Basis, group: PlanarGroup) -> Iterator[Pla
     # Only there can a basis make the rows that a plan needs without making the others.
     whole_filter = not is_regular or is_transposed or geometry.groups > 1
 
-    def described(subgroup: PlanarGroup, modes: Modes) -> Description:
+    def plan(subgroup: PlanarGroup, modes: DescribedModes) -> Plan:
         sides = [
             [
                 kind
@@ -42,49 +44,45 @@ def _plans(geometry: Geometry, basis: Basis, group: PlanarGroup) -> Iterator[Pla
             )
         ]
         sources, targets = sides[::-1] if is_transposed else sides
-        return {
-            "format": 2,
-            "group": (subgroup.rotations, subgroup.mirror_axis),
-            "kernel_size": size,
-            "dilation": geometry.dilation,
-            "groups": geometry.groups,
-            "sources": sources,
-            "targets": targets,
-            "whole_filter": whole_filter,
-            "modes": modes,
-        }
+        description = Description(
+            format=2,
+            group=(subgroup.rotations, subgroup.mirror_axis),
+            kernel_size=size,
+            dilation=geometry.dilation,
+            groups=geometry.groups,
+            sources=sources,
+            targets=targets,
+            whole_filter=whole_filter,
+            modes=modes,
+        )
+        return described_plan(description)
 
-    on_grid = group.grid_symmetries()
-    if on_grid.order > 1:
-        description = described(on_grid, "taps")
-        if on_grid.rotations == 4 and not whole_filter and geometry.dilation == 1:
-            ((_, sources),), ((_, targets),) = description["sources"], description["targets"]
-            yield FourierPlan(np.transpose(sources), np.transpose(targets), size)
-        else:
-            yield Plan(description)
-    # Every basis turns a filter of one tap exactly.
-    is_smooth = basis.name == SMOOTH or (size == 1 and basis.name != HARMONIC)
-    if is_smooth and len(group.cosets) > 1:
-        yield Plan(described(group, "smooth"))
+    if len(group.on_grid) > 1:
+        yield plan(group.grid_symmetries(), "taps")
+    if basis.is_smooth and len(group.cosets) > 1:
+        yield plan(group, "smooth")
     elif group.order > 1 and (filters := basis.rotating_filters()):
         modes = spanning_modes(group, size, filters)
         if are_independent(modes):
             listed = [(*mode.irrep, mode.filters.round(9).tolist()) for mode in modes]
-            yield Plan(described(group, listed))
+            yield plan(group, listed)
 
 
 def _restricted(
-    fields: Fields, size: int, group: PlanarGroup, subgroup: PlanarGroup, dual: bool
-) -> Kind | None:
+    fields: Fields, size: int, group: Group, subgroup: Group, dual: bool
+) -> DescribedFields | None:
     """The fields among the first `size` channels, as the subgroup sees them."""
     channels = fields.channels[fields.channels[:, 0] < size]
     if not len(channels):
         return None
-    if subgroup == group and fields.kind.is_regular:
+    if subgroup is group and fields.kind.is_regular:
         return None, channels.tolist()
     elements = np.array([group.find(subgroup.matrices[h]) for h in subgroup.generators])
     generators = fields.kind.at(group, elements)
     (part,) = sort_fields(
         subgroup, [np.linalg.inv(generators).swapaxes(1, 2) if dual else generators]
     )
-    return describe(subgroup, part.kind, channels[:, part.channels].reshape(-1, part.kind.size))
+    listed = channels[:, part.channels].reshape(-1, part.kind.size).tolist()
+    if part.kind.is_regular:
+        return None, listed
+    return part.kind.at(subgroup, subgroup.generators).round(15).tolist(), listed

@@ -1,53 +1,101 @@
-"""What a device has to supply to run the Fourier convolution."""
+"""What a kind of device has to supply to run the Fourier convolution."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
 
+import torch
 from torch import Tensor
 
-from .plan import Pair, Plan
-from .problem import Problem
-from .rule import Call
+from .plan import Plan
+from .problem import OPERANDS, Part, Problem, require_window
+
+CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
+
+
+class Kernels:
+    """The three kernels of one problem. This class checks and allocates, which serves a tracer."""
+
+    def __init__(self, problem: Problem) -> None:
+        require_window(problem.plan, problem.stride, problem.padding)
+        problem.require_fit()
+        self.problem, self.shapes = problem, problem.shapes()
+        self._format = torch.contiguous_format
+        if problem.channels_last:
+            self._format = CHANNELS_LAST[len(problem.stride)]
+
+    def pack(self, rows: Tensor) -> Tensor:
+        """The rows as `fill` reads them. They serve every problem of one plan and dtype."""
+        self._check("rows", rows, self.shapes["rows"])
+        return rows
+
+    def fill(self, unknown: Part, parts: Mapping[Part, Tensor], bias: Tensor | None) -> None:
+        """Write one part from the other two. Known rows are packed, and the batch is not empty."""
+
+    def solve(
+        self,
+        unknown: Part,
+        first: Tensor,
+        second: Tensor,
+        bias: Tensor | None = None,
+        packed: Tensor | None = None,
+    ) -> Tensor:
+        """The operands are in the order of `OPERANDS`. `packed` saves packing the rows again."""
+        images, other = OPERANDS[unknown]
+        shapes, layout = self.shapes, self._format
+        self._check(images, first, shapes[images])
+        if bias is not None:
+            self._check("bias", bias, shapes["y"][1:2])
+        if unknown == "rows":
+            self._check(other, second, shapes[other])
+            layout = torch.contiguous_format
+        else:
+            second = self.pack(second) if packed is None else packed
+        result = torch.empty(
+            shapes[unknown], dtype=first.dtype, device=first.device, memory_format=layout
+        )
+        if self.problem.batch == 0:
+            return result.zero_()
+        self.fill(unknown, {images: first, other: second, unknown: result}, bias)
+        return result
+
+    def _check(self, name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
+        if tensor.shape != shape:
+            raise ValueError(f"{name} must have shape {list(shape)}, got {list(tensor.shape)}")
+        dtype, device = self.problem.dtype, self.problem.device
+        if tensor.dtype != dtype or tensor.device != device:
+            raise ValueError(
+                f"{name} must be {dtype} on {device} like the images, "
+                f"got {tensor.dtype} on {tensor.device}"
+            )
 
 
 class Backend(ABC):
-    @abstractmethod
-    def obstacle(self, x: Tensor) -> str | None:
-        """Why the kernels cannot take this tensor, or None if they can."""
+    device: str  # Its type, as torch spells it.
+    autocast_dtype: torch.dtype | None = None  # What it then computes in, if not in autocast's.
 
-    def uncovered(self, plan: Plan, stride: Pair) -> str | None:
-        """Why the kernels can never run this layer, or None if they can."""
-        return None
+    @abstractmethod
+    def kernels(self, problem: Problem) -> Kernels: ...
+
+    @abstractmethod
+    def refusal(self, problem: Problem) -> str | None:
+        """Why it cannot solve this problem, or None if it can."""
+
+    @abstractmethod
+    def why_slower(self, problem: Problem, expands: bool) -> str | None:
+        """Why dense would be faster, or None. `expands` says that each call makes the filter."""
 
     @abstractmethod
     def multiplications(self, plan: Plan) -> int:
         """For each pixel of the output."""
 
-    @abstractmethod
-    def why_slower(self, x: Tensor, call: Call) -> str | None:
-        """Why a dense convolution is the better choice for this input, or None if it is not."""
+    def best_plan(self, plans: Sequence[Plan]) -> Plan:
+        """One of a layer's plans. The first is that of the smallest group."""
+        return plans[0]
 
-    def settings(self, x: Tensor) -> object:
-        """Those of torch's that `why_slower` depends on."""
-        return None
+    def why_dense(self, problem: Problem, expands: bool) -> str | None:
+        """The answer for algorithm="auto"."""
+        return self.refusal(problem) or self.why_slower(problem, expands)
 
-    def shared_weights(self, problem: Problem) -> Tensor | None:
-        """What `run` would make of the rows, if the input's gradient can use it again."""
-        return None
-
-    @abstractmethod
-    def run(self, problem: Problem, weights: Tensor | None = None) -> None:
-        """Fill the result with the kernel that the problem names. The batch is not empty."""
-
-    def flops(self, problem: Problem) -> int:
-        """Two for each multiplication. As in torch's count for conv2d, nothing else is counted."""
-        batch, _, height, width = problem.y.shape
-        return 2 * self.multiplications(problem.geometry.plan) * batch * height * width
-
-    def solve(self, problem: Problem, weights: Tensor | None = None) -> Tensor:
-        plan, stride, _ = problem.geometry
-        if reason := self.uncovered(plan, stride) or self.obstacle(problem.x):
-            raise ValueError(reason)
-        if problem.x.shape[0] == 0:
-            return problem.result.zero_()
-        self.run(problem, weights)
-        return problem.result
+    def settings(self) -> Hashable:
+        """Those of torch's that its answers depend on."""
+        return torch.is_autocast_enabled(self.device) and torch.get_autocast_dtype(self.device)

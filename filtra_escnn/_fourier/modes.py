@@ -10,7 +10,7 @@ from scipy.linalg import hadamard
 
 from .._math.fields import find_copies
 from .._math.grid import Orbits, tap_sources
-from .._math.group import Irrep, PlanarGroup
+from .._math.group import Group, Irrep
 from .._math.modes import Modes
 
 NOISE = 1e-6  # The hosts sample their basis in float32.
@@ -39,7 +39,7 @@ def folding(size: int) -> tuple[list[list[int]], np.ndarray]:
     return groups, matrix
 
 
-def modes_of_taps(group: PlanarGroup, size: int) -> list[Mode]:
+def modes_of_taps(group: Group, size: int) -> list[Mode]:
     """Under symmetries of the grid, they are signed sums of each orbit's taps."""
     of_tap = Orbits(size, group.matrices).of_tap
     sources = np.stack([tap_sources(size, matrix) for matrix in group.matrices])
@@ -47,20 +47,18 @@ def modes_of_taps(group: PlanarGroup, size: int) -> list[Mode]:
     for orbit in range(of_tap.max() + 1):
         taps = np.flatnonzero(of_tap == orbit)
         for copy in find_copies(group, (sources[:, taps, None] == taps).astype(np.float64)):
-            modes.append(Mode(copy.irrep, np.zeros((len(copy.rows), size * size))))
+            modes.append(Mode(copy.irrep, np.zeros((len(copy.rows), len(of_tap)))))
             modes[-1].filters[:, taps] = copy.rows
     return modes
 
 
 @functools.lru_cache(maxsize=16)
-def smooth_modes(group: PlanarGroup, size: int) -> list[Mode]:
+def smooth_modes(group: Group, size: int) -> list[Mode]:
     modes = Modes(group, size)
     return spanning_modes(group, size, {irrep: modes.of_irrep(irrep)[0] for irrep in group.irreps})
 
 
-def spanning_modes(
-    group: PlanarGroup, size: int, filters: Mapping[Irrep, np.ndarray]
-) -> list[Mode]:
+def spanning_modes(group: Group, size: int, filters: Mapping[Irrep, np.ndarray]) -> list[Mode]:
     """Independent, sparse modes with the span of each irrep's [filters, irrep size, taps]."""
     fold = folding(size)[1]
     fold = fold / np.linalg.norm(fold, axis=1, keepdims=True)
@@ -68,7 +66,7 @@ def spanning_modes(
     modes = []
     for irrep, some in filters.items():
         folded = some @ fold.T / largest
-        is_complex = folded.shape[1] == 2 and not group.has_mirror
+        is_complex = len(group.commutant(irrep)) == 2 == folded.shape[1]
         rows = (
             folded[:, 0] + 1j * folded[:, 1]
             if is_complex

@@ -1,112 +1,75 @@
-"""Checks the operators' arguments and allocates their results, for every device and for tracing."""
+"""A convolution, y = conv(x, rows), with all that is known of it but its tensors' values."""
 
-import functools
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .plan import MAX_KERNEL_SIZE, Pair, Plan, plan_from_key
+from .._math.grid import MAX_KERNEL_SIZE
+from .plan import Plan, Sides
 
-
-class Geometry(NamedTuple):
-    plan: Plan
-    stride: Pair
-    padding: Pair
-
-    def output_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        plan, stride, padding = self
-        channels = plan.groups * plan.in_size
-        if len(shape) != 4 or shape[1] != channels or shape[2] < 1 or shape[3] < 1:
-            raise ValueError(
-                f"x must have shape [batch, {channels}, height >= 1, width >= 1], got {list(shape)}"
-            )
-        height, width = plan.output_size((shape[2], shape[3]), stride, padding)
-        if height < 1 or width < 1:
-            raise ValueError(
-                f"x of size {list(shape[2:])} with padding {padding} must be at least as large "
-                f"as the {plan.span}×{plan.span} kernel"
-            )
-        return shape[0], plan.groups * plan.out_size, height, width
+# <y, conv(x, rows)> is linear in all three. Its derivative by any one of them is a kernel, which
+# takes the other two: the convolution itself, the input's gradient and the weights' gradient.
+Part = Literal["x", "rows", "y"]
+OPERANDS: dict[Part, tuple[Part, Part]] = {
+    "y": ("x", "rows"),
+    "x": ("y", "rows"),
+    "rows": ("x", "y"),
+}
 
 
 class Problem(NamedTuple):
-    """y = conv(x, rows) + bias. A kernel fills one of the three tensors from the other two."""
+    """A transposed layer has that of the convolution which it transposes, and solves for x."""
 
-    kernel: Literal["forward", "input_gradient", "weight_gradient"]
-    result: Tensor
-    x: Tensor
-    y: Tensor
-    rows: Tensor
-    bias: Tensor | None
-    geometry: Geometry
+    plan: Plan
+    stride: Sides
+    padding: Sides
+    batch: int
+    in_size: Sides
+    out_size: Sides
+    channels_last: bool  # The format of the results.
+    dtype: torch.dtype
+    device: torch.device
+    transposed: bool = False
 
+    def shapes(self) -> dict[Part, tuple[int, ...]]:
+        plan = self.plan
+        return {
+            "x": (self.batch, plan.groups * plan.in_size, *self.in_size),
+            "y": (self.batch, plan.groups * plan.out_size, *self.out_size),
+            "rows": plan.rows_shape,
+        }
 
-def forward(
-    x: Tensor, rows: Tensor, bias: Tensor | None, key: str, stride: Pair, padding: Pair
-) -> Problem:
-    geometry = _geometry(key, tuple(stride), tuple(padding))
-    shape = geometry.output_shape(x.shape)
-    _check_tensor("rows", rows, geometry.plan.rows_shape, like=x)
-    if bias is not None:
-        _check_tensor("bias", bias, shape[1:2], like=x)
-    y = _new_images(x, shape, is_channels_last(x))
-    return Problem("forward", y, x, y, rows, bias, geometry)
+    def numbers(self) -> tuple[int, int]:
+        """Of x and of y."""
+        inputs = self.batch * self.plan.groups * self.plan.in_size
+        outputs = self.batch * self.plan.groups * self.plan.out_size
+        for before, after in zip(self.in_size, self.out_size, strict=True):
+            inputs, outputs = inputs * before, outputs * after
+        return inputs, outputs
 
-
-def input_gradient(
-    grad: Tensor,
-    rows: Tensor,
-    size: Pair,
-    channels_last: bool,
-    key: str,
-    stride: Pair,
-    padding: Pair,
-) -> Problem:
-    geometry = _geometry(key, tuple(stride), tuple(padding))
-    shape = (*grad.shape[:1], geometry.plan.groups * geometry.plan.in_size, *size)
-    _check_tensor("grad", grad, geometry.output_shape(shape), like=grad)
-    _check_tensor("rows", rows, geometry.plan.rows_shape, like=grad)
-    x = _new_images(grad, shape, channels_last)
-    return Problem("input_gradient", x, x, grad, rows, None, geometry)
+    def require_fit(self) -> None:
+        if min(*self.in_size, *self.out_size) < 1:
+            kernel = "×".join([str(self.plan.span)] * len(self.stride))
+            raise ValueError(
+                f"x of size {list(self.in_size)} must not be empty, and with padding "
+                f"{self.padding} must be at least as large as the {kernel} kernel"
+            )
 
 
-def weight_gradient(x: Tensor, grad: Tensor, key: str, stride: Pair, padding: Pair) -> Problem:
-    geometry = _geometry(key, tuple(stride), tuple(padding))
-    _check_tensor("grad", grad, geometry.output_shape(x.shape), like=x)
-    rows = x.new_empty(geometry.plan.rows_shape)
-    return Problem("weight_gradient", rows, x, grad, rows, None, geometry)
+def require_window(plan: Plan, stride: Sides, padding: Sides) -> None:
+    if plan.kernel_size > MAX_KERNEL_SIZE:
+        raise ValueError(f"the kernel covers sizes up to {MAX_KERNEL_SIZE}, not {plan.kernel_size}")
+    axes = len(plan.rows_shape) - 2
+    for name, sides, least in ("stride", stride, 1), ("padding", padding, 0):
+        if len(sides) != axes or not all(least <= side < 2**31 for side in sides):
+            raise ValueError(
+                f"{name} must be {axes} numbers from {least} to 2**31 - 1, got {sides}"
+            )
 
 
 def is_channels_last(x: Tensor) -> bool:
-    """Whether Conv2d would answer this input, which may be a slice, in channels_last."""
-    image, channel, row, column = x.stride()
-    return 0 < channel < column <= row <= image
-
-
-@functools.lru_cache(maxsize=1024)
-def _geometry(key: str, stride: Pair, padding: Pair) -> Geometry:
-    plan = plan_from_key(key)
-    if plan.kernel_size > MAX_KERNEL_SIZE:
-        raise ValueError(f"the kernel covers sizes up to {MAX_KERNEL_SIZE}, not {plan.kernel_size}")
-    if len(stride) != 2 or not all(0 < step < 2**31 for step in stride):
-        raise ValueError(f"stride must be a pair from 1 to 2**31 - 1, got {stride}")
-    if len(padding) != 2 or not all(0 <= margin < 2**31 for margin in padding):
-        raise ValueError(f"padding must be a pair from 0 to 2**31 - 1, got {padding}")
-    return Geometry(plan, stride, padding)
-
-
-def _check_tensor(name: str, tensor: Tensor, shape: tuple[int, ...], like: Tensor) -> None:
-    if tensor.shape != shape:
-        raise ValueError(f"{name} must have shape {list(shape)}, got {list(tensor.shape)}")
-    if tensor.dtype != like.dtype or tensor.device != like.device:
-        raise ValueError(
-            f"{name} must be {like.dtype} on {like.device} like the images, "
-            f"got {tensor.dtype} on {tensor.device}"
-        )
-
-
-def _new_images(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
+    """Whether torch's convolution would answer this input, which may be a slice, in that format."""
+    image, channel, *sides = x.stride()
+    outer = image, *sides
+    return 0 < channel < sides[-1] and all(outer[i] >= side for i, side in enumerate(sides))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._conv.convolution import Convolution
 from .._conv.geometry import ATTRIBUTES
-from .._conv.options import BASES, HARMONIC
+from .._math.bases import FILTRA_BASES, HARMONIC
 from .._torch import own_buffers, own_modules
 from .expansion import FiltraBasisExpansion
 from .host import Host
@@ -112,7 +112,7 @@ def _took_effect(host: Host, layer: HostLayer, name: str, value: object) -> bool
 def _set_on_stock(host: Host, layer: HostLayer, name: str, value: str) -> None:
     if name == "algorithm" and value != "dense":
         attach(host, layer, value)
-    if name == "basis" and value in BASES and value != HARMONIC:
+    if name == "basis" and value in FILTRA_BASES:
         raise AttributeError(f"basis={value!r} cannot be set on a built layer; {FIXED[name]}")
 
 

@@ -9,15 +9,15 @@ import torch
 
 from .._conv.geometry import ATTRIBUTES, Geometry
 from .._conv.options import (
-    HARMONIC,
     HARMONIC_ARGUMENTS,
     Options,
     checked_options,
     resolve,
     warn_once_per_block,
 )
+from .._math.bases import FULL, HARMONIC
 from .attributes import reset_parameters
-from .expansion import FiltraBasisExpansion, checked_host, why_no_basis
+from .expansion import FiltraBasisExpansion, basis_refusal, checked_host
 from .harmonic import is_pristine, unshare
 from .host import Host
 from .layers import attach
@@ -91,7 +91,7 @@ def _options(
         return options
     types = _types(arguments)
     checked_host(*types)
-    reason = why_no_basis(host, options.basis, *types)
+    reason = basis_refusal(host, options.basis, *types)
     if reason and options.from_block:
         warn_once_per_block(f"some layers stay harmonic, since {reason}", stacklevel=3)
         return checked_options(HARMONIC, None, own_algorithm)
@@ -127,7 +127,7 @@ def _build_filtra(
     _one_group("out_type", host, out_type, geometry.groups)
     basis, interpolation = options.basis, options.interpolation
     if not geometry.dimensions:  # With no taps to rotate, a `Linear` always has every matrix.
-        basis, interpolation = basis if host.is_continuous(in_type) else "filtra-full", None
+        basis, interpolation = basis if host.is_continuous(in_type) else FULL, None
     expansion = FiltraBasisExpansion(
         _one_group("in_type", host, in_type, geometry.groups),
         out_type,

@@ -4,7 +4,7 @@ import numpy as np
 from e2cnn import group, gspaces, nn
 from e2cnn.nn.modules.r2_conv.basisexpansion import BasisExpansion
 
-from .._math.group import CONTINUOUS, rotation
+from .._math.planar import CONTINUOUS, rotation
 from .expansion import FiltraBasisExpansion
 from .host import Generator, Host
 from .patches import apply_patches

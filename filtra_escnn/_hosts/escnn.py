@@ -6,7 +6,7 @@ import numpy as np
 from escnn import group, gspaces, nn
 from escnn.nn.modules.basismanager import BasisManager
 
-from .._math.group import CONTINUOUS, rotation
+from .._math.planar import CONTINUOUS, rotation
 from .expansion import FiltraBasisExpansion
 from .host import Generator, Host
 from .patches import apply_patches

@@ -8,9 +8,10 @@ from torch import Tensor
 from .._basis.basis import without_autocast
 from .._basis.expansion import ElementInfo, Expansion, Recipe
 from .._checks import require_one_of, whole_number
-from .._conv.geometry import MAX_KERNEL_SIZE
-from .._conv.options import PIXEL_BASES, SMOOTH, checked_options, describe
-from .._math.group import MAX_FREQUENCY, MAX_ROTATIONS, PlanarGroup
+from .._conv.options import checked_options, describe
+from .._math.bases import FILTRA_BASES, SMOOTH
+from .._math.grid import MAX_KERNEL_SIZE
+from .._math.planar import MAX_FREQUENCY, MAX_ROTATIONS, planar_group
 from .host import Host, host_of
 from .protocols import FieldType
 
@@ -52,14 +53,14 @@ class FiltraBasisExpansion(torch.nn.Module):
         basis: str = "filtra",
         interpolation: str | None = None,
     ) -> None:
-        require_one_of("basis", basis, (*PIXEL_BASES, SMOOTH))
+        require_one_of("basis", basis, FILTRA_BASES)
         options = checked_options(basis, interpolation, None)
         if whole_number("kernel_size", kernel_size, 1) > MAX_KERNEL_SIZE:
             raise ValueError(
                 f"kernel_size={kernel_size} is too large; use {MAX_KERNEL_SIZE} or less"
             )
         host = checked_host(in_type, out_type)
-        if reason := why_no_basis(host, basis, in_type, out_type):
+        if reason := basis_refusal(host, basis, in_type, out_type):
             raise ValueError(
                 f"in_type={in_type} and out_type={out_type} have no such basis: {reason}"
             )
@@ -113,11 +114,11 @@ class FiltraBasisExpansion(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, object]:
         group, *rest = self._expansion.recipe
-        return super().__getstate__() | {"_expansion": (group.rotations, group.mirror_axis, *rest)}
+        return super().__getstate__() | {"_expansion": (*group.arguments, *rest)}
 
     def __setstate__(self, state: dict) -> None:
         rotations, mirror_axis, *rest = state["_expansion"]
-        recipe = Recipe(PlanarGroup(rotations, mirror_axis), *rest)
+        recipe = Recipe(planar_group(rotations, mirror_axis), *rest)
         super().__setstate__(state | {"_expansion": Expansion(recipe)})
         self._follow(self._anchor)
 
@@ -144,7 +145,7 @@ def checked_host(in_type: FieldType, out_type: FieldType) -> Host:
     return host
 
 
-def why_no_basis(host: Host, basis: str, in_type: FieldType, out_type: FieldType) -> str | None:
+def basis_refusal(host: Host, basis: str, in_type: FieldType, out_type: FieldType) -> str | None:
     """Why this FILTRA basis does not cover these fields, and what would."""
     name = in_type.fibergroup.name
     if not host.is_planar(in_type.gspace):
@@ -154,7 +155,7 @@ def why_no_basis(host: Host, basis: str, in_type: FieldType, out_type: FieldType
             return (
                 f"the group {name} is too large; use C_N or D_N with N of {MAX_ROTATIONS} or less"
             )
-    elif basis != SMOOTH:
+    elif not FILTRA_BASES[basis].is_smooth:
         return (
             f"basis={basis!r} does not cover the continuous groups SO(2) and O(2); "
             f"use basis={SMOOTH!r} or basis='harmonic'"

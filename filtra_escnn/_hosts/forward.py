@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .._torch import is_plain_inference
 from .host import Host, host_of
 from .layers import PLAIN_EXPANSIONS, convolution_of
 from .protocols import GeometricTensor, HostLayer
@@ -69,6 +68,5 @@ def which_algorithm(layer: HostLayer, input: Tensor | GeometricTensor) -> Choice
     if convolution is None:
         return Choice("dense", "algorithm='dense'")
     x = input if isinstance(input, Tensor) else input.tensor
-    expands = layer.training or not is_plain_inference()
-    algorithm, reason = convolution.choose(x, expands, _has_own_filter(layer))
-    return Choice("dense" if algorithm is convolution.dense else "fourier", reason)
+    convolver, reason = convolution.choose(layer, x, _has_own_filter(layer))
+    return Choice("dense" if convolver is convolution.dense else "fourier", reason)

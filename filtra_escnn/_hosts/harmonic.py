@@ -11,12 +11,12 @@ from torch import Tensor
 
 from .._basis.basis import Basis, Layer
 from .._conv.geometry import Geometry
-from .._conv.options import HARMONIC, SMOOTH
+from .._math.bases import SMOOTH
 from .._math.fields import irrep_filters, sort_fields
 from .._math.grid import tap_covariance
 from .._math.group import Irrep
 from .._torch import own_modules
-from .expansion import why_no_basis
+from .expansion import basis_refusal
 from .host import Host
 from .protocols import FieldType, HostLayer
 from .repairs import zeros_of
@@ -34,11 +34,9 @@ class _Block(NamedTuple):
 class HarmonicBasis(Basis):
     """It reads the layer's own buffers at each call, since a checkpoint replaces them."""
 
-    name = HARMONIC
-
     def __init__(self, host: Host, layer: HostLayer, geometry: Geometry) -> None:
         self._types = layer.in_type, layer.out_type
-        self._size = geometry.kernel_size
+        self._grid = geometry.kernel_size, geometry.dimensions
         # The hosts expand a transposed layer's whole input, into one group of its output.
         self._input_groups = 1 if geometry.output_padding is None else geometry.groups
         ranges = vars(layer.basisexpansion)["_weights_ranges"]
@@ -51,7 +49,7 @@ class HarmonicBasis(Basis):
             layer.out_type.size // geometry.groups,
         )
         self.group, self.sources, self.targets = None, [], []
-        if not geometry.dimensions or why_no_basis(host, SMOOTH, *self._types):
+        if not geometry.dimensions or basis_refusal(host, SMOOTH, *self._types):
             return
         self.group = host.planar_group(layer.in_type.gspace)
         sides = [host.fields(field_type) for field_type in self._types]
@@ -129,7 +127,7 @@ class HarmonicBasis(Basis):
 
     def fit(self, layer: Layer, kernel: Tensor) -> Tensor:
         kernel = kernel.unflatten(0, (self._input_groups, -1)).transpose(0, 1).flatten(1, 2)
-        whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(self._size)))
+        whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(*self._grid)))
         weights = kernel.new_zeros(layer.weights.shape)
         for block in self._blocks:
             elements = self._elements(layer, block).cpu().double()

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import torch
 
-from .._math.group import CONTINUOUS, PlanarGroup
+from .._math.planar import CONTINUOUS, PlanarGroup, planar_group
 from .protocols import FieldType, HostLayer, Representation, Space
 
 OTHER_LAYERS = "R3Conv", "R3ConvTransposed", "R2PointConv", "R3PointConv", "R2Diffop"
@@ -67,9 +67,9 @@ class Host(ABC):
         order = space.fibergroup.order()
         rotations = CONTINUOUS if order < 0 else order // (1 + len(mirrors))
         if not mirrors:
-            return PlanarGroup(rotations)
+            return planar_group(rotations, None)
         axis = np.arctan2(mirrors[0][1, 0], mirrors[0][0, 0]) / 2 % np.pi
-        return PlanarGroup(rotations, round(float(axis), 13))
+        return planar_group(rotations, round(float(axis), 13))
 
     def fields(self, field_type: FieldType) -> list[np.ndarray]:
         """Each field's matrices at the smallest rotation and, if there is one, at the mirror."""

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from .._basis.basis import Basis, FiltraBasis
 from .._conv.checkpoint import Marker
-from .._conv.convolution import Convolution, Expanded
+from .._conv.convolution import Convolution
+from .._conv.convolvers import Expanded
 from .._conv.geometry import ORDINARY, TRANSPOSED, Geometry
 from .._conv.options import describe
 from .._torch import own_buffers
@@ -97,7 +98,7 @@ def delegate(ours: Callable) -> Callable[[Host, Callable], Callable]:
 
 def expand_parameters(host: Host, stock: Callable) -> Callable:
     def ours(layer: HostLayer, convolution: Convolution) -> Expanded:
-        return convolution.expand(layer, convolution.dense)
+        return convolution.dense.expand(layer)
 
     PLAIN_EXPANSIONS.append(delegate(ours)(host, stock))
     return PLAIN_EXPANSIONS[-1]

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._basis.basis import Layer
 
 
-class Group(Protocol):
+class HostGroup(Protocol):
     name: str
     abelian: bool
     identity: object
@@ -23,7 +23,7 @@ class Group(Protocol):
 class Representation(Protocol):
     name: str
     size: int
-    group: Group
+    group: HostGroup
     irreps: Sequence[object]
 
     def __call__(self, element: object) -> np.ndarray: ...
@@ -34,7 +34,7 @@ class Representation(Protocol):
 class Space(Protocol):
     name: str
     dimensionality: int
-    fibergroup: Group
+    fibergroup: HostGroup
     trivial_repr: Representation
     regular_repr: Representation
 
@@ -43,7 +43,7 @@ class Space(Protocol):
 
 class FieldType(Protocol):
     gspace: Space
-    fibergroup: Group
+    fibergroup: HostGroup
     representations: Sequence[Representation]
     size: int
 

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from .. import _pickled
 from .host import Host
-from .protocols import FieldType, Group, Representation, Space
+from .protocols import FieldType, HostGroup, Representation, Space
 
 Reduced = tuple[object, ...]
 # A group's class → the function that makes it.
@@ -34,7 +34,7 @@ def reducing(reduce: Callable[..., Reduced | None]) -> Callable[[Host, Callable]
     return replacement
 
 
-def group(host: Host, thing: Group) -> Reduced | None:
+def group(host: Host, thing: HostGroup) -> Reduced | None:
     if type(thing).__name__ not in FACTORIES:
         return None
     factory = getattr(sys.modules[f"{host.package}.group"], FACTORIES[type(thing).__name__])

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from .._conv.checkpoint import find_key, refusal, weight_keys
-from .._conv.options import HARMONIC, use_basis
+from .._conv.options import use_basis
+from .._math.bases import HARMONIC
 from .._torch import own_buffers
 from .expansion import FiltraBasisExpansion
 from .harmonic import take_basis

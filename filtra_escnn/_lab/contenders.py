@@ -3,17 +3,15 @@
 from contextlib import AbstractContextManager
 
 from .._conv.options import use_basis
+from .._math.bases import HARMONIC as HARMONIC
+from .._math.bases import SMOOTH as SMOOTH
+from .._math.bases import basis_names
 
-HARMONIC, SMOOTH, PLAIN = "harmonic", "filtra-smooth", "plain"
+PLAIN = "plain"
 
 # name → (basis, interpolation). The last one is the paper's own layer.
-CONTENDERS = {
-    HARMONIC: ("harmonic", None),
-    "filtra": ("filtra", None),
-    "filtra-full": ("filtra-full", None),
-    SMOOTH: (SMOOTH, None),
-    "filtra-bilinear": ("filtra", "bilinear"),
-}
+CONTENDERS: dict[str, tuple[str, str | None]] = {name: (name, None) for name in basis_names()}
+CONTENDERS["filtra-bilinear"] = "filtra", "bilinear"
 COLOURS = {name: f"C{index}" for index, name in enumerate(CONTENDERS)} | {PLAIN: "gray"}
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from .._hosts import preferred_host
-from .._math.group import MAX_ROTATIONS
+from .._math.planar import MAX_ROTATIONS
 
 if TYPE_CHECKING:
     from escnn.nn import FieldType, GeometricTensor

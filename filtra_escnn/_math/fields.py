@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .group import Irrep, PlanarGroup
+from .group import Group, Irrep
 
 
 class Copy(NamedTuple):
@@ -34,20 +34,19 @@ class FieldKind:
     def is_regular(self) -> bool:
         return self.matrices is None
 
-    def at(self, group: PlanarGroup, elements: np.ndarray) -> np.ndarray:
+    def at(self, group: Group, elements: np.ndarray) -> np.ndarray:
         """The matrices of some elements."""
         if self.matrices is None:
             return np.eye(self.size)[group.product[elements]].swapaxes(1, 2)
         return self.matrices[elements]
 
-    def split(self, group: PlanarGroup) -> tuple[Copy, ...]:
-        """The copies, each 2-D one under the label (0, k). Only a regular field has a (1, k)."""
-        turn = np.array([[0.0, -1.0], [1.0, 0.0]])
+    def split(self, group: Group) -> tuple[Copy, ...]:
+        """The copies, each in its irrep's own basis. Only a regular field has other labels."""
+        if not self.is_regular:
+            return self.copies
         return tuple(
-            Copy((0, copy.irrep[1]), copy.columns @ turn, turn.T @ copy.rows)
-            if copy.irrep not in group.irreps
-            else copy
-            for copy in self.copies
+            Copy(irrep, copy.columns @ basis.T, basis @ copy.rows)
+            for copy, (irrep, basis) in zip(self.copies, group.labels.values(), strict=True)
         )
 
 
@@ -59,7 +58,7 @@ class Fields(NamedTuple):
     positions: np.ndarray  # [fields]: the place in the field type that each came from
 
 
-def sort_fields(group: PlanarGroup, field_type: Sequence[np.ndarray]) -> list[Fields]:
+def sort_fields(group: Group, field_type: Sequence[np.ndarray]) -> list[Fields]:
     """Sort fields, each given by its generators' matrices, into kinds, in order of appearance."""
     known: dict[int, tuple[FieldKind, np.ndarray]] = {}
     channels: dict[FieldKind, list[np.ndarray]] = {}
@@ -81,30 +80,30 @@ def sort_fields(group: PlanarGroup, field_type: Sequence[np.ndarray]) -> list[Fi
 
 
 @lru_cache(maxsize=64)
-def regular_kind(group: PlanarGroup) -> FieldKind:
+def regular_kind(group: Group) -> FieldKind:
     copies = []
-    for irrep in group.labels:
-        columns = group.irrep(irrep)[:, :, 0] * np.sqrt(group.irrep_size(irrep) / group.order)
-        copies.append(Copy(irrep, columns, columns.T))
+    for label in group.labels:
+        first_column = group.irrep(label)[:, :, 0]
+        columns = first_column * np.sqrt(first_column.shape[1] / group.order)
+        copies.append(Copy(label, columns, columns.T))
     return FieldKind(group.order, tuple(copies))
 
 
-def _regular_orbits(group: PlanarGroup, generators: np.ndarray) -> np.ndarray | None:
+def _regular_orbits(group: Group, generators: np.ndarray) -> np.ndarray | None:
     """The channels of the regular fields that make up this one, [fields, order], if it is so."""
     size = generators.shape[-1]
     moves = generators.argmax(axis=1)
     permutations = np.eye(size)[moves].swapaxes(1, 2)
     if size % group.order or not np.allclose(generators, permutations, rtol=0, atol=1e-6):
         return None
-    turns = [np.arange(size)]
-    for _ in range(group.rotations - 1):
-        turns.append(moves[0][turns[-1]])
-    images = np.stack(turns + [turn[moves[1]] for turn in turns if group.has_mirror])
+    images = np.tile(np.arange(size), (group.order, 1))
+    for element, place, earlier in group.words:
+        images[element] = moves[place][images[earlier]]
     orbits = images[:, np.unique(images.min(axis=0))].T
     return orbits if orbits.size == size else None
 
 
-def _general_kind(group: PlanarGroup, generators: np.ndarray, seen: list[FieldKind]) -> FieldKind:
+def _general_kind(group: Group, generators: np.ndarray, seen: list[FieldKind]) -> FieldKind:
     if np.allclose(generators, np.round(generators), rtol=0, atol=1e-9):
         generators = np.round(generators)
     matrices = group.represent(generators)
@@ -115,14 +114,14 @@ def _general_kind(group: PlanarGroup, generators: np.ndarray, seen: list[FieldKi
     return FieldKind(matrices.shape[-1], find_copies(group, matrices), matrices)
 
 
-def find_copies(group: PlanarGroup, matrices: np.ndarray) -> tuple[Copy, ...]:
+def find_copies(group: Group, matrices: np.ndarray) -> tuple[Copy, ...]:
     """Project the channels, in order, on each irrep, and keep whatever is new."""
     size = matrices.shape[-1]
     # The inner product that the group preserves: the usual one, if the matrices are orthogonal.
     metric = np.tensordot(matrices, matrices, axes=([0, 1], [0, 1])) / group.order
     copies = []
     unexplained = np.eye(size)
-    for irrep in _irreps_within(group, matrices):
+    for irrep in group.irreps_within(matrices):
         irrep_size = group.irrep_size(irrep)
         first_column = group.irrep(irrep)[:, :, 0].T * irrep_size / group.order
         projections = np.tensordot(first_column, matrices, axes=1)
@@ -136,28 +135,19 @@ def find_copies(group: PlanarGroup, matrices: np.ndarray) -> tuple[Copy, ...]:
     return tuple(copies)
 
 
-def _irreps_within(group: PlanarGroup, matrices: np.ndarray) -> list[Irrep]:
-    """Those whose character meets the representation's."""
-    traces = np.trace(matrices, axis1=1, axis2=2).reshape(-1, group.rotations)
-    spectra = np.fft.rfft(traces).real / group.order
-    return [
-        (j, k) for j, k in group.irreps if spectra[0, k] + (-1) ** j * spectra[1:, k].sum() > 0.25
-    ]
-
-
-def tensor_matrices(group: PlanarGroup, first: Irrep, second: Irrep) -> np.ndarray:
+def tensor_matrices(group: Group, first: Irrep, second: Irrep) -> np.ndarray:
     """ψ_first ⊗ ψ_second at every element."""
     product = np.einsum("gac,gbd->gabcd", group.irrep(first), group.irrep(second))
     return product.reshape(len(product), product.shape[1] * product.shape[2], -1)
 
 
 @lru_cache(maxsize=1 << 14)
-def tensor_copies(group: PlanarGroup, first: Irrep, second: Irrep) -> tuple[Copy, ...]:
+def tensor_copies(group: Group, first: Irrep, second: Irrep) -> tuple[Copy, ...]:
     return find_copies(group, tensor_matrices(group, first, second))
 
 
 def irrep_filters(
-    group: PlanarGroup, kernels: np.ndarray, source: np.ndarray, target: np.ndarray
+    group: Group, kernels: np.ndarray, source: np.ndarray, target: np.ndarray
 ) -> Iterator[tuple[Irrep, np.ndarray]]:
     """Take apart the kernels between two fields, [kernels, out size, in size, taps].
 

@@ -1,31 +1,41 @@
-"""Rotating and reflecting a filter on a k×k grid: the matrices T with (Tκ)(x) = κ(g⁻¹x)."""
+"""Rotating and reflecting a filter of side k: the matrices T with (Tκ)(x) = κ(g⁻¹x)."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+MAX_KERNEL_SIZE = 33
 
-def tap_positions(size: int) -> np.ndarray:
-    """The (x, y) of each tap in row-major order, [size², 2]. y grows upwards."""
-    rows, columns = np.divmod(np.arange(size * size), size)
-    return np.stack([columns - (size - 1) / 2, (size - 1) / 2 - rows], axis=1)
+
+def tap_positions(size: int, dimensions: int) -> np.ndarray:
+    """The (x, y, …) of each tap in row-major order. x grows with the last index; the rest fall."""
+    indices = np.indices((size,) * dimensions).reshape(dimensions, size**dimensions).T
+    return (indices[:, ::-1] - (size - 1) / 2) * _signs(dimensions)
+
+
+def _indices(size: int, points: np.ndarray) -> np.ndarray:
+    """The inverse, for any points: their place on each axis of the filter, [dimensions, ...]."""
+    return np.moveaxis(points * _signs(points.shape[-1]) + (size - 1) / 2, -1, 0)[::-1]
+
+
+def _signs(dimensions: int) -> np.ndarray:
+    return np.where(np.arange(dimensions), -1, 1)
 
 
 def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """That of a typical image between two lists of points: Matérn 5/2, of length 3 taps."""
-    z = np.subtract.outer(a[:, 0], b[:, 0]) ** 2
-    z += np.subtract.outer(a[:, 1], b[:, 1]) ** 2
-    z = np.sqrt(z * (5 / 9), out=z)
+    squares = np.zeros((len(a), len(b)))
+    for axis in zip(a.T, b.T, strict=True):
+        squares += np.subtract.outer(*axis) ** 2
+    z = np.sqrt(squares * (5 / 9))
     return (1 + z * (1 + z / 3)) * np.exp(-z)
 
 
-def tap_covariance(size: int) -> np.ndarray:
+def tap_covariance(size: int, dimensions: int) -> np.ndarray:
     """C, with which a filter κ's mean square response to such images is κᵀCκ."""
-    offsets = covariance(np.indices((size, size)).reshape(2, -1).T * 1.0, np.zeros((1, 2)))
-    apart = np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
-    table = offsets.reshape(size, size)[apart][:, :, apart]
-    return table.swapaxes(1, 2).reshape(size * size, size * size)
+    points = tap_positions(size, dimensions)
+    return covariance(points, points)
 
 
 def maps_grid_to_itself(matrices: np.ndarray) -> np.ndarray:
@@ -34,8 +44,8 @@ def maps_grid_to_itself(matrices: np.ndarray) -> np.ndarray:
 
 def tap_sources(size: int, matrix: np.ndarray) -> np.ndarray:
     """For a symmetry of the grid, the tap g⁻¹x that each tap x is copied from."""
-    x, y = (tap_positions(size) @ np.round(matrix)).T
-    return np.round(((size - 1) / 2 - y) * size + x + (size - 1) / 2).astype(np.int64)
+    indices = _indices(size, tap_positions(size, len(matrix)) @ np.round(matrix))
+    return np.ravel_multi_index(tuple(indices.round().astype(np.int64)), (size,) * len(matrix))
 
 
 class Orbits:
@@ -48,24 +58,24 @@ class Orbits:
         self.firsts, self.of_tap, self.sizes = np.unique(
             sources.min(axis=0), return_inverse=True, return_counts=True
         )
-        self.radii = np.linalg.norm(tap_positions(size)[self.firsts], axis=1)
+        self.radii = np.linalg.norm(tap_positions(size, matrices.shape[-1])[self.firsts], axis=1)
         self.by_radius = np.argsort(np.round(self.radii, 9), kind="stable")
 
 
 def taps_inside(size: int, matrices: np.ndarray) -> np.ndarray:
-    """The taps that stay inside the square ±size/2 under every one of the matrices."""
-    reach = np.abs(tap_positions(size) @ matrices).max(axis=(0, 2))
+    """The taps that stay within ±size/2 on each axis under every one of the matrices."""
+    reach = np.abs(tap_positions(size, matrices.shape[-1]) @ matrices).max(axis=(0, 2))
     return np.flatnonzero(reach <= size / 2 + 1e-9)
 
 
 def _kriging(size: int, taps: np.ndarray, matrices: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    grid = tap_positions(size)
-    moved = (grid[wanted] @ matrices.swapaxes(1, 2)).reshape(-1, 2)
-    transforms = np.linalg.solve(tap_covariance(size), covariance(grid, moved))
+    grid = tap_positions(size, matrices.shape[-1])
+    moved = (grid[wanted] @ matrices.swapaxes(1, 2)).reshape(-1, grid.shape[1])
+    transforms = np.linalg.solve(covariance(grid, grid), covariance(grid, moved))
     # A tap that lands on the grid is copied: spare it the solver's rounding.
     for column in np.flatnonzero(np.abs((moved - grid[0] + 0.5) % 1 - 0.5).max(axis=1) < 1e-9):
         transforms[:, column] = np.abs(grid - moved[column]).max(axis=1) < 1e-9
-    return transforms.reshape(size * size, len(matrices), len(wanted)).swapaxes(0, 1)
+    return transforms.reshape(len(grid), len(matrices), len(wanted)).swapaxes(0, 1)
 
 
 def _nearest(distance: np.ndarray) -> np.ndarray:
@@ -90,20 +100,18 @@ def _sampled(
     matrices: np.ndarray,
     wanted: np.ndarray,
 ) -> np.ndarray:
-    x, y = np.moveaxis(tap_positions(size)[taps] @ matrices, 2, 0)
-    nodes = np.arange(-1, size + 1)
+    grid, nodes = tap_positions(size, matrices.shape[-1]), np.arange(-1, size + 1)
     clamped = np.eye(size)[np.clip(nodes, 0, size - 1)]
-    along_rows, along_columns = (
-        window(np.abs(np.clip(at + (size - 1) / 2, 0, size - 1)[:, :, None] - nodes)) @ clamped
-        for at in (-y, x)
-    )
-    transforms = np.zeros((len(matrices), size * size, len(wanted)))
-    transforms[:, taps] = along_rows[:, :, wanted // size] * along_columns[:, :, wanted % size]
+    places = np.clip(_indices(size, grid[taps] @ matrices), 0, size - 1)
+    transforms = np.zeros((len(matrices), len(grid), len(wanted)))
+    transforms[:, taps] = 1
+    for at, index in zip(places, np.unravel_index(wanted, (size,) * len(places)), strict=True):
+        transforms[:, taps] *= (window(np.abs(at[:, :, None] - nodes)) @ clamped)[:, :, index]
     return transforms
 
 
 # name → f(size, the taps that are kept, matrices g, the wanted ones among those taps)
-# = each T_g, from the wanted taps to the whole grid: [matrices, size², wanted].
+# = each T_g, from the wanted taps to the whole grid: [matrices, taps, wanted].
 INTERPOLATIONS: dict[str, Callable[[int, np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {
     "kriging": _kriging,
     "bilinear": partial(_sampled, _linear),

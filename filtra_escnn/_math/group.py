@@ -1,133 +1,127 @@
-"""The groups of rotations and reflections of the plane."""
+"""A finite group, as data. A continuous one is sampled finely enough to stand for it."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from .grid import maps_grid_to_itself
 
-Irrep = tuple[int, int]  # The paper's (j, k): the sign under the mirror, and the frequency.
-
-MAX_ROTATIONS = 128
-# SO(2) and O(2) are sampled at this many angles, which keeps any two such frequencies' sum apart.
-CONTINUOUS = 256
-MAX_FREQUENCY = 63
+# (0, k), or (j, k) for a scalar irrep. In the plane, they are the paper's sign and frequency.
+Irrep = tuple[int, int]
+TRIVIAL = 0, 0
 
 
-def rotation(angle: np.ndarray | float) -> np.ndarray:
-    cos, sin = np.cos(angle), np.sin(angle)
-    return np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], -2)
+class Label(NamedTuple):
+    """One of the copies of an irrep ψ in the regular field. It transforms by basisᵀ ψ basis."""
+
+    irrep: Irrep
+    basis: np.ndarray
 
 
-@dataclass(frozen=True)
-class PlanarGroup:
-    """C_N or, given a mirror axis in radians, D_N. With N = CONTINUOUS, SO(2) or O(2).
+class Group:
+    """Its elements are numbers, and 0 is the identity.
 
-    Element number f·N + n is rⁿmᶠ: the mirror if f = 1, then n steps anticlockwise.
+    Args:
+        matrices: the action on the grid, [order, dimensions, dimensions].
+        product: product[a, b] is the element a·b.
+        generators: the elements at which a field's matrices are given.
+        irreps: each real irrep's orthogonal matrices, [order, size, size].
     """
 
-    rotations: int
-    mirror_axis: float | None = None
+    is_continuous = False
+    arguments: tuple[float | None, ...] = ()  # What a stored file holds, to make it again.
 
-    @property
-    def is_continuous(self) -> bool:
-        return self.rotations == CONTINUOUS
-
-    @property
-    def has_mirror(self) -> bool:
-        return self.mirror_axis is not None
-
-    @property
-    def order(self) -> int:
-        return self.rotations * (2 if self.has_mirror else 1)
-
-    @cached_property
-    def mirrored(self) -> np.ndarray:
-        return np.arange(self.order) // self.rotations
-
-    @cached_property
-    def angles(self) -> np.ndarray:
-        return np.arange(self.order) % self.rotations * 2 * np.pi / self.rotations
-
-    @cached_property
-    def matrices(self) -> np.ndarray:
-        """The action on the plane, [order, 2, 2]."""
-        turned = rotation(self.angles + 2 * (self.mirror_axis or 0.0) * self.mirrored)
-        turned[:, :, 1] *= (1 - 2 * self.mirrored)[:, None]
-        return turned
-
-    @cached_property
-    def product(self) -> np.ndarray:
-        """product[a, b] is the element a·b."""
-        f, n = np.divmod(np.arange(self.order), self.rotations)
-        steps = (n[:, None] + (1 - 2 * f[:, None]) * n) % self.rotations
-        return (f[:, None] ^ f) * self.rotations + steps
-
-    @cached_property
-    def inverse(self) -> np.ndarray:
-        return self.product.argmin(axis=1)
-
-    @cached_property
-    def on_grid(self) -> np.ndarray:
-        """The subgroup H of the elements that map the pixel grid to itself."""
-        return np.flatnonzero(maps_grid_to_itself(self.matrices))
-
-    @cached_property
-    def cosets(self) -> np.ndarray:
-        """The first element c of each coset Hc."""
-        return np.unique(self.product[self.on_grid].min(axis=0))
-
-    @property
-    def generators(self) -> np.ndarray:
-        """The smallest rotation and, if there is one, the mirror."""
-        return np.array([1 % self.rotations, self.rotations][: 1 + self.has_mirror])
-
-    def grid_symmetries(self) -> "PlanarGroup":
-        """H, as a group of its own."""
-        rotations = math.gcd(self.rotations, 4)
-        mirrors = [g for g in self.on_grid if self.mirrored[g]]
-        if not mirrors:
-            return PlanarGroup(rotations)
-        cos, sin = self.matrices[mirrors[0], :, 0]
-        eighths = round(math.atan2(sin, cos) / (math.pi / 2)) % (4 // rotations)
-        return PlanarGroup(rotations, eighths * math.pi / 4)
+    def __init__(
+        self,
+        name: str,
+        matrices: np.ndarray,
+        product: np.ndarray,
+        generators: Sequence[int],
+        irreps: Mapping[Irrep, np.ndarray],
+    ) -> None:
+        self.name, self.matrices, self.product, self.irreps = name, matrices, product, irreps
+        self.generators = np.array(generators)
+        self.order, self.dimensions = matrices.shape[:2]
+        self.inverse = product.argmin(axis=1)
+        # The subgroup H that maps the grid to itself, and the first element c of each coset Hc.
+        self.on_grid = np.flatnonzero(maps_grid_to_itself(matrices))
+        self.cosets = np.unique(product[self.on_grid].min(axis=0))
 
     def find(self, matrix: np.ndarray) -> int | None:
-        """The element that acts on the plane by this matrix, if there is one."""
+        """The element that acts on the grid by this matrix, if there is one."""
         found = np.flatnonzero(np.abs(self.matrices - matrix).max(axis=(1, 2)) < 1e-9)
         return int(found[0]) if len(found) else None
 
-    @property
-    def labels(self) -> list[Irrep]:
-        """The paper's (j, k), in the order of the columns of its Fourier basis."""
-        signs = range(2 if self.has_mirror else 1)
-        return [(j, k) for j in signs for k in range(self.rotations // 2 + 1)]
+    def irrep_size(self, irrep: Irrep) -> int:
+        return self.irreps[irrep].shape[1]
+
+    def irrep_name(self, irrep: Irrep) -> str:
+        return "{}, {}".format(*irrep)
+
+    def irreps_within(self, matrices: np.ndarray) -> list[Irrep]:
+        """Those whose character meets that of a representation."""
+        overlaps = self._characters @ np.trace(matrices, axis1=1, axis2=2) / self.order
+        return [irrep for irrep, share in zip(self.irreps, overlaps, strict=True) if share > 0.25]
 
     @cached_property
-    def irreps(self) -> list[Irrep]:
-        """The labels of the distinct irreps: a 2-D (1, k) is (0, k) in another basis."""
-        return [irrep for irrep in self.labels if not irrep[0] or self.irrep_size(irrep) == 1]
+    def _characters(self) -> np.ndarray:
+        return np.array([np.trace(psi, axis1=1, axis2=2) for psi in self.irreps.values()])
 
-    def irrep_size(self, irrep: Irrep) -> int:
-        return 1 if 2 * irrep[1] % self.rotations == 0 else 2
+    def commutant(self, irrep: Irrep) -> np.ndarray:
+        """The matrices that commute with an irrep: 1, and i if it is complex, or i, j and k."""
+        psi = self.irreps[irrep]
+        means = np.tensordot(psi, psi[:, :, 0], axes=(0, 0)).swapaxes(0, 1) / self.order
+        found = _orthonormal(means.reshape(len(means), -1)) * np.sqrt(len(means))
+        return found.reshape(-1, *psi.shape[1:]).round(14)
 
-    def irrep(self, irrep: Irrep) -> np.ndarray:
-        """The paper's ψ_jk at every element, [order, size, size]."""
-        j, k = irrep
-        size = self.irrep_size(irrep)
-        psi = rotation(k * self.angles)
-        psi[:, :, 1] *= (1 - 2 * self.mirrored)[:, None]
-        return (psi * ((-1.0) ** (j * self.mirrored))[:, None, None])[:, :size, :size]
+    @cached_property
+    def labels(self) -> dict[Irrep, Label]:
+        """The regular field's Fourier basis, in order. (j, k) is the j-th copy of (0, k)."""
+        labels = {}
+        for (j, k), psi in self.irreps.items():
+            commutant, units = self.commutant((j, k)), np.eye(psi.shape[1])
+            frame = _orthonormal(np.concatenate([commutant @ unit for unit in units])).T
+            for copy, first in enumerate(range(0, len(units), len(commutant))):
+                basis = np.hstack([frame[:, first:], -frame[:, :first]])
+                labels[j + copy, k] = Label((j, k), basis)
+        return dict(sorted(labels.items()))
+
+    def irrep(self, label: Irrep) -> np.ndarray:
+        """The matrices of an irrep, or of any other of the `labels`."""
+        if label in self.irreps:
+            return self.irreps[label]
+        irrep, basis = self.labels[label]
+        return basis.T @ self.irreps[irrep] @ basis
+
+    @cached_property
+    def words(self) -> list[tuple[int, int, int]]:
+        """Each further element, as (itself, a place in `generators`, an earlier one) = g·h."""
+        words, reached = {}, [0]
+        for earlier in reached:
+            for place, element in enumerate(self.product[self.generators, earlier].tolist()):
+                if element and element not in words:
+                    words[element] = element, place, earlier
+                    reached.append(element)
+        return list(words.values())
 
     def represent(self, generators: np.ndarray) -> np.ndarray:
-        """A representation at every element, from its matrices at r and (for D_N) at m."""
-        powers = [np.eye(generators.shape[-1])]
-        for _ in range(self.rotations - 1):
-            powers.append(generators[0] @ powers[-1])
-        turns = np.stack(powers)
-        return np.concatenate([turns, turns @ generators[1]]) if self.has_mirror else turns
+        """A representation at every element, from its matrices at the generators."""
+        matrices = np.tile(np.eye(generators.shape[-1]), (self.order, 1, 1))
+        for element, place, earlier in self.words:
+            matrices[element] = generators[place] @ matrices[earlier]
+        return matrices
+
+
+def _orthonormal(vectors: np.ndarray) -> np.ndarray:
+    """A basis of their span, by Gram and Schmidt's process."""
+    found = vectors[:0]
+    for vector in vectors:
+        rest = vector - found @ vector @ found
+        if (length := np.linalg.norm(rest)) > 1e-3:
+            found = np.vstack([found, rest / length])
+    return found
 
 
 def group_mean(matrices: np.ndarray, tables: np.ndarray) -> np.ndarray:

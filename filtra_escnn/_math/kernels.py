@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .fields import FieldKind
-from .group import Irrep, PlanarGroup
+from .group import Group, Irrep
 
 
 class Link(NamedTuple):
@@ -31,7 +31,7 @@ def conjugate(irrep: Irrep) -> Irrep:
     return irrep[0], -irrep[1]
 
 
-def directions(group: PlanarGroup, source: FieldKind, target: FieldKind, full: bool) -> Directions:
+def directions(group: Group, source: FieldKind, target: FieldKind, full: bool) -> Directions:
     """The directions for a pair of fields, at least one of them regular.
 
     The paper keeps the first component of each irrep. It has no formula for other fields, which
@@ -39,17 +39,19 @@ def directions(group: PlanarGroup, source: FieldKind, target: FieldKind, full: b
     """
     other = source if target.is_regular else target
     full = full or not (other.is_regular or len(other.copies) == 1)
-    vectors, links = [], []
+    labels, vectors, links = list(group.labels), [], []
     for position, copy in enumerate(other.copies):
         components = copy.rows if target.is_regular else copy.columns.T
+        irrep = group.labels[copy.irrep].irrep
+        alike = [label for label in labels if group.labels[label].irrep == irrep]
         for component, vector in enumerate(components if full else components[:1]):
-            j, k = copy.irrep
-            # Under D_N a second component meets the regular field's other copy of the irrep.
-            # Under C_N there is one copy, which it meets turned by a right angle.
-            met = (1 - j, k) if component and group.has_mirror else (j, k)
-            ends = [(copy.irrep, position), (met, group.labels.index(met))]
+            # A further component meets the regular field's next copy of the irrep. That of a
+            # complex irrep meets the same copy, turned by a right angle.
+            further, is_turned = divmod(component, len(components) // len(alike))
+            met = alike[(alike.index(copy.irrep) + further) % len(alike)]
+            ends = [(copy.irrep, position), (met, labels.index(met))]
             (in_irrep, in_copy), (out_irrep, out_copy) = ends if target.is_regular else ends[::-1]
-            if component and not group.has_mirror:
+            if is_turned:
                 in_irrep = conjugate(in_irrep)
             links.append(Link(in_irrep, out_irrep, in_copy, out_copy))
             vectors.append(vector / np.linalg.norm(vector) * np.sqrt(len(components) / group.order))

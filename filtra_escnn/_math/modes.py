@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .grid import Orbits, covariance, tap_positions
-from .group import Irrep, PlanarGroup, group_mean, rotation
+from .group import Group, Irrep, group_mean
+from .planar import PlanarGroup, planar_group
 
 PURITY = 0.9
 PIVOT_SHARE = 0.45
@@ -32,14 +33,16 @@ class Modes:
     Where L would be very large, or no D_L has the group's mirror, they are those of O(2).
     """
 
-    def __init__(self, group: PlanarGroup, size: int) -> None:
+    def __init__(self, group: Group, size: int) -> None:
+        if not isinstance(group, PlanarGroup):
+            raise ValueError(f"{group.name} has no modes; only the planar groups have")
         self.group, self.size, self.axis = group, size, group.mirror_axis or 0.0
         rotations, many = math.lcm(group.rotations, 4), 4 * size + 32
         if rotations <= many and abs(math.remainder(self.axis * rotations / math.pi, 1)) < 1e-9:
             self.frequencies = range(rotations // 2 + 1)
         else:
             rotations, self.frequencies = many, range(2 * size + 1)
-        self._ambient = PlanarGroup(rotations, 0.0)
+        self._ambient = planar_group(rotations, 0.0)
         self._orbits = Orbits(size, self._ambient.matrices[self._ambient.on_grid])
         self._found: dict[int, Waves] = {}
 
@@ -84,13 +87,12 @@ class Modes:
     @cached_property
     def _covariances(self) -> np.ndarray:
         """C_g between the first taps of the orbits, [elements of D_L, orbits, orbits]."""
-        points = tap_positions(self.size)[self._orbits.firsts]
+        points = tap_positions(self.size, 2)[self._orbits.firsts]
         return np.stack([covariance(points, points @ g.T) for g in self._ambient.matrices])
 
     def _solve(self, frequency: int) -> Waves:
         ambient, orbits = self._ambient, self._orbits
-        psi = rotation(frequency * ambient.angles)
-        psi[:, :, 1] *= (1 - 2 * ambient.mirrored)[:, None]
+        psi = ambient.turns(frequency * ambient.angles)
         on_grid = self._covariances[ambient.on_grid]
         # A filter is given by its values on the first taps. A tap that a symmetry fixes allows only
         # some values: the others are added to C, so that they get λ = 0.

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from .fields import Copy
-from .grid import INTERPOLATIONS, tap_covariance, tap_positions, taps_inside
-from .group import Irrep, PlanarGroup, group_mean
+from .grid import INTERPOLATIONS, tap_positions, taps_inside
+from .group import Group, Irrep, group_mean
 from .space import FilterSpace, IrrepKernels, damping
 
 # Off the grid one mean is not a projection: it leaves interpolation residue that looks like a
@@ -18,7 +18,7 @@ NEW_KERNEL_DISTANCE = 0.01
 class PixelFilters(FilterSpace):
     """The basis filters are the taps that stay inside the square under the whole group."""
 
-    def __init__(self, group: PlanarGroup, size: int, interpolation: str) -> None:
+    def __init__(self, group: Group, size: int, interpolation: str) -> None:
         super().__init__(group, size)
         self.interpolation = interpolation
         self.taps = taps_inside(size, group.matrices)
@@ -33,7 +33,7 @@ class PixelFilters(FilterSpace):
 
     @property
     def radii(self) -> np.ndarray:
-        return np.linalg.norm(tap_positions(self.size)[self.taps], axis=1)
+        return np.linalg.norm(tap_positions(self.size, self.group.dimensions)[self.taps], axis=1)
 
     @cached_property
     def start(self) -> np.ndarray:
@@ -42,7 +42,7 @@ class PixelFilters(FilterSpace):
             return np.eye(len(self.taps))
         modes = self.modes.transformed(self.group.cosets[:1])[0][0]
         # The modes may fill the whole square: take the nearest response from the taps inside.
-        metric = tap_covariance(self.size)[self.taps]
+        metric = self.covariance[self.taps]
         inside = np.linalg.solve(metric[:, self.taps], metric @ modes)
         span = np.linalg.qr(inside)[0]
         return span @ damping(self.per_coset @ span, 1.0) @ span.T

@@ -1,4 +1,4 @@
-"""A space of k×k filters, and how a group moves them. FILTRA builds every kernel from one."""
+"""A space of filters, and how a group moves them. FILTRA builds every kernel from one."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .fields import Copy, tensor_copies, tensor_matrices
-from .grid import Orbits, tap_sources
-from .group import Irrep, PlanarGroup
+from .grid import Orbits, tap_covariance, tap_sources
+from .group import Group, Irrep
 from .modes import Modes
 
 CONSTANT_GAIN = 1.25  # What kriging has at 3×3.
@@ -23,7 +23,7 @@ class IrrepKernels(NamedTuple):
 
 
 def damping(filters: np.ndarray, usual: float) -> np.ndarray:
-    """A symmetric matrix for the noise that combines these filters, [entries, k², filters].
+    """A symmetric matrix for the noise that combines these filters, [entries, taps, filters].
 
     It keeps their gain on white noise, and holds their gain on a constant image near the `usual`
     multiple of that. Interpolation blurs filters, which would amplify real images in each layer.
@@ -42,16 +42,15 @@ def damping(filters: np.ndarray, usual: float) -> np.ndarray:
 class FilterSpace(ABC):
     """T_g is kept in factors, T_hc = T_h T_c with T_h a permutation, so the grid stays exact."""
 
-    def __init__(self, group: PlanarGroup, size: int) -> None:
-        self.group, self.size, self.area = group, size, size * size
-        self.modes = Modes(group, size)
+    def __init__(self, group: Group, size: int) -> None:
+        self.group, self.size, self.area = group, size, size**group.dimensions
         self.orbits = Orbits(size, group.matrices[group.on_grid])
         self._kernels: dict[tuple[Irrep, Irrep], IrrepKernels] = {}
 
     @property
     @abstractmethod
     def per_coset(self) -> np.ndarray:
-        """T_c of each basis filter, [cosets of H, k², filters]. The first is the identity's."""
+        """T_c of each basis filter, [cosets of H, taps, filters]. The first is the identity's."""
 
     @property
     @abstractmethod
@@ -66,6 +65,14 @@ class FilterSpace(ABC):
     @abstractmethod
     def _find_kernels(self, copies: tuple[Copy, ...]) -> IrrepKernels:
         """The kernels, at any scale, whose entries transform as these irreps."""
+
+    @cached_property
+    def modes(self) -> Modes:
+        return Modes(self.group, self.size)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        return tap_covariance(self.size, self.group.dimensions)
 
     @cached_property
     def norms(self) -> np.ndarray:

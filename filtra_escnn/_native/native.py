@@ -6,7 +6,6 @@ import sys
 import warnings
 from pathlib import Path
 
-import numpy as np
 import torch  # Loaded first, so that the kernels bind to its OpenMP runtime.
 
 from .._torch import run_while_compiling
@@ -57,7 +56,7 @@ class OutputKind(ctypes.Structure):
     )
 
 
-class Plan(ctypes.Structure):
+class Tables(ctypes.Structure):
     _fields_ = (
         *_fields(INDEX, "kernel_size dilation groups in_size out_size filter_rows products"),
         *(("rows", POINTER), *_fields(INDEX, "input_kinds output_kinds")),
@@ -69,10 +68,10 @@ class Images(ctypes.Structure):
     _fields_ = (("data", POINTER), *_fields(INDEX, "channels height width channels_last"))
 
 
-class Problem(ctypes.Structure):
+class Convolving(ctypes.Structure):
     _fields_ = (
         *(("plan", POINTER), *_fields(Images, "input output")),
-        *_fields(POINTER, "filter weights bias"),
+        *_fields(POINTER, "filter packed bias"),
         *_fields(INDEX, "batch stride_y stride_x padding_y padding_x threads"),
     )
 
@@ -98,14 +97,6 @@ class Normalising(ctypes.Structure):
     )
 
 
-class PairMapping(ctypes.Structure):
-    _fields_ = (
-        *_fields(POINTER, "input output sums"),
-        *_fields(INDEX, "input_parts input_length output_parts output_length"),
-        *_fields(INDEX, "out_fields in_fields threads"),
-    )
-
-
 class AxisTaps(ctypes.Structure):
     _fields_ = (*_fields(INDEX, "input output count"), ("entries", POINTER))
 
@@ -123,10 +114,9 @@ class Reordering(ctypes.Structure):
 
 
 KERNELS: dict[str, type[ctypes.Structure]] = {
-    **dict.fromkeys(["pack", "forward", "input_gradient", "weight_gradient"], Problem),
+    **dict.fromkeys(["pack", "forward", "input_gradient", "weight_gradient"], Convolving),
     "max_pool": Pooling,
     "batch_norm": Normalising,
-    "map_pairs": PairMapping,
     **dict.fromkeys(["resample", "resample_gradient"], Resampling),
     "reorder": Reordering,
 }
@@ -185,13 +175,10 @@ def library() -> ctypes.CDLL:
 
 @functools.cache
 def _library_in_use(instruction_set: str) -> ctypes.CDLL:
-    # glibc gives a step's tensors back to the system, and the next step faults every page in again.
-    # It keeps twice as much as the largest block that it has seen freed, if that is under 32 MiB.
-    np.empty(31 * 2**20, np.uint8)
     return open_library(library_path(instruction_set))
 
 
 def run(kernel: str, call: ctypes.Structure) -> None:
     if not getattr(library(), f"filtra_{kernel}")(call):
-        remedy = "algorithm='dense'" if isinstance(call, Problem) else "smaller images"
+        remedy = "algorithm='dense'" if isinstance(call, Convolving) else "smaller images"
         raise MemoryError(f"no memory for the CPU kernel's scratch; use {remedy}")

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, checked_options
-from .._hosts.expansion import why_no_basis
+from .._hosts.expansion import basis_refusal
 from .._hosts.geometric import geometric
 from .._hosts.host import Host, is_other_layer, layers
 from .._hosts.layers import attach, fitted_parameters, geometry_of, is_filtra, new_convolution
@@ -65,7 +65,7 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
     }
     for name, layer, host in layers(converted):
         if basis != HARMONIC and (
-            reason := why_no_basis(host, basis, layer.in_type, layer.out_type)
+            reason := basis_refusal(host, basis, layer.in_type, layer.out_type)
         ):
             skipped.add(reason)
             continue

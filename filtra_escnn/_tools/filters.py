@@ -33,7 +33,7 @@ def base_filters(layer: HostLayer) -> Tensor:
     """
     convolution, basis = _checked(layer)
     with torch.no_grad():
-        kernel = convolution.dense.oriented(convolution.expand(layer, convolution.dense)[0])
+        kernel = convolution.dense.oriented(convolution.dense.expand(layer)[0])
     return kernel[basis.targets[0].channels[:, 0].tolist()]
 
 
@@ -84,7 +84,7 @@ def set_base_filters(layer: HostLayer, filters: Tensor | np.ndarray) -> float:
 
 def response_gap(new: Tensor, old: Tensor) -> float:
     """The relative difference between two filters' responses to typical images."""
-    metric = torch.from_numpy(tap_covariance(old.shape[-1] if old.dim() > 2 else 1))
+    metric = torch.from_numpy(tap_covariance(old.shape[-1], old.dim() - 2))
     new, old = (kernel.cpu().double().reshape(-1, len(metric)) for kernel in (new, old))
     error, whole = (float((taps @ metric * taps).sum()) for taps in (new - old, old))
     return math.sqrt(error / whole) if error else 0.0

@@ -10,7 +10,7 @@ from support import E2CNN, ESCNN, images, relative_gap, run, with_random_bias
 from torch.testing import assert_close
 
 import filtra_escnn
-from filtra_escnn._math.transforms import filter_transforms
+from filtra_escnn._math.bases import shared_filters
 from filtra_escnn._math.waves import PlaneWaves, pixel_positions
 
 SMOOTH = {"basis": "filtra-smooth", "dtype": torch.float64}
@@ -145,8 +145,8 @@ def test_the_eigensolvers_choices_do_not_matter(group, monkeypatch):
         return values[order], vectors[:, order]
 
     monkeypatch.setattr(np.linalg, "eigh", scrambled)
-    filter_transforms.cache_clear()
+    shared_filters.cache_clear()
     again = ESCNN.nn.R2Conv(fields, fields, 7, **SMOOTH)
-    filter_transforms.cache_clear()
+    shared_filters.cache_clear()
     again.load_state_dict(layer.state_dict())
     assert calls and relative_gap(again.filter, layer.filter) < 1e-12

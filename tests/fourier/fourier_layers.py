@@ -8,10 +8,10 @@ import torch
 from fourier_reference import assert_matches
 from hypothesis import reject
 from hypothesis import strategies as st
+from reference_backend import dense_filter
 from support import ESCNN, FILTRA_BASES, field_types, run
 
-from filtra_escnn._conv.algorithms import Fourier
-from filtra_escnn._fourier.reference import dense_filter
+from filtra_escnn._conv.convolution import Convolution
 
 GROUPS = ["C8", "D8", "C4", "D4", "D1", "D2", "D3", "D6", "C2", "C3", "C6", "C12"]
 
@@ -58,19 +58,21 @@ def check_every_plan(layer, x):
     exact.algorithm = "dense"
     grad = torch.randn(layer.evaluate_output_shape(x.shape))
 
-    def results(layer, convolve, x):
-        y = convolve(x.requires_grad_())
+    def results(layer, x):
+        y = run(layer, x.requires_grad_())
         return y, *torch.autograd.grad(y, [x, *layer.parameters()], grad.to(y))
 
-    expected = results(exact, lambda x: run(exact, x), x.detach().double())
-    convolution = layer._convolution
-    assert convolution._fouriers
-    for algorithm in convolution._fouriers:
-        assert isinstance(algorithm, Fourier)
-        rows, bias = convolution.expand(layer, algorithm)
-        assert_matches(dense_filter(rows.detach().double(), algorithm.plan), exact.filter.detach())
-        actual = results(layer, lambda x: algorithm.convolve(x, rows, bias), x.detach())  # noqa: B023
+    expected = results(exact, x.detach().double())
+    whole = layer._convolution
+    assert whole.plans
+    for plan in whole.plans:
+        layer._convolution = convolution = Convolution(whole.geometry, whole.basis, "fourier")
+        convolution.plans = [plan]
+        rows = convolution.choose(layer, x, False)[0].expand(layer)[0]
+        assert_matches(dense_filter(rows.detach().double(), plan), exact.filter.detach())
+        actual = results(layer.train(), x.detach())
         for ours, theirs in zip(actual, expected, strict=True):
             assert_matches(ours, theirs)
         with torch.no_grad():
-            assert_matches(algorithm.frozen(rows, bias)(x), expected[0])
+            assert_matches(run(layer.eval(), x), expected[0])
+    layer._convolution = whole

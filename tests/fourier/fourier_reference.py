@@ -5,27 +5,40 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from reference_backend import Reference, dense_filter
 
+from filtra_escnn._fourier import call
+from filtra_escnn._fourier.keys import plan_from_key
+from filtra_escnn._fourier.problem import Problem
 from filtra_escnn._native import native
-from filtra_escnn._fourier import FourierPlan, fourier_conv2d, obstacle, problem, why_slower
-from filtra_escnn._fourier.reference import Reference, dense_filter
-from filtra_escnn._fourier.rule import Call
 
 TOLERANCE = 1e-5
 needs_kernel = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason=native.NOT_BUILT)
 
 
-SMALLEST = FourierPlan(*[[[0], [1], [2], [3]]] * 2, 3)
+def regular_plan(inputs, outputs, kernel_size):
+    """Between regular fields of C4 or D4, whose channels are given as [element, field]."""
+    sides = (",".join(map(str, np.ravel(table))) for table in (inputs, outputs))
+    return plan_from_key(";".join([str(len(inputs)), str(kernel_size), *sides]))
 
 
-def input_obstacle(x):
-    return obstacle(x, SMALLEST, (1, 1))
+SMALLEST = regular_plan(*[[[0], [1], [2], [3]]] * 2, 3)
 
 
-def slower_reason(x, plan, stride, padding, training=True):
-    size = x.shape[2], x.shape[3]
-    shapes = x.shape[0], size, plan.output_size(size, stride, padding), stride
-    return why_slower(x, Call(plan, *shapes, training, channels_last=not x.is_contiguous()))
+def chosen(x, plan=SMALLEST, stride=(1, 1), padding=(1, 1), training=True, is_required=True):
+    """The call, or the reason why there is none."""
+    sizes = tuple(x.shape[2:]), plan.output_size(x.shape[2:], stride, padding)
+    options = {"transposed": False, "expands": training, "is_required": is_required}
+    return call.choose([plan], x, stride, padding, sizes, **options)
+
+
+def refusal(x, *window, **options):
+    found = chosen(x, *window, **options)
+    return found if isinstance(found, str) else None
+
+
+def why_dense(x, *window, **options):
+    return refusal(x, *window, **options, is_required=False)
 
 
 def assert_matches(actual, expected):
@@ -60,7 +73,7 @@ class Case:
         def normal(*shape):
             return torch.from_numpy(random.standard_normal(shape, dtype=np.float32))
 
-        self.plan = FourierPlan(table(self.in_orbits), table(self.out_orbits), self.kernel_size)
+        self.plan = regular_plan(table(self.in_orbits), table(self.out_orbits), self.kernel_size)
         inputs, outputs = self.order * self.in_orbits, self.order * self.out_orbits
         output_size = self.plan.output_size(self.size, self.stride, self.padding)
         self.x = normal(self.batch, inputs, *self.size).to(memory_format=self.x_format)
@@ -73,7 +86,10 @@ class Case:
         return (self.x, self.rows, self.bias) if self.has_bias else (self.x, self.rows)
 
     def fourier(self, x, rows, bias=None):
-        return fourier_conv2d(x, rows, bias, self.plan, self.stride, self.padding)
+        found = chosen(x, self.plan, self.stride, self.padding)
+        if isinstance(found, str):
+            raise ValueError(found)
+        return found(x, rows, bias)
 
     def dense(self, x, rows, bias=None):
         weight = dense_filter(rows.double(), self.plan)
@@ -89,14 +105,16 @@ class Case:
         """The results of a back end's three kernels."""
         x, rows, grad = (t.to(dtype) for t in (self.x, self.rows, self.grad))
         bias = self.bias.to(dtype) if self.has_bias else None
-        geometry = self.plan.key, self.stride, self.padding
-        channels_last = self.x_format == torch.channels_last
-        problems = (
-            problem.forward(x, rows, bias, *geometry),
-            problem.input_gradient(grad, rows, self.size, channels_last, *geometry),
-            problem.weight_gradient(x, grad, *geometry),
-        )
-        return list(map(backend.solve, problems))
+        kernels = backend.kernels(self.problem(dtype))
+        return [
+            kernels.solve("y", x, rows, bias),
+            kernels.solve("x", grad, rows),
+            kernels.solve("rows", x, grad),
+        ]
+
+    def problem(self, dtype=torch.float32):
+        shapes = self.batch, self.size, self.grad.shape[2:], self.x_format == torch.channels_last
+        return Problem(self.plan, self.stride, self.padding, *shapes, dtype, self.x.device)
 
     def check(self, convolve=None):
         actual = self.output_and_gradients(self.fourier if convolve is None else convolve)

@@ -3,18 +3,17 @@
 import os
 import sys
 
-import numpy as np
 import pytest
 import torch
-from fourier_reference import Case, input_obstacle
+from fourier_reference import Case, refusal
 from support import ESCNN, images, python, run
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton_without_a_card import settings
 
 from filtra_escnn import which_algorithm
-from filtra_escnn._fourier import FourierPlan, cuda, problem
-from filtra_escnn._fourier import settings as rule_settings
+from filtra_escnn._fourier.call import settings as rule_settings
+from filtra_escnn._fourier.cuda import backend as cuda
 
 needs_triton = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
 CASE = Case()
@@ -89,16 +88,15 @@ def test_on_hopper_auto_takes_the_kernel_where_it_wins(hopper, options, reason, 
 
 @needs_triton
 def test_a_choice_is_made_again_when_a_setting_that_it_depends_on_changes(fake_cuda, monkeypatch):
-    x = torch.empty(2, 8, 5, 6, device=fake_cuda)
-    seen = [rule_settings(x)]
+    seen = [rule_settings(fake_cuda)]
     with torch.enable_grad():
-        seen.append(rule_settings(x))
+        seen.append(rule_settings(fake_cuda))
     with settings("float32"):
-        seen.append(rule_settings(x))
+        seen.append(rule_settings(fake_cuda))
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: device == "cuda")
     for dtype in torch.float16, torch.bfloat16:
         monkeypatch.setattr(torch, "get_autocast_dtype", lambda device, dtype=dtype: dtype)
-        seen.append(rule_settings(x))
+        seen.append(rule_settings(fake_cuda))
     assert len(set(seen)) == 5
 
 
@@ -132,13 +130,13 @@ def test_autocast_sets_the_dtype(fake_cuda, monkeypatch, dtype):
 @needs_triton
 def test_obstacles_are_named(fake_cuda, monkeypatch):
     x = torch.empty(2, 8, 5, 6, device=fake_cuda)
-    assert input_obstacle(x) is None
-    assert "float64" in input_obstacle(x.double())
+    assert refusal(x) is None
+    assert "float64" in refusal(x.double())
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
-    assert "capability 8.0" in input_obstacle(x)
+    assert "capability 8.0" in refusal(x)
     monkeypatch.setattr(torch.version, "hip", "7.0")
-    assert "ROCm" in input_obstacle(x)
+    assert "ROCm" in refusal(x)
 
 
 def test_without_triton_fourier_says_so(fake_cuda, monkeypatch):
@@ -151,26 +149,28 @@ def test_without_triton_fourier_says_so(fake_cuda, monkeypatch):
 @pytest.mark.parametrize("name", ["", "_input_gradient", "_weight_gradient"])
 def test_each_operator_has_a_cuda_kernel(name):
     operator = getattr(torch.ops.filtra_escnn, f"fourier_conv2d{name}").default
-    assert operator.has_kernel_for_dispatch_key(torch.DispatchKey.CUDA)
+    assert operator.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeExplicitAutograd)
 
 
 @needs_triton
 def test_the_operators_refuse_what_the_kernels_cannot_index_or_hold():
-    with pytest.raises(ValueError, match="bfloat16, and the input is torch.float64"):
-        CASE.solved_by(cuda.Cuda(), torch.float64)
-    plan = FourierPlan(np.arange(4)[:, None], np.arange(4)[:, None], 1)
-    x = torch.empty(2, 4, 2**15, 2**15, device="meta")
+    assert "bfloat16, and the input is torch.float64" in cuda.Cuda().refusal(
+        CASE.problem(torch.float64)
+    )
+    x = torch.empty(2, 8, 2**15, 2**15, device="meta")
+    shapes = {"in_size": x.shape[2:], "out_size": x.shape[2:], "device": x.device}
+    kernels = cuda.Cuda().kernels(Case(out_orbits=2).problem()._replace(**shapes))
     with settings("tf32"), pytest.raises(ValueError, match="2 images of 32768×32768"):
-        cuda.Cuda().solve(problem.weight_gradient(x, x, plan.key, (1, 1), (0, 0)))
+        kernels.solve("rows", x, x)
 
 
 @needs_triton
 def test_tf32_follows_both_of_torchs_interfaces_and_triton_is_imported_late():
     """In a new process, since the newer interface leaves the older one unreadable."""
     program = """
-import sys, torch, filtra_escnn._fourier
+import sys, torch, filtra_escnn._fourier.ops
 print("triton" in sys.modules)
-from filtra_escnn._fourier.cuda import precision_of
+from filtra_escnn._fourier.cuda.backend import precision_of
 cudnn = torch.backends.cudnn
 print(precision_of(torch.float32))
 for owner, name, value in [
@@ -189,15 +189,22 @@ for value in sys.argv[1:]:
     assert printed.split() == ["False", "tf32", "tf32x3", "tf32x3", "tf32", *newer.values()]
 
 
+@needs_triton
 def test_the_triton_kernel_covers_what_it_was_written_for():
-    tables = [[[0], [1], [2], [3]]] * 2
-    assert cuda.Cuda().uncovered(FourierPlan(*tables, 7), (2, 1)) is None
-    assert "up to 7, not 8" in cuda.Cuda().uncovered(FourierPlan(*tables, 8), (1, 1))
-    assert "(1, 3)" in cuda.Cuda().uncovered(FourierPlan(*tables, 7), (1, 3))
+    def reason(plan, stride=(1, 1)):
+        return cuda.Cuda().refusal(CASE.problem()._replace(plan=plan, stride=stride))
+
+    seven, eight = (Case(kernel_size=size, size=(8, 8)).plan for size in (7, 8))
+    assert reason(seven, (2, 1)) is None
+    assert "up to 7, not 8" in reason(eight)
+    assert "(1, 3)" in reason(seven, (1, 3))
+    regular, mixed = ESCNN.regular(ESCNN.space("C8"), 2), ESCNN.mixed("C8")
+    others = [(mixed, {}), (regular, {"groups": 2}), (regular, {"dilation": 2})]
+    others.append((ESCNN.regular(ESCNN.space("C6"), 2), {}))
     for basis in "filtra-smooth", "harmonic":
-        regular, mixed = ESCNN.regular(ESCNN.space("C8"), 2), ESCNN.mixed("C8")
-        layers = [ESCNN.nn.R2Conv(t, t, 3, basis=basis, algorithm="auto") for t in (regular, mixed)]
         reasons = [
-            cuda.Cuda().uncovered(layer._convolution._fouriers[0].plan, (1, 1)) for layer in layers
+            reason(cuda.Cuda().best_plan(layer._convolution.plans))
+            for t, options in [(regular, {}), *others]
+            for layer in [ESCNN.nn.R2Conv(t, t, 3, basis=basis, algorithm="auto", **options)]
         ]
-        assert reasons[0] is None and "regular fields" in reasons[1]
+        assert reasons[0] is None and all("regular fields" in text for text in reasons[1:])

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
-from fourier_reference import Case, assert_matches, input_obstacle, needs_kernel
+from fourier_reference import Case, assert_matches, needs_kernel, refusal
 from torch import func
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
@@ -73,7 +73,7 @@ TRANSFORMS = {
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transform_matches_dense(case, name):
     def convolve(x, *parameters):
-        assert input_obstacle(x) is None
+        assert refusal(x) is None
         return case.fourier(x, *parameters)
 
     actual = TRANSFORMS[name](convolve, *case.operands)
@@ -122,7 +122,7 @@ def test_unsupported_transforms_are_obstacles(case, transform, reason):
     reasons = []
 
     def look(x):
-        reasons.append(input_obstacle(x))
+        reasons.append(refusal(x))
         return x.sum()
 
     transform(look)(case.x)

@@ -8,10 +8,7 @@ import pytest
 import torch
 from fourier_reference import Case, needs_kernel
 
-from filtra_escnn._fourier import FourierPlan
-from filtra_escnn._fourier.plan import plan_from_key
-
-FOUR = np.arange(4).reshape(4, 1)
+from filtra_escnn._fourier.keys import plan_from_key
 
 
 @pytest.mark.parametrize(
@@ -19,36 +16,39 @@ FOUR = np.arange(4).reshape(4, 1)
     [copy.deepcopy, lambda p: pickle.loads(pickle.dumps(p)), lambda p: plan_from_key(p.key)],
 )
 def test_a_plan_survives_copying(duplicate):
+    def facts(plan):
+        sides = [fields.channels for fields in plan.sources + plan.targets]
+        return plan.key, plan.group.name, sides, plan.rows_shape
+
     plan = Case(order=8).plan
-    for name in "key", "in_channels", "out_channels", "rows_shape":
-        np.testing.assert_equal(getattr(duplicate(plan), name), getattr(plan, name))
+    np.testing.assert_equal(facts(duplicate(plan)), facts(plan))
 
 
 @needs_kernel
 def test_the_default_device_does_not_matter():
     case = Case()
     with torch.device("meta"):
-        case.plan = FourierPlan(case.plan.in_channels, case.plan.out_channels, 3)
+        case.plan = plan_from_key.__wrapped__(case.plan.key)
         y = case.fourier(*case.operands)
     assert torch.equal(y, case.fourier(*case.operands))
 
 
 @pytest.mark.parametrize(
-    "arguments, message",
+    "key, message",
     [
-        ((FOUR[:3], FOUR, 3), r"in_channels must be integers of shape .* \[3, 1\]"),
-        ((FOUR, FOUR * 1.0, 3), "out_channels must be integers .* float64"),
-        ((FOUR[:, :0], FOUR, 3), "M >= 1"),
-        ((FOUR + 1, FOUR, 3), "in_channels must list each channel from 0 to 3 once, but lacks 0"),
-        ((FOUR, FOUR // 2, 3), "out_channels .* lacks 2"),
-        ((FOUR, np.arange(8)[:, None], 3), "4 rows and out_channels has 8"),
-        ((FOUR, FOUR, 0), "kernel_size must be a positive integer, got 0"),
-        ((FOUR, FOUR, (3, 3)), "kernel_size must be a positive integer"),
+        ("3;3;0,1,2;0,1,2", "'3'"),
+        ("4;3;0,1,2,3;0.0,1,2,3", "0.0"),
+        ("4;3;;0,1,2,3", "invalid literal"),
+        ("4;3;1,2,3,4;0,1,2,3", "sources must list each channel from 0 to 3 once, but lacks 0"),
+        ("4;3;0,1,2,3;0,0,1,1", "targets .* lacks 2"),
+        ("8;3;0,1,2,3;0,1,2,3,4,5,6,7", "size 4"),
+        ("4;0;0,1,2,3;0,1,2,3", "kernel_size=0 is too small"),
+        ("4;(3, 3);0,1,2,3;0,1,2,3", "invalid literal"),
     ],
 )
-def test_bad_plans_are_refused(arguments, message):
-    with pytest.raises(ValueError, match=message):
-        FourierPlan(*arguments)
+def test_bad_plans_are_refused(key, message):
+    with pytest.raises(ValueError, match=rf"must be the key of a plan, got .* \(.*{message}"):
+        plan_from_key(key)
 
 
 def test_the_schema_and_the_key_that_exported_programs_hold():

@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from fourier_reference import Case, input_obstacle, needs_kernel
+from fourier_reference import Case, needs_kernel, refusal
+from support import ESCNN
 
-from filtra_escnn._fourier import fourier_conv2d
+from filtra_escnn import which_algorithm
 
 CASE = Case()
 GEOMETRY = CASE.plan.key, CASE.stride, CASE.padding
@@ -18,9 +19,9 @@ def without_storage(tensor):
 
 
 BAD_ARGUMENTS = {
-    r"x must have shape \[batch, 8, .* got \[2, 7, 5, 6\]": lambda: {"x": CASE.x[:, 1:]},
-    r"x must have shape .* got \[8, 5, 6\]": lambda: {"x": CASE.x[0]},
-    r"x must have shape .* got \[2, 8, 0, 6\]": lambda: {"x": CASE.x[:, :, :0], "padding": (2, 2)},
+    r"x must have shape \[2, 8, 5, 6\], got \[2, 7, 5, 6\]": lambda: {"x": CASE.x[:, 1:]},
+    r"x must have a batch, channels and 2 sides": lambda: {"x": CASE.x[0]},
+    r"x of size \[0, 6\] must not be empty": lambda: {"x": CASE.x[:, :, :0], "padding": (2, 2)},
     "at least as large as the 3×3 kernel": lambda: {"x": CASE.x[..., :2], "padding": (0, 0)},
     r"rows must have shape \[3, 8, 3, 3\], got \[2, 8": lambda: {"rows": CASE.rows[1:]},
     "rows must be torch.float32 .* got torch.float16": lambda: {"rows": CASE.rows.half()},
@@ -44,16 +45,16 @@ def test_bad_arguments_are_refused(message):
     names = "x", "rows", "bias", "plan", "stride", "padding"
     arguments = {name: getattr(CASE, name) for name in names} | BAD_ARGUMENTS[message]()
     with pytest.raises(ValueError, match=message):
-        fourier_conv2d(**arguments)
+        torch.ops.filtra_escnn.fourier_conv2d(**arguments | {"plan": arguments["plan"].key})
 
 
 def test_the_gradient_operators_check_their_arguments_too():
     operators = torch.ops.filtra_escnn
-    with pytest.raises(ValueError, match=r"grad must have shape \[2, 12, 9, 6\]"):
+    with pytest.raises(ValueError, match=r"y must have shape \[2, 12, 9, 6\]"):
         operators.fourier_conv2d_input_gradient(CASE.grad, CASE.rows, (9, 6), False, *GEOMETRY)
     with pytest.raises(ValueError, match="rows must have shape"):
         operators.fourier_conv2d_input_gradient(CASE.grad, CASE.x, CASE.size, False, *GEOMETRY)
-    with pytest.raises(ValueError, match=r"grad must have shape \[2, 12, 5, 6\]"):
+    with pytest.raises(ValueError, match=r"y must have shape \[2, 12, 5, 6\]"):
         operators.fourier_conv2d_weight_gradient(CASE.x, CASE.grad[:1], *GEOMETRY)
 
 
@@ -66,10 +67,10 @@ def test_the_operators_check_the_plan(key):
 @needs_kernel
 def test_obstacles_are_named():
     x = CASE.x
-    assert input_obstacle(x) is None
-    assert "meta" in input_obstacle(x.to("meta"))
-    assert "float64" in input_obstacle(x.double())
-    assert "3 dimensions" in input_obstacle(x[0])
+    assert refusal(x) is None
+    assert "meta" in refusal(x.to("meta"))
+    assert "float64" in refusal(x.double())
+    assert "3 dimensions" in which_algorithm(ESCNN.layer(), x[0]).reason
     with torch.autocast("cpu"):
-        assert input_obstacle(x.bfloat16()) is None
-    assert "bfloat16" in input_obstacle(x.bfloat16())
+        assert refusal(x.bfloat16()) is None
+    assert "bfloat16" in refusal(x.bfloat16())

@@ -3,21 +3,21 @@
 import numpy as np
 import pytest
 import torch
-from fourier_reference import needs_kernel, slower_reason
+from fourier_reference import needs_kernel, regular_plan, why_dense
 from support import ESCNN
 
 from filtra_escnn import R2Conv, which_algorithm
+from filtra_escnn._fourier.cpu import rule
 from filtra_escnn._native import native
-from filtra_escnn._fourier import FourierPlan, rule
 
 
 def reason(
     order, inputs, outputs, kernel_size, batch, size, layout=torch.contiguous_format, training=True
 ):
     tables = (np.arange(channels).reshape(order, -1) for channels in (inputs, outputs))
-    x = torch.empty(batch, inputs, size, size, device="meta", memory_format=layout)
-    return slower_reason(
-        x, FourierPlan(*tables, kernel_size), (1, 1), (kernel_size // 2,) * 2, training
+    x = torch.empty(batch, inputs, size, size, memory_format=layout)
+    return why_dense(
+        x, regular_plan(*tables, kernel_size), (1, 1), (kernel_size // 2,) * 2, training=training
     )
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from fourier_reference import Case, input_obstacle, needs_kernel, slower_reason
+from fourier_reference import Case, needs_kernel, why_dense
 from torch._dynamo.testing import CompileCounterWithBackend
 
 pytestmark = needs_kernel
@@ -18,14 +18,14 @@ class Automatic(torch.nn.Module):
 
     def forward(self, x, rows, bias):
         plan, stride, padding = self.case.plan, self.case.stride, self.case.padding
-        if input_obstacle(x) or slower_reason(x, plan, stride, padding):
+        if why_dense(x, plan, stride, padding):
             return x + 0
         return self.case.fourier(x, rows, bias)
 
 
 def wide_case(batch=8, **options):
     case = Case(order=8, in_orbits=12, out_orbits=16, batch=batch, size=(14, 14), **options)
-    if reason := slower_reason(case.x, case.plan, case.stride, case.padding):
+    if reason := why_dense(case.x, case.plan, case.stride, case.padding):
         pytest.skip(reason)
     return case
 
@@ -76,4 +76,5 @@ def test_torchscript_tracing_is_an_obstacle():
 
 def test_meta_tensors_get_shapes():
     case = Case(stride=(2, 1))
-    assert case.fourier(*(t.to("meta") for t in case.operands)).shape == case.grad.shape
+    arguments = *(t.to("meta") for t in case.operands), case.plan.key, case.stride, case.padding
+    assert torch.ops.filtra_escnn.fourier_conv2d(*arguments).shape == case.grad.shape

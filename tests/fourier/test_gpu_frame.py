@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from filtra_escnn._fourier.gpu.frame import Frame
+from filtra_escnn._fourier.cuda.frame import Frame
 
 
 def packed(axis, images):

@@ -8,12 +8,12 @@ import warnings
 
 import pytest
 import torch
-from fourier_reference import Case, input_obstacle, slower_reason
+from fourier_reference import Case, why_dense
 from support import ESCNN, ROOT
 
 import filtra_escnn
+from filtra_escnn._fourier.cpu import backend as cpu
 from filtra_escnn._native import native
-from filtra_escnn._fourier import cpu
 
 NARROW, WIDE = Case(), Case(order=8, in_orbits=12, out_orbits=16, batch=8, size=(14, 14))
 
@@ -36,8 +36,8 @@ def install_without_kernel(monkeypatch, tmp_path):
     return install
 
 
-def why_dense(case):
-    return input_obstacle(case.x) or slower_reason(case.x, case.plan, case.stride, case.padding)
+def reason_for(case):
+    return why_dense(case.x, case.plan, case.stride, case.padding)
 
 
 def warnings_of(function, *arguments):
@@ -49,11 +49,11 @@ def warnings_of(function, *arguments):
 
 def test_it_is_said_once_where_the_kernel_would_have_run(install_without_kernel, tmp_path):
     install_without_kernel()
-    assert warnings_of(why_dense, NARROW) == []
-    (message,) = warnings_of(why_dense, WIDE)
+    assert warnings_of(reason_for, NARROW) == []
+    (message,) = warnings_of(reason_for, WIDE)
     assert f"{tmp_path} is not built" in message and "GCC or Clang" in message
-    assert warnings_of(why_dense, WIDE) == []
-    assert why_dense(WIDE) in message
+    assert warnings_of(reason_for, WIDE) == []
+    assert reason_for(WIDE) in message
 
 
 def test_it_is_said_under_compile_without_breaking_the_graph(install_without_kernel):
@@ -62,7 +62,7 @@ def test_it_is_said_under_compile_without_breaking_the_graph(install_without_ker
 
     @torch.compile(fullgraph=True, backend="eager")
     def negate_if_dense(x):
-        return -x if input_obstacle(x) or slower_reason(x, WIDE.plan, (1, 1), (1, 1)) else x
+        return -x if why_dense(x, WIDE.plan, (1, 1), (1, 1)) else x
 
     assert len(warnings_of(negate_if_dense, WIDE.x)) == 1
     assert torch.equal(negate_if_dense(WIDE.x), -WIDE.x)
@@ -76,8 +76,8 @@ def test_nothing_is_said_where_no_compiler_would_help(
     install_without_kernel, platform, processor, reason
 ):
     install_without_kernel(platform, processor)
-    assert warnings_of(why_dense, WIDE) == []
-    assert reason in why_dense(WIDE)
+    assert warnings_of(reason_for, WIDE) == []
+    assert reason in reason_for(WIDE)
 
 
 def test_asking_for_the_kernel_is_refused(install_without_kernel):

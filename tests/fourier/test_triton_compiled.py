@@ -8,7 +8,7 @@ import torch
 from fourier_reference import Case
 from triton_without_a_card import PRODUCTS, SHARED_BYTES, compile_launches
 
-from filtra_escnn._fourier import cuda
+from filtra_escnn._fourier.cuda import backend as cuda
 
 pytestmark = [
     pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed"),

@@ -12,9 +12,9 @@ import pytest
 import torch
 import triton_without_a_card as harness
 from fourier_reference import TOLERANCE, Case
+from reference_backend import Reference
 
-from filtra_escnn._fourier import cuda
-from filtra_escnn._fourier.reference import Reference
+from filtra_escnn._fourier.cuda import backend as cuda
 
 pytestmark = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
 FORMATS = torch.contiguous_format, torch.channels_last

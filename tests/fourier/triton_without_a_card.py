@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from fourier_reference import Case
 
-from filtra_escnn._fourier import cuda
-from filtra_escnn._fourier.gpu import tiles
+from filtra_escnn._fourier.cuda import backend as cuda
+from filtra_escnn._fourier.cuda import tiles
 
 SHARED_BYTES = 48 * 1024  # With more, Triton leaves almost no L1 cache. Every card has this much.
 PRODUCTS = "convolve", "correlate"
@@ -24,7 +24,7 @@ DTYPES = {
 
 @contextlib.contextmanager
 def settings(precision, multiprocessors=132):
-    from filtra_escnn._fourier.gpu import launch
+    from filtra_escnn._fourier.cuda import launch
 
     launch._launches.cache_clear()
     with (

@@ -9,11 +9,11 @@ import random
 
 import pytest
 import torch
+from fourier_reference import regular_plan
 from support import ESCNN, relative_gap, run
 
 from filtra_escnn import which_algorithm
-from filtra_escnn._fourier import FourierPlan
-from filtra_escnn._fourier import cuda as kernels
+from filtra_escnn._fourier.cuda import backend as kernels
 
 pytestmark = [
     pytest.mark.skipif(not kernels.HAS_TRITON, reason="Triton is not installed"),
@@ -93,7 +93,7 @@ def test_the_other_bases(cuda, basis):
 def test_a_busy_card_gives_the_same_bits_every_time(cuda, order, dtype, monkeypatch):
     """A race would show here, with long loops on every multiprocessor."""
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    plan = FourierPlan(*(torch.randperm(order * 64).view(order, -1) for _ in range(2)), 3)
+    plan = regular_plan(*(torch.randperm(order * 64).view(order, -1) for _ in range(2)), 3)
     shapes = (64, order * 64, 28, 28), plan.rows_shape
     x, rows = (torch.randn(s, device=cuda, dtype=dtype, requires_grad=True) for s in shapes)
 
@@ -108,7 +108,7 @@ def test_a_busy_card_gives_the_same_bits_every_time(cuda, order, dtype, monkeypa
 
 @pytest.mark.parametrize("name", ["", "_input_gradient", "_weight_gradient"])
 def test_opcheck(cuda, name):
-    plan = FourierPlan(*(torch.randperm(4 * orbits).view(4, -1) for orbits in (34, 66)), 3)
+    plan = regular_plan(*(torch.randperm(4 * orbits).view(4, -1) for orbits in (34, 66)), 3)
     shapes = (2, 4 * 34, 9, 12), plan.rows_shape, (4 * 66,), (2, 4 * 66, 9, 12)
     x, rows, bias, grad = (torch.randn(s, device=cuda, requires_grad=True) for s in shapes)
     operands = {
@@ -145,7 +145,7 @@ def test_a_captured_step_follows_its_input_and_weights(cuda):
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_compile(cuda, mode):
-    from filtra_escnn._fourier.gpu import launch
+    from filtra_escnn._fourier.cuda import launch
 
     torch.compiler.reset()
     launch._tables_on.cache_clear()  # So that the compiled call is the one that copies them.

@@ -8,7 +8,7 @@ from commands import is_a_picture
 from support import ESCNN
 
 import filtra_escnn
-from filtra_escnn._fourier import ops
+from filtra_escnn._fourier.backend import Kernels
 from filtra_escnn._lab import building
 from filtra_escnn._lab.compare import columns, fourier
 
@@ -39,10 +39,9 @@ def compared(group="C4", **options):
 
 
 def after_each_kernel(monkeypatch, action):
-    backend = type(ops.backend_of(torch.ones(1)))
-    solve = backend.solve
+    solve = Kernels.solve
     monkeypatch.setattr(
-        backend, "solve", lambda self, p, *more: action(p.kernel, solve(self, p, *more))
+        Kernels, "solve", lambda self, part, *a, **k: action(part, solve(self, part, *a, **k))
     )
 
 
@@ -56,14 +55,12 @@ def test_fourier_is_timed_and_checked_in_each_layer_that_can_run_it(monkeypatch,
         first, second = base["layers"].values()
         assert first["fourier"] is None and second["fourier"]["agrees"]
         assert 0 < second["fourier"]["gap"] < 1e-5
-    assert ran.count("weight_gradient") > 2, "it ran in the checks, and not in the timings"
+    assert ran.count("rows") > 2, "it ran in the checks, and not in the timings"
     assert saved["notes"] == [] and is_a_picture(tmp_path / "layers.png")
     assert "speed over 'dense'" in str(comparison) and "dense only" in str(comparison)
 
 
-@pytest.mark.parametrize(
-    "faulty, error", [("forward", torch.nan), ("input_gradient", 0.05), ("weight_gradient", 0.05)]
-)
+@pytest.mark.parametrize("faulty, error", [("y", torch.nan), ("x", 0.05), ("rows", 0.05)])
 def test_one_wrong_entry_is_reported(monkeypatch, faulty, error):
     def spoil(kernel, result):
         if kernel == faulty:

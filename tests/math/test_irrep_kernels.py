@@ -8,9 +8,9 @@ import slow_filters as slow
 from numpy.testing import assert_allclose
 
 from filtra_escnn._math.grid import INTERPOLATIONS
-from filtra_escnn._math.group import CONTINUOUS, PlanarGroup
 from filtra_escnn._math.modes import Modes
 from filtra_escnn._math.pixels import PixelFilters
+from filtra_escnn._math.planar import CONTINUOUS, PlanarGroup
 from filtra_escnn._math.space import SmoothFilters
 
 FINITE = [
@@ -28,9 +28,7 @@ def name(value):
 
 
 def irreps(group, highest=8):
-    return [
-        (j, k) for j, k in group.labels if k <= highest and (not j or group.irrep_size((j, k)) == 1)
-    ]
+    return [(j, k) for j, k in group.irreps if k <= highest]
 
 
 def on_entries(group, source, target):

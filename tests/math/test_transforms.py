@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from filtra_escnn._math.grid import INTERPOLATIONS, tap_positions
-from filtra_escnn._math.group import PlanarGroup, rotation
-from filtra_escnn._math.transforms import filter_transforms
+from filtra_escnn._math.pixels import PixelFilters
+from filtra_escnn._math.planar import PlanarGroup, rotation
 
 
 def transform(interpolation, size, g):
@@ -15,14 +15,14 @@ def transform(interpolation, size, g):
 @pytest.mark.parametrize("rotations,counts", [(4, [9, 25, 49]), (8, [9, 21, 37])])
 def test_taps_that_stay_inside(rotations, counts):
     group = PlanarGroup(rotations)
-    assert [len(filter_transforms(group, k, "kriging").taps) for k in (3, 5, 7)] == counts
+    assert [len(PixelFilters(group, k, "kriging").taps) for k in (3, 5, 7)] == counts
 
 
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
 @pytest.mark.parametrize("group", [PlanarGroup(12), PlanarGroup(8, 0.3), PlanarGroup(8, 0.0)])
 @pytest.mark.parametrize("size", [4, 5])
 def test_factors_match_interpolating_for_each_element(group, size, interpolation):
-    transforms = filter_transforms(group, size, interpolation)
+    transforms = PixelFilters(group, size, interpolation)
     factored = transforms.per_coset.reshape(-1, len(transforms.taps))[transforms.sources]
     direct = INTERPOLATIONS[interpolation](size, transforms.taps, group.matrices, transforms.taps)
     assert_allclose(factored, direct, atol=1e-8)
@@ -33,7 +33,7 @@ def test_kriging_solves_its_normal_equations():
         z = 5**0.5 * r / 3
         return (1 + z + z**2 / 3) * np.exp(-z)
 
-    points, g = tap_positions(3), rotation(0.4)
+    points, g = tap_positions(3, 2), rotation(0.4)
     plain, turned = (
         np.array([[c(np.linalg.norm(x - m @ y)) for y in points] for x in points])
         for m in (np.eye(2), g)
@@ -43,7 +43,7 @@ def test_kriging_solves_its_normal_equations():
 
 @pytest.mark.parametrize("interpolation,degree", [("bilinear", 1), ("bicubic", 2)])
 def test_polynomials_rotate_exactly_away_from_the_edge(interpolation, degree):
-    points, g = tap_positions(9), rotation(0.4)
+    points, g = tap_positions(9, 2), rotation(0.4)
     inner = np.linalg.norm(points, axis=1) <= 2.5
     rotated = transform(interpolation, 9, g) @ (points @ [1, 2]) ** degree
     assert_allclose(rotated[inner], ((points @ g @ [1, 2]) ** degree)[inner], atol=1e-12)

@@ -53,7 +53,7 @@ def test_restricted_fields_convert_exactly(host):
 
 def response(layer):
     """Its norm is that of the layer's response to typical images."""
-    whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(layer.kernel_size)))
+    whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(layer.kernel_size, 2)))
     return (layer.expand_parameters()[0].detach().double().flatten(2) @ whiten).flatten()
 
 

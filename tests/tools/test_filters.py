@@ -52,7 +52,7 @@ def test_a_layers_own_filters_give_its_weights_back(group, size, basis):
 def test_the_fit_has_the_closest_response_and_says_how_close(basis):
     layer, filters = layer_of(basis=basis), torch.randn(2, 19, 5, 5, dtype=torch.float64)
     residual = set_base_filters(layer, filters)
-    whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(5)))
+    whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(5, 2)))
     actual, wanted = (f.flatten(2) @ whiten for f in (layer.filter[::8], filters))
     assert residual == pytest.approx(relative_gap(actual, wanted)) and residual > 1e-3
     (slope,) = torch.autograd.grad((actual - wanted).square().sum(), layer.weights)

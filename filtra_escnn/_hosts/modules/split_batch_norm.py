@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import _torch
-from ..._fourier.gpu.tiles import multiprocessors
+from ..._fourier.cuda.tiles import multiprocessors
 
 # For each field, by whether a CUDA graph is being captured. With fewer, torch's two kernels have
 # finished before these two dozen are launched.

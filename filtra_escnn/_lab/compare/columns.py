@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..._math.transforms import filter_transforms
+from ..._math.bases import shared_filters
 from ..._tools.copying import copy_model
 from .. import building
 from ..building import Builder, named_layers
@@ -35,7 +35,7 @@ def build_columns(build: Builder, x: Examples, notes: list[str]) -> dict[str, Co
     for turn in range(BUILDS):
         for name in list(seconds):
             if turn == 0:
-                filter_transforms.cache_clear()
+                shared_filters.cache_clear()
             try:
                 model, took = _built(build, name, x.device)
                 seconds[name].append(took)

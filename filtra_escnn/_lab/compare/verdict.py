@@ -1,6 +1,6 @@
 """What a comparison comes to, in a few sentences."""
 
-from ..._conv.options import BASES
+from ..._math.bases import FILTRA_BASES
 from ..._tools.equivariance.measure import ROUNDING
 from ..contenders import HARMONIC
 from ..timing import Timing
@@ -19,7 +19,7 @@ def _on_speed(bases: dict[str, BasisResults]) -> list[str]:
         return bases[name]["training_step_seconds"][default_algorithm(name)]["median"]
 
     # Another interpolation computes the same products, and could win only by chance.
-    fastest = min([name for name in bases if name in BASES[1:]] or bases, key=step)
+    fastest = min([name for name in bases if name in FILTRA_BASES] or bases, key=step)
     seconds = bases[fastest]["module_seconds"]["training_step"]
     kind = max(seconds, key=seconds.__getitem__)
     share = f"{seconds[kind] / sum(seconds.values()):.0%} of its step goes on {kind}."

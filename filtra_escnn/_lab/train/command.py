@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from ..._checks import require_one_of
-from ..._conv.geometry import MAX_KERNEL_SIZE
+from ..._math.grid import MAX_KERNEL_SIZE
 from .. import building, options, reports
 from ..contenders import CONTENDERS, PLAIN
 from ..models import ARCHITECTURES

@@ -20,7 +20,7 @@ struct Chunk {
 };
 
 // How many fields give each product about this many terms.
-inline Index fields_for(const Plan& plan, const InputKind& kind, Index terms) {
+inline Index fields_for(const Tables& plan, const InputKind& kind, Index terms) {
   const Index most = std::max(1, *std::max_element(kind.terms, kind.terms + plan.products));
   const Index fields = std::max<Index>(1, std::min(terms / most, kChunkChannels / kind.size));
   return fields > 4 ? fields / 4 * 4 : fields;
@@ -28,7 +28,7 @@ inline Index fields_for(const Plan& plan, const InputKind& kind, Index terms) {
 
 class Chunks {
  public:
-  explicit Chunks(const Plan& plan) {
+  explicit Chunks(const Tables& plan) {
     for (Index group = 0; group < plan.groups; ++group)
       for (const InputKind* kind = plan.inputs; kind < plan.inputs + plan.input_kinds; ++kind) {
         const Index step = fields_for(plan, *kind, kChunkTerms);
@@ -53,7 +53,7 @@ class Chunks {
 
 // Calls body(product, its matrix, its first row among those of all the products).
 template <class Body>
-INLINE void for_each_product(const Plan& plan, const Chunk& chunk, float* weights,
+INLINE void for_each_product(const Tables& plan, const Chunk& chunk, float* weights,
                              const Body& body) {
   float* matrix = weights + chunk.weights;
   for (Index r = 0, row = 0; r < plan.products; row += plan.rows[r++]) {

@@ -11,18 +11,18 @@ struct Scratch {
   Terms layout;
   Buffer terms, rows;
 
-  void select(const Problem& p, const Block& block) {
+  void select(const Convolving& p, const Block& block) {
     window.read_for(p, block);
     output.select(p, block, window.pitch(), window.pixels());
   }
 
   // One plane for each row of each product.
-  Planes planes_for_rows(const Plan& plan, Buffer& buffer) const {
+  Planes planes_for_rows(const Tables& plan, Buffer& buffer) const {
     const Index spacing = plane_spacing(window.pixels());
     return {buffer.reserve(count_rows(plan) * spacing), spacing};
   }
 
-  float* arrange_terms(const Plan& plan, const Chunk& chunk, Index fields, Index spacing) {
+  float* arrange_terms(const Tables& plan, const Chunk& chunk, Index fields, Index spacing) {
     layout.arrange(plan, *chunk.kind, fields, spacing);
     return terms.reserve(layout.floats());
   }
@@ -37,16 +37,16 @@ INLINE void for_each_tile(Index pixels, const Body& body) {
 }
 
 // Sets the products' rows to what some chunks of one group contribute.
-inline void multiply_chunks(const Problem& p, const Chunks& chunks, Range some, Scratch& scratch,
+inline void multiply_chunks(const Convolving& p, const Chunks& chunks, Range some, Scratch& scratch,
                             Planes rows) {
-  const Plan& plan = *p.plan;
+  const Tables& plan = *p.plan;
   for (Index i = some.begin; i < some.end; ++i) {
     const Chunk& chunk = chunks[i];
     scratch.window.load(chunk);
     float* terms = scratch.arrange_terms(plan, chunk, chunk.fields.size(), kTilePixels);
     for_each_tile(scratch.window.pixels(), [&](Index pixel, auto vectors) {
       scratch.window.run<kForward>({0, chunk.fields.size()}, pixel, scratch.layout, terms);
-      for_each_product(plan, chunk, p.weights, [&](Index r, const float* matrix, Index row) {
+      for_each_product(plan, chunk, p.packed, [&](Index r, const float* matrix, Index row) {
         if (i > some.begin && !chunk.terms(r)) return;
         multiply<vectors>(matrix, plan.rows[r], terms + scratch.layout.start(r), chunk.terms(r),
                           i > some.begin, rows.from(row, pixel));
@@ -55,8 +55,8 @@ inline void multiply_chunks(const Problem& p, const Chunks& chunks, Range some, 
   }
 }
 
-inline void forward(const Problem& p) {
-  const Plan& plan = *p.plan;
+inline void forward(const Convolving& p) {
+  const Tables& plan = *p.plan;
   const Chunks chunks(plan);
   const Blocks blocks(p.batch, p.output.height, p.output.width, plan.span(), kBlockPixels,
                       p.threads);

@@ -9,11 +9,11 @@
 #include "forward.h"
 
 // Adds to the window what the products' rows contribute to a chunk's channels.
-inline void spread_chunk(const Problem& p, const Chunk& chunk, Scratch& scratch, Planes rows) {
-  const Plan& plan = *p.plan;
+inline void spread_chunk(const Convolving& p, const Chunk& chunk, Scratch& scratch, Planes rows) {
+  const Tables& plan = *p.plan;
   float* terms = scratch.arrange_terms(plan, chunk, chunk.fields.size(), kTilePixels);
   for_each_tile(scratch.window.pixels(), [&](Index pixel, auto vectors) {
-    for_each_product(plan, chunk, p.weights, [&](Index r, const float* matrix, Index row) {
+    for_each_product(plan, chunk, p.packed, [&](Index r, const float* matrix, Index row) {
       multiply_transposed<vectors>(matrix, plan.rows[r], terms + scratch.layout.start(r),
                                    chunk.terms(r), rows.from(row, pixel));
     });
@@ -22,7 +22,7 @@ inline void spread_chunk(const Problem& p, const Chunk& chunk, Scratch& scratch,
 }
 
 // Some chunks' gradient in one block, from the top down, in bands of the output's rows.
-inline void spread_block(const Problem& p, const Chunks& chunks, Range some, const Block& owned,
+inline void spread_block(const Convolving& p, const Chunks& chunks, Range some, const Block& owned,
                          Scratch& scratch) {
   const Axis down = vertical(p);
   const Range reading = down.reading(owned.rows).within(p.output.height);
@@ -57,7 +57,7 @@ inline void spread_block(const Problem& p, const Chunks& chunks, Range some, con
   }
 }
 
-inline void input_gradient(const Problem& p) {
+inline void input_gradient(const Convolving& p) {
   const Chunks chunks(*p.plan);
   const Blocks blocks(p.batch, ceil_div(p.input.height, p.stride_y),
                       ceil_div(p.input.width, p.stride_x), p.plan->span(), kBlockPixels, p.threads,

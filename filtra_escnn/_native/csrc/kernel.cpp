@@ -4,7 +4,6 @@
 #include "input_gradient.h"
 #include "max_pool.h"
 #include "one_pixel.h"
-#include "pairs.h"
 #include "reorder.h"
 #include "resample.h"
 #include "weight_gradient.h"
@@ -22,21 +21,20 @@ static bool run(void (*pass)(const Call&), const Call* p) {
   }
 }
 
-EXPORT bool filtra_pack(const Problem* p) { return run(pack, p); }
-EXPORT bool filtra_forward(const Problem* p) {
+EXPORT bool filtra_pack(const Convolving* p) { return run(pack, p); }
+EXPORT bool filtra_forward(const Convolving* p) {
   const bool is_one_pixel = p->batch * p->output.height * p->output.width == 1;
   return run(is_one_pixel ? forward_one_pixel : forward, p);
 }
-EXPORT bool filtra_input_gradient(const Problem* p) { return run(input_gradient, p); }
-EXPORT bool filtra_weight_gradient(const Problem* p) { return run(weight_gradient, p); }
+EXPORT bool filtra_input_gradient(const Convolving* p) { return run(input_gradient, p); }
+EXPORT bool filtra_weight_gradient(const Convolving* p) { return run(weight_gradient, p); }
 EXPORT bool filtra_max_pool(const Pooling* p) { return run(max_pool, p); }
 EXPORT bool filtra_batch_norm(const Normalising* p) { return run(batch_norm, p); }
-EXPORT bool filtra_map_pairs(const PairMapping* p) { return run(map_pairs, p); }
 EXPORT bool filtra_resample(const Resampling* p) { return run(resample<kForward>, p); }
 EXPORT bool filtra_resample_gradient(const Resampling* p) { return run(resample<kBackward>, p); }
 EXPORT bool filtra_reorder(const Reordering* p) { return run(reorder, p); }
 
-EXPORT Index filtra_packed_floats(const Plan* plan) { return Chunks(*plan).floats(); }
+EXPORT Index filtra_packed_floats(const Tables* plan) { return Chunks(*plan).floats(); }
 
 // The floats in the widest vector that this processor can run. Ask the portable build.
 EXPORT int filtra_widest_lanes() {

@@ -28,8 +28,8 @@ inline void multiply_one_pixel(const float* weights, Index rows, const float* te
   }
 }
 
-inline void forward_one_pixel(const Problem& p) {
-  const Plan& plan = *p.plan;
+inline void forward_one_pixel(const Convolving& p) {
+  const Tables& plan = *p.plan;
   const Chunks chunks(plan);
   const Block pixel{{0, 1}, {0, 1}, {0, 1}};
   const Index rows = count_rows(plan), parts = std::min(p.threads, chunks.count());
@@ -44,7 +44,7 @@ inline void forward_one_pixel(const Problem& p) {
       scratch.window.load(chunk);
       float* terms = scratch.arrange_terms(plan, chunk, chunk.fields.size(), kTilePixels);
       scratch.window.run<kForward>({0, chunk.fields.size()}, 0, scratch.layout, terms);
-      for_each_product(plan, chunk, p.weights, [&](Index r, const float* matrix, Index row) {
+      for_each_product(plan, chunk, p.packed, [&](Index r, const float* matrix, Index row) {
         multiply_one_pixel(matrix, plan.rows[r], terms + scratch.layout.start(r), chunk.terms(r),
                            &sums[part * per_part + chunk.group * rows + row], scratch.rows);
       });

@@ -5,7 +5,7 @@
 
 class Output {
  public:
-  void select(const Problem& p, const Block& block, Index pitch, Index pixels) {
+  void select(const Convolving& p, const Block& block, Index pitch, Index pixels) {
     p_ = &p, pixels_ = pixels;
     copier_.reset(p.output);
     copier_.add(block, 0, pitch);
@@ -15,7 +15,7 @@ class Output {
   // Writes one group's channels from the rows or, backwards, makes the rows' gradient from them.
   template <Direction direction>
   void copy(Index group, Planes rows) {
-    const Plan& plan = *p_->plan;
+    const Tables& plan = *p_->plan;
     const Index first = group * plan.out_size;
     for (const OutputKind* kind = plan.outputs; kind < plan.outputs + plan.output_kinds; ++kind) {
       offsets_.clear();
@@ -50,7 +50,7 @@ class Output {
     else add_up_planes(kind.collect.backward, planes, slot, kFromZero, pixels_);
   }
 
-  const Problem* p_;
+  const Convolving* p_;
   Index pixels_;
   PlaneCopier copier_;
   Buffer buffer_;

@@ -67,7 +67,7 @@ struct OutputKind {
 };
 
 // The tables describe one of the layer's groups.
-struct Plan {
+struct Tables {
   Index kernel_size, dilation, groups, in_size, out_size, filter_rows;
   Index products;
   Table rows;  // [products]
@@ -85,11 +85,11 @@ struct Images {
   Index channels, height, width, channels_last;
 };
 
-struct Problem {
-  const Plan* plan;
+struct Convolving {
+  const Tables* plan;
   Images input, output;
   float* filter;      // [rows, in_size, taps]
-  float* weights;     // The same, packed.
+  float* packed;      // The same, as the products read it.
   const float* bias;  // May be null.
   Index batch, stride_y, stride_x, padding_y, padding_x, threads;
 };

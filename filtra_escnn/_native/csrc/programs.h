@@ -132,7 +132,7 @@ struct Tap {
 // The terms of some fields, as planes: product by product, and field by field within a product.
 class Terms {
  public:
-  void arrange(const Plan& plan, const InputKind& kind, Index fields, Index spacing) {
+  void arrange(const Tables& plan, const InputKind& kind, Index fields, Index spacing) {
     starts_.assign(1, 0);
     for (Index r = 0; r < plan.products; ++r)  // An odd count spreads them over the cache's sets.
       starts_.push_back(starts_.back() + (fields * kind.terms[r] | 1) * spacing);
@@ -157,7 +157,7 @@ class Terms {
 // A program, bound to the layout of the planes that it reads.
 class Runner {
  public:
-  void bind(const Plan& plan, const InputKind& kind, const Program& program, const Tap* taps,
+  void bind(const Tables& plan, const InputKind& kind, const Program& program, const Tap* taps,
             Index spacing) {
     program_ = &program;
     size_ = kind.size, taps_ = plan.taps(), spacing_ = spacing;

@@ -11,7 +11,7 @@
 constexpr Index kChunkTerms = 150;
 constexpr Index kChunkChannels = 128;
 
-inline Index count_rows(const Plan& plan) {
+inline Index count_rows(const Tables& plan) {
   return std::accumulate(plan.rows, plan.rows + plan.products, Index{0});
 }
 

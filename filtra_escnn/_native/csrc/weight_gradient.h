@@ -8,7 +8,7 @@
 #include "weights.h"
 
 // Adds what a block contributes to a chunk's weights, a few fields at a time.
-inline void correlate_chunk(const Plan& plan, const Chunk& chunk, Scratch& scratch, Planes rows,
+inline void correlate_chunk(const Tables& plan, const Chunk& chunk, Scratch& scratch, Planes rows,
                             float* sums) {
   Window& window = scratch.window;
   window.load(chunk);
@@ -30,8 +30,8 @@ inline void correlate_chunk(const Plan& plan, const Chunk& chunk, Scratch& scrat
   }
 }
 
-inline void weight_gradient(const Problem& p) {
-  const Plan& plan = *p.plan;
+inline void weight_gradient(const Convolving& p) {
+  const Tables& plan = *p.plan;
   const Chunks chunks(plan);
   const Index parts = count_term_parts(chunks.floats(), chunks.count(), p.threads);
   const Blocks blocks(p.batch, p.output.height, p.output.width, plan.span(), kBlockPixels,

@@ -10,8 +10,8 @@
 class Packer {
  public:
   template <Direction direction>
-  void copy(const Problem& p, const Chunk& chunk, float* weights) {
-    const Plan& plan = *p.plan;
+  void copy(const Convolving& p, const Chunk& chunk, float* weights) {
+    const Tables& plan = *p.plan;
     const InputKind& input = *chunk.kind;
     bind(plan, input);
     matrices_.clear();
@@ -43,7 +43,7 @@ class Packer {
   }
 
  private:
-  void bind(const Plan& plan, const InputKind& kind) {
+  void bind(const Tables& plan, const InputKind& kind) {
     const Index spacing = plan.taps() * kTilePixels, floats = kind.size * spacing;
     inside_.assign(kTilePixels, -1);
     taps_.clear();
@@ -57,7 +57,7 @@ class Packer {
 
   // Between one input field's part of some rows, and its terms.
   template <Direction direction>
-  void transform(const Plan& plan, const InputKind& kind, Index field, float* const* rows,
+  void transform(const Tables& plan, const InputKind& kind, Index field, float* const* rows,
                  Index lanes, float* terms) {
     const bool mixes = irreps_.data != channels_.data;
     if (direction == kBackward) {
@@ -77,7 +77,7 @@ class Packer {
 
   // Between the terms of each generator, and the weights of some output fields.
   template <Direction direction>
-  void combine(const Plan& plan, const Chunk& chunk, Index field, const OutputKind& kind,
+  void combine(const Tables& plan, const Chunk& chunk, Index field, const OutputKind& kind,
                Range lanes, float* terms) {
     for (Index s = 0; s < kind.slots; ++s) {
       sources_.clear();
@@ -135,9 +135,9 @@ class Packer {
   std::vector<Source> sources_;
 };
 
-inline void pack(const Problem& p) {
+inline void pack(const Convolving& p) {
   const Chunks chunks(*p.plan);
   for_each_task<Packer>(chunks.count(), p.threads, [&](Index i, Packer& packer) {
-    packer.copy<kForward>(p, chunks[i], p.weights);
+    packer.copy<kForward>(p, chunks[i], p.packed);
   });
 }

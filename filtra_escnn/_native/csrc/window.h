@@ -23,17 +23,17 @@ struct Axis {
   Range reading(Range in) const { return {in.begin - shift(kernel_size - 1), in.end - shift(0)}; }
 };
 
-inline Axis vertical(const Problem& p) {
+inline Axis vertical(const Convolving& p) {
   return {p.plan->kernel_size, p.plan->dilation, p.stride_y, p.padding_y};
 }
-inline Axis horizontal(const Problem& p) {
+inline Axis horizontal(const Convolving& p) {
   return {p.plan->kernel_size, p.plan->dilation, p.stride_x, p.padding_x};
 }
 
 class Window {
  public:
   // For the input that `output` reads.
-  void read_for(const Problem& p, const Block& output) {
+  void read_for(const Convolving& p, const Block& output) {
     const Range columns = horizontal(p).read_by(output.columns);
     const Block input{output.images, vertical(p).read_by(output.rows),
                       columns.within(ceil_div(p.input.width, p.stride_x))};
@@ -41,7 +41,7 @@ class Window {
   }
 
   // For what `output` contributes to the gradient of `owned`.
-  void write_for(const Problem& p, const Block& owned, const Block& output) {
+  void write_for(const Convolving& p, const Block& owned, const Block& output) {
     const Range read = output.rows.size() ? vertical(p).read_by(output.rows) : owned.rows;
     const Range rows{std::min(read.begin, owned.rows.begin), std::max(read.end, owned.rows.end)};
     arrange(p, {owned.images, rows, owned.columns}, owned, output);
@@ -85,7 +85,7 @@ class Window {
   }
 
  private:
-  void arrange(const Problem& p, const Block& held, const Block& copied, const Block& output) {
+  void arrange(const Convolving& p, const Block& held, const Block& copied, const Block& output) {
     const Axis down = vertical(p), across = horizontal(p);
     plan_ = p.plan, kind_ = nullptr;
     pitch_ = std::max(held.columns.size(), output.columns.size());
@@ -161,7 +161,7 @@ class Window {
     }
   }
 
-  const Plan* plan_;
+  const Tables* plan_;
   const InputKind* kind_;
   Index pitch_, pixels_, phases_, length_, halo_, margin_;
   Buffer buffer_, masks_;

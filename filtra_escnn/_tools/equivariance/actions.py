@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._hosts.geometric import on_the_plane, owner
 from ..._hosts.protocols import FieldType, Space
-from ..._math.group import PlanarGroup
+from ..._math.planar import PlanarGroup
 from ..._math.waves import transform_image
 
 CONTINUOUS_GROUP_ROTATIONS = 8

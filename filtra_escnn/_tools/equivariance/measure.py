@@ -7,7 +7,7 @@ import torch
 
 from ..._checks import pair, whole_number
 from ..._hosts.protocols import FieldType
-from ..._math.group import PlanarGroup
+from ..._math.planar import PlanarGroup
 from ..calling import at_any_size
 from ..precision import full_precision
 from .actions import Action, gap

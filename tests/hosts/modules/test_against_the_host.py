@@ -8,8 +8,8 @@ from module_cases import ARRANGEMENTS, PATCHED, batch, build, hosts_own_code, on
 from support import run
 from torch.testing import assert_close
 
-from filtra_escnn._native import suitable
 from filtra_escnn._hosts.modules import inner_batch_norm
+from filtra_escnn._native import suitable
 
 EVERY_MODULE = on_each_host(PATCHED)
 LAYOUTS = {

@@ -1,7 +1,7 @@
 """The matrix products that one irrep needs.
 
 For each irrep, the inputs give vectors z_j and each copy in the output gets y_u = Σ_j w[u, j] z_j.
-A weight is a real number or, for a 2-D irrep of rotations alone, a complex one. Each product
+A weight is a real number, or as many as there are matrices that commute with the irrep. A product
 multiplies sums of weights by sums of inputs, and the outputs are sums of the products.
 """
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._math.group import Irrep, PlanarGroup
+from ..._math.group import Group, Irrep
 
 
 class Products(NamedTuple):
@@ -21,7 +21,7 @@ class Products(NamedTuple):
     parts: np.ndarray  # [part of the weight, component, component]: how each acts on a z
 
 
-def _products(*tables: list, parts: list, paired: int = 1) -> Products:
+def _products(*tables: list | np.ndarray, parts: list | np.ndarray, paired: int = 1) -> Products:
     inputs, weights, outputs = tables
     count = len(inputs)
     return Products(
@@ -33,8 +33,6 @@ def _products(*tables: list, parts: list, paired: int = 1) -> Products:
 
 
 _SAME, _TURN = [[1, 0], [0, 1]], [[0, -1], [1, 0]]
-SCALAR = _products([1], [1], [1], parts=[[[1]]])
-COMPONENTS = _products(_SAME, [1, 1], _SAME, parts=[_SAME])
 # csrc/butterflies.h makes the inputs of these two itself, in the same order.
 GAUSS = _products(
     [[1, 1], [0, 1], [1, 0]],
@@ -55,7 +53,13 @@ _SEVEN = [
 STRASSEN = _products(*([row[part] for row in _SEVEN] for part in range(3)), parts=[_SAME], paired=2)
 
 
-def products_for(group: PlanarGroup, irrep: Irrep, in_pairs: bool) -> Products:
-    if group.irrep_size(irrep) == 1:
-        return SCALAR
-    return GAUSS if not group.has_mirror else STRASSEN if in_pairs else COMPONENTS
+def products_for(group: Group, irrep: Irrep, in_pairs: bool) -> Products:
+    parts = group.commutant(irrep)
+    count, size, _ = parts.shape
+    if count == size == 2:
+        return GAUSS
+    if size == 2 and in_pairs:
+        return STRASSEN
+    # One product for each part of the weight and each component.
+    weights, outputs = np.repeat(np.eye(count), size, axis=0), np.tile(np.eye(size), (count, 1))
+    return _products(parts.reshape(-1, size), weights, outputs, parts=parts)

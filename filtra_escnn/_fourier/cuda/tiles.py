@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from ..plan import Plan
+
 # One group of four warps. Two such programs share a multiprocessor, and one multiplies while the
 # other loads. That beats one program of twice the rows, whose warps keep in step.
 ROWS, WARPS, RESIDENT_PROGRAMS = 64, 4, 2
@@ -27,6 +29,12 @@ class Tiles(NamedTuple):
 
     columns: int
     depth: int
+
+
+def order_and_orbits(plan: Plan) -> tuple[int, int, int]:
+    """The order of C4 or D4, and the number of its regular fields on each side."""
+    order = plan.out_size // plan.rows_shape[0]
+    return order, plan.in_size // order, plan.rows_shape[0]
 
 
 def blocks(count: int, size: int) -> int:

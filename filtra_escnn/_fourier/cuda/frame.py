@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..plan import Pair
+from ..plan import Sides
 from .tiles import blocks
 
 # A product reads to the end of its last step, and one step ahead. Packing fills whole programs.
@@ -49,11 +49,11 @@ class Frame(NamedTuple):
     def of(
         cls,
         batch: int,
-        in_size: Pair,
-        out_size: Pair,
+        in_size: Sides,
+        out_size: Sides,
         taps: int,
-        stride: Pair,
-        padding: Pair,
+        stride: Sides,
+        padding: Sides,
         is_adjoint: bool,
     ) -> "Frame":
         """Of a convolution's input or, for the adjoint, of its output's gradient."""
@@ -82,9 +82,9 @@ class Frame(NamedTuple):
         return (blocks(self.pixels + overrun, SLACK) + 1) * SLACK
 
     @property
-    def stride(self) -> Pair:
+    def stride(self) -> Sides:
         return self.rows.stride, self.columns.stride
 
     @property
-    def phases(self) -> Pair:
+    def phases(self) -> Sides:
         return self.rows.phases, self.columns.phases

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import torch
 
-from .._torch import bfloat16_instructions, run_while_compiling
-from .plan import Pair, Plan, plan_from_key
+from ..._torch import bfloat16_instructions, run_while_compiling
+from ..keys import plan_from_key
+from ..problem import Problem
 from .programs import programs_of
 
 STEP_COST = 2.5  # for each load or store of the programs
@@ -60,28 +61,6 @@ KERNEL = {
 LEAST_WORK = {False: 2_000_000, True: 9_000_000}  # Below it, the kernel's tables are not even made.
 
 
-class Call(NamedTuple):
-    """A convolution's shapes. A transposed layer has those of the one that it transposes."""
-
-    plan: Plan
-    batch: int
-    in_size: Pair
-    out_size: Pair
-    stride: Pair
-    expands: bool  # Whether the layer makes its filter for this call.
-    dense_speed: int = 1  # How many times as fast as in float32 the dense convolution runs.
-    channels_last: bool = False
-    transposed: bool = False
-
-    def numbers(self) -> tuple[int, int]:
-        """Of the input and of the output."""
-        plan, images = self.plan, self.batch * self.plan.groups
-        return (
-            images * plan.in_size * self.in_size[0] * self.in_size[1],
-            images * plan.out_size * self.out_size[0] * self.out_size[1],
-        )
-
-
 @run_while_compiling
 def counts(key: str) -> tuple[int, int]:
     """The multiplications, and the cost of everything, for each pixel."""
@@ -98,72 +77,74 @@ def cheapest(*keys: str) -> int:
     return costs.index(min(costs))
 
 
-def why_slower(call: Call) -> str | None:
-    work, overhead = _dense_cost(call)
-    if work <= LEAST_WORK[call.expands]:
+def why_slower(problem: Problem, expands: bool) -> str | None:
+    work, overhead = _dense_cost(problem, expands)
+    if work <= LEAST_WORK[expands]:
         return "the convolution is too small to repay the call to the kernel"
-    is_rough = min(call.plan.in_size, call.plan.out_size) <= NARROW
-    if 10 * (work + overhead) <= (15 if is_rough else 13) * _kernel_cost(call):
+    is_rough = min(problem.plan.in_size, problem.plan.out_size) <= NARROW
+    if 10 * (work + overhead) <= (15 if is_rough else 13) * _kernel_cost(problem, expands):
         return "there are too few channels or pixels to repay the Fourier transforms"
     return None
 
 
-def _dense_cost(call: Call) -> tuple[int, int]:
+def _dense_cost(problem: Problem, expands: bool) -> tuple[int, int]:
     """What grows with the shapes, and what does not."""
-    plan, costs, (inputs, outputs) = call.plan, DENSE[call.expands], call.numbers()
-    taps = plan.groups * plan.kernel_size**2
+    plan, costs, (inputs, outputs) = problem.plan, DENSE[expands], problem.numbers()
+    speed = AUTOCAST_SPEED if torch.is_autocast_enabled("cpu") else 1
+    taps = plan.groups * plan.taps
     entries = taps * plan.in_size * plan.out_size
-    pixels = call.batch * call.out_size[0] * call.out_size[1]
-    work = entries * (pixels // call.dense_speed + costs.entry) + costs.number * (inputs + outputs)
-    is_plain = call.batch == 1 and plan.groups == 1 and plan.kernel_size <= 3
-    if is_plain and (outputs if call.transposed else inputs) <= SMALL_IMAGE:
+    pixels = problem.batch * problem.out_size[0] * problem.out_size[1]
+    work = entries * (pixels // speed + costs.entry) + costs.number * (inputs + outputs)
+    is_plain = problem.batch == 1 and plan.groups == 1 and plan.kernel_size <= 3
+    if is_plain and (outputs if problem.transposed else inputs) <= SMALL_IMAGE:
         return work + (costs.blas_entry * entries if pixels > 1 else 0), costs.call
 
     # On NCHW, groups that do not fill its blocks become matrix products, of each patch copied out.
     has_remainder = plan.in_size % CHANNEL_BLOCK or plan.out_size % CHANNEL_BLOCK
-    by_patches = plan.groups > 1 and has_remainder and not call.channels_last
+    by_patches = plan.groups > 1 and has_remainder and not problem.channels_last
     if by_patches and plan.kernel_size == 1:  # The image is its own patches.
         return work, costs.call + costs.onednn_call
 
     is_picture = plan.in_size <= PICTURE_CHANNELS
     in_size = plan.in_size if is_picture else plan.in_size + -plan.in_size % CHANNEL_BLOCK
     padding = taps * in_size * (plan.out_size + -plan.out_size % CHANNEL_BLOCK) - entries
-    if not (call.transposed and call.channels_last and plan.out_size <= PICTURE_CHANNELS):
-        work += padding * 3 // 2 * pixels // call.dense_speed
+    if not (problem.transposed and problem.channels_last and plan.out_size <= PICTURE_CHANNELS):
+        work += padding * 3 // 2 * pixels // speed
     if plan.kernel_size > 1:
         work += costs.onednn_entry * entries
-    if not call.channels_last:
+    if not problem.channels_last:
         work += costs.onednn_nchw_number * (outputs if is_picture else inputs + outputs)
         is_grey = plan.in_size < PICTURE_CHANNELS and plan.kernel_size > 1
-        if call.expands and PADS_GREY_PICTURES and is_grey:
+        if expands and PADS_GREY_PICTURES and is_grey:
             work += taps * (CHANNEL_BLOCK - plan.in_size) * plan.out_size * pixels // 2
         if by_patches:
             work += costs.patch_entry * taps * plan.in_size * pixels
     return work, costs.call + costs.onednn_call
 
 
-def _kernel_cost(call: Call) -> int:
-    plan, costs, stride = call.plan, KERNEL[call.expands], call.stride[1]
+def _kernel_cost(problem: Problem, expands: bool) -> int:
+    plan, costs, stride = problem.plan, KERNEL[expands], problem.stride[1]
     weights, per_pixel = counts(plan.key)
     # Where the output is narrower than the input, the kernel computes columns that it then drops.
-    width = max(call.out_size[1], (call.in_size[1] + stride - 1) // stride)
+    width = max(problem.out_size[1], (problem.in_size[1] + stride - 1) // stride)
     # Finding the rows takes about as long as copying two channels.
-    rows = call.batch * call.in_size[0] * plan.groups * (plan.in_size + 2)
+    rows = problem.batch * problem.in_size[0] * plan.groups * (plan.in_size + 2)
     # Two threads that share a transposed layer's image both compute the rows at their border.
-    shared = (plan.span - 1) // stride if call.transposed and call.batch == 1 else 0
-    pixels = (call.batch * call.out_size[0] + min(shared, call.out_size[0])) * width
-    is_one_pixel = call.batch * call.out_size[0] * call.out_size[1] == 1
+    shared = (plan.span - 1) // stride if problem.transposed and problem.batch == 1 else 0
+    pixels = (problem.batch * problem.out_size[0] + min(shared, problem.out_size[0])) * width
+    is_one_pixel = problem.batch * problem.out_size[0] * problem.out_size[1] == 1
     gathered = pixels * min(plan.kernel_size, stride) ** 2
-    channels = 0 if call.channels_last else plan.groups * plan.in_size
+    channels = 0 if problem.channels_last else plan.groups * plan.in_size
     return (
         costs.call
         + (stride > 2) * gathered * (GATHERED_PIXEL_COST + GATHERED_NUMBER_COST * channels)
-        + costs.transposed_number * call.transposed * call.numbers()[0]
+        + costs.transposed_number * problem.transposed * problem.numbers()[0]
         + (1 if is_one_pixel else pixels + 7) * weights
         + (pixels + TILE_PIXELS) * (per_pixel - weights)
         + CHANNEL_COST * plan.groups * (plan.in_size + plan.out_size)
-        + (costs.number + costs.channels_last_number * call.channels_last) * sum(call.numbers())
+        + (costs.number + costs.channels_last_number * problem.channels_last)
+        * sum(problem.numbers())
         + costs.image_row * rows * min(plan.kernel_size, stride)
         + costs.weight * weights
-        + costs.entry * plan.rows_shape[0] * plan.in_size * (plan.kernel_size**2 + 1)
+        + costs.entry * plan.rows_shape[0] * plan.in_size * (plan.taps + 1)
     )

@@ -1,20 +1,22 @@
-"""The back end for CUDA. Triton is imported by the first call."""
+"""Which problems the Triton kernels take. Triton is imported by the first call."""
 
 import functools
 import importlib.util
 import math
 import re
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from .._torch import run_while_compiling
-from .backend import Backend
-from .gpu import rule
-from .plan import FourierPlan, Pair, Plan
-from .problem import Problem
-from .rule import Call
+from ..._math.planar import PlanarGroup
+from ..._torch import run_while_compiling
+from ..backend import Backend, Kernels
+from ..keys import plan_from_key
+from ..plan import Plan
+from ..problem import Part, Problem
+from . import rule
 
 OLDEST_TRITON = 3, 6
 MEASURED_CAPABILITY = 90
@@ -68,25 +70,36 @@ def precision_of(dtype: torch.dtype) -> str:
     return "tf32" if allowed else "tf32x3"
 
 
-def _multiplied_as(x: Tensor) -> torch.dtype:
-    return torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else x.dtype
+@run_while_compiling
+def _is_covered(key: str) -> bool:
+    plan = plan_from_key(key)
+    if not isinstance(plan.group, PlanarGroup) or plan.group.arguments not in ((4, None), (4, 0)):
+        return False
+    is_regular = len(plan.sources) == 1 and plan.sources[0].kind.is_regular
+    is_plain = plan.dilation == plan.groups == 1 and not plan.whole_filter
+    return is_regular and is_plain and plan.uses_taps
 
 
 class Cuda(Backend):
-    def uncovered(self, plan: Plan, stride: Pair) -> str | None:
-        if not isinstance(plan, FourierPlan):
+    device = "cuda"
+
+    def kernels(self, problem: Problem) -> Kernels:
+        return _CudaKernels(problem)
+
+    def multiplications(self, plan: Plan) -> int:
+        return math.prod(plan.rows_shape) * 3 // 2  # 6 of each 16 under C4, and 12 of 64 under D4.
+
+    def refusal(self, problem: Problem) -> str | None:
+        plan, stride, dtype = problem.plan, problem.stride, problem.dtype
+        if not _is_covered(plan.key):
             return (
                 "the GPU kernel covers regular fields of C_N or D_N with N a multiple of 4, and no "
                 "groups, dilation or transposed layers"
             )
         if plan.kernel_size > 7:
             return f"the GPU kernel covers sizes up to 7, not {plan.kernel_size}"
-        return None if max(stride) <= 2 else f"the GPU kernel covers strides 1 and 2, not {stride}"
-
-    def multiplications(self, plan: Plan) -> int:
-        return math.prod(plan.rows_shape) * 3 // 2  # 6 of each 16 under C4, and 12 of 64 under D4.
-
-    def obstacle(self, x: Tensor) -> str | None:
+        if max(stride) > 2:
+            return f"the GPU kernel covers strides 1 and 2, not {stride}"
         if not HAS_TRITON:
             return "the GPU kernel needs Triton, which is not installed; pip install triton"
         if TRITON_VERSION < OLDEST_TRITON:
@@ -94,30 +107,30 @@ class Cuda(Backend):
                 "the GPU kernel needs Triton {}.{} or later, which torch 2.11 or later brings, "
                 "and this is Triton {}.{}".format(*OLDEST_TRITON, *TRITON_VERSION)
             )
-        if x.dtype not in (torch.float32, torch.float16, torch.bfloat16):
-            return f"the GPU kernel takes float32, float16 and bfloat16, and the input is {x.dtype}"
+        if dtype not in (torch.float32, torch.float16, torch.bfloat16):
+            return f"the GPU kernel takes float32, float16 and bfloat16, and the input is {dtype}"
         if torch.version.hip is not None:
             return "the GPU kernel is written for NVIDIA cards, and torch is built for ROCm"
-        capability = _capability(x.device)
+        capability = _capability(problem.device)
         if capability is not None and capability < 80:
             return "the GPU kernel needs compute capability 8.0 or later"
         return None
 
-    def why_slower(self, x: Tensor, call: Call) -> str | None:
-        dtype = _multiplied_as(x)
-        if dtype == torch.float16:
+    def why_slower(self, problem: Problem, expands: bool) -> str | None:
+        if problem.dtype == torch.float16:
             return "in float16, the GPU kernel's gradients would overflow sooner than dense ones"
-        if _capability(x.device) != MEASURED_CAPABILITY:
+        if _capability(problem.device) != MEASURED_CAPABILITY:
             return "the GPU kernel has been measured to win only on Hopper cards, such as the H100"
-        reason = rule.why_slower(call, precision_of(dtype), torch.is_grad_enabled())
+        reason = rule.why_slower(problem, precision_of(problem.dtype), torch.is_grad_enabled())
         return reason or _why_triton_fails()
 
-    def settings(self, x: Tensor) -> object:
-        dtype = _multiplied_as(x)
-        return dtype, precision_of(dtype), torch.is_grad_enabled()
+    def settings(self) -> Hashable:
+        return super().settings(), precision_of(torch.float32), torch.is_grad_enabled()
 
-    def run(self, problem: Problem, weights: Tensor | None = None) -> None:
-        from .gpu import launch
 
-        with torch.cuda.device_of(problem.x):  # Triton launches on the current device.
-            launch.run(problem, precision_of(problem.x.dtype))
+class _CudaKernels(Kernels):
+    def fill(self, unknown: Part, parts: Mapping[Part, Tensor], bias: Tensor | None) -> None:
+        from . import launch
+
+        with torch.cuda.device_of(parts["x"]):  # Triton launches on the current device.
+            launch.run(self.problem, unknown, parts, bias, precision_of(self.problem.dtype))

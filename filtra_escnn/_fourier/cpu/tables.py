@@ -5,13 +5,13 @@ import functools
 import numpy as np
 from scipy import sparse
 
-from .._native import native
-from .._native.structs import Structs
-from .plan import Plan
+from ..._native import native
+from ..._native.structs import Structs
+from ..plan import Plan
 from .programs import Matrix, Program, programs_of
 
 
-class Tables(Structs):
+class _Tables(Structs):
     """`address` is valid for as long as this object lives."""
 
     def __init__(self, plan: Plan) -> None:
@@ -39,7 +39,7 @@ class Tables(Structs):
             for fields, products, starts, collect, filter_rows, weights in programs.outputs
         ]
         self.address = self.keep(
-            native.Plan(
+            native.Tables(
                 *(plan.kernel_size, plan.dilation, plan.groups, plan.in_size, plan.out_size),
                 *(
                     plan.rows_shape[0] // plan.groups,
@@ -70,4 +70,4 @@ class Tables(Structs):
         return struct
 
 
-tables_of = functools.lru_cache(maxsize=1024)(Tables)
+tables_of = functools.lru_cache(maxsize=1024)(_Tables)

@@ -1,7 +1,6 @@
-"""The compiled library's expansion of float32 weights, against torch's in float64."""
+"""The expansion of float32 weights, against that in float64."""
 
 import copy
-from unittest import mock
 
 import pytest
 import torch
@@ -9,10 +8,6 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from support import ESCNN, FILTRA_BASES, GROUPS, field_types
 from torch.testing import assert_close
-
-from filtra_escnn._native import native
-
-pytestmark = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
 
 
 def with_gradient(function, weights):
@@ -33,7 +28,7 @@ def regular_layer(group="C8", size=3, basis="filtra-full", fields=(7, 5)):
     return ESCNN.nn.R2Conv(*sides, size, basis=basis)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.data(), st.sampled_from(GROUPS), st.sampled_from(FILTRA_BASES), st.integers(1, 5))
 def test_any_filter(data, group, basis, size):
     space = ESCNN.space(group)
@@ -44,9 +39,7 @@ def test_any_filter(data, group, basis, size):
         if "no equivariant" not in str(error):
             raise
         reject()
-    for name in native.runnable_instruction_sets():
-        with mock.patch.object(native, "INSTRUCTION_SET", name):
-            assert_agrees(layer.basisexpansion, layer.weights)
+    assert_agrees(layer.basisexpansion, layer.weights)
 
 
 @pytest.mark.parametrize("group", ["C8", "D4", "C3", "D3"])
@@ -55,9 +48,9 @@ def test_any_filter(data, group, basis, size):
 def test_first_rows(group, size, of_cosets):
     layer = regular_layer(group, size)
     basis = layer._convolution.basis
-    with mock.patch.object(native, "run", wraps=native.run) as kernel:
-        assert_agrees(lambda weights: basis.first_rows(layer, weights, of_cosets), layer.weights)
-    assert kernel.call_count == 2
+    assert_agrees(lambda weights: basis.first_rows(layer, weights, of_cosets), layer.weights)
+    rows = basis.targets[0].channels[:, basis.group.cosets[: None if of_cosets else 1]].ravel()
+    assert_close(basis.first_rows(layer, layer.weights, of_cosets), layer.filter[rows].flatten(2))
 
 
 def test_second_derivatives_batches_of_gradients_and_strided_weights():

@@ -16,11 +16,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array as Matrix
 
-from .._math.fields import Copy, Fields, tensor_copies
-from .._math.grid import tap_sources
-from .._math.group import Irrep
-from .modes import folding
-from .plan import Plan
+from ..._math.fields import Copy, Fields, tensor_copies
+from ..._math.grid import tap_sources
+from ..._math.group import Irrep
+from ..._math.planar import PlanarGroup
+from ..modes import folding
+from ..plan import Plan
 from .products import GAUSS, products_for
 
 # The kinds of butterfly, by their number of taps; then those of C4 and D4.
@@ -60,7 +61,8 @@ class Programs:
         ]
         in_pairs = plan.uses_taps and all(has_regular)
         irreps = {copy.irrep for fields in plan.targets for copy in fields.kind.split(group)}
-        self._is_direct = plan.uses_taps and has_regular[0] and (in_pairs or group.order < 8)
+        has_butterflies = plan.uses_taps and isinstance(group, PlanarGroup)
+        self._is_direct = has_butterflies and has_regular[0] and (in_pairs or group.order < 8)
         # The butterflies' order: the scalars first.
         order = sorted(
             group.irreps if self._is_direct else irreps,
@@ -118,7 +120,7 @@ class Programs:
     def _input(self, fields: Fields) -> Input:
         if self._is_direct and fields.kind.is_regular:
             direct = self._direct_program()
-            return Input(fields, np.full(len(self.rows), self.plan.kernel_size**2), direct, direct)
+            return Input(fields, np.full(len(self.rows), self.plan.taps), direct, direct)
         copies = fields.kind.split(self.plan.group)
         terms, coupling = self._coupling(copies)
         filters = np.concatenate([mode.filters for mode in self.plan.modes])
@@ -145,9 +147,10 @@ class Programs:
     def _direct_program(self) -> Program:
         """Under symmetries of the grid, one transform of x[n + h·p, h] over h serves tap p."""
         group, size = self.plan.group, self.plan.kernel_size
-        kind = OF_QUARTER_TURNS[group.order] if group.rotations == 4 else HADAMARD[group.order]
+        rotations = (np.linalg.det(group.matrices) > 0).sum()
+        kind = OF_QUARTER_TURNS[group.order] if rotations == 4 else HADAMARD[group.order]
         # D2's mirror comes second, as in the order of the products.
-        elements = [0, 2, 1, 3] if (group.rotations, group.order) == (2, 4) else range(group.order)
+        elements = [0, 2, 1, 3] if (rotations, group.order) == (2, 4) else range(group.order)
         moved = [(h, tap_sources(size, group.matrices[h].T)) for h in elements]
         records = [[n for h, taps in moved for n in (h, taps[p])] for p in range(size * size)]
         return Program(None, {kind: records}, None, None)
@@ -157,7 +160,8 @@ class Programs:
         group, modes = self.plan.group, self.plan.modes
         width = sum(len(mode.filters) for mode in modes)
         mode_starts = np.cumsum([0] + [len(mode.filters) for mode in modes])
-        # For each irrep, its vectors z: where each one's four sources lie, and their factors.
+        most = max(len(copy.rows) for copy in copies) * max(len(mode.filters) for mode in modes)
+        # For each irrep, its vectors z: where each one's sources lie, and their factors.
         places: dict[Irrep, list[np.ndarray]] = defaultdict(list)
         factors: dict[Irrep, list[np.ndarray]] = defaultdict(list)
         channel = 0
@@ -168,9 +172,9 @@ class Programs:
                     start + np.arange(len(mode.filters)),
                 )
                 for coupled in tensor_copies(group, copy.irrep, mode.irrep):
-                    places[coupled.irrep].append(np.resize(sources.ravel(), 4))
+                    places[coupled.irrep].append(np.resize(sources.ravel(), most))
                     factors[coupled.irrep].append(
-                        np.pad(coupled.rows, [(0, 0), (0, 4 - sources.size)])
+                        np.pad(coupled.rows, [(0, 0), (0, most - sources.size)])
                     )
             channel += len(copy.rows)
 
@@ -184,7 +188,7 @@ class Programs:
             )
             columns = np.broadcast_to(_grouped(np.array(places[irrep]), paired), values.shape)
             terms[first : first + len(values)] = values.shape[1]
-            rows = np.arange(values.size) // (4 * paired)
+            rows = np.arange(values.size) // (most * paired)
             entries = values.ravel() * self._scale(irrep), (rows, columns.ravel())
             blocks.append(Matrix(entries, shape=(rows[-1] + 1, channel * width)))
         return terms, _sparse(sparse.vstack(blocks))
@@ -216,7 +220,7 @@ class Programs:
         """The loads and stores of the other steps, for each pixel."""
         total = sum(len(each.fields.channels) * _steps(each.collect) for each in self.outputs)
         for fields, terms, (mix, _, modes, coupling, sums), _ in self.inputs:
-            taps = fields.kind.size * self.plan.kernel_size**2
+            taps = fields.kind.size * self.plan.taps
             per_field = (
                 2 * taps
                 + terms.sum()

@@ -3,16 +3,12 @@
 import numpy as np
 import torch
 from scipy.linalg import block_diag
-from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from .backend import Backend
-from .plan import Plan
-from .problem import Problem
-from .rule import Call
+from filtra_escnn._fourier.backend import Backend, Kernels
 
 
-def dense_filter(rows: Tensor, plan: Plan) -> Tensor:
+def dense_filter(rows, plan):
     """The mean of ρ_out(g) (T_g K) ρ_in(g)⁻¹, where K holds the generators' rows and zeros."""
     group, elements = plan.group, np.arange(plan.group.order)
     modes = np.concatenate([mode.filters for mode in plan.modes])
@@ -22,7 +18,7 @@ def dense_filter(rows: Tensor, plan: Plan) -> Tensor:
     ]
     on_taps = rows.new_tensor(np.array(moves))
     by_group = rows.flatten(2).unflatten(0, (plan.groups, -1))
-    kernel = rows.new_zeros(plan.groups, plan.out_size, plan.in_size, plan.kernel_size**2)
+    kernel = rows.new_zeros(plan.groups, plan.out_size, plan.in_size, plan.taps)
     for target in plan.targets:
         generators = plan.generators(target)
         outs = rows.new_tensor(target.kind.at(group, elements)[:, :, generators])
@@ -36,22 +32,29 @@ def dense_filter(rows: Tensor, plan: Plan) -> Tensor:
 
 
 class Reference(Backend):
-    def obstacle(self, x: Tensor) -> None:
+    device = "cpu"
+
+    def kernels(self, problem):
+        return ReferenceKernels(problem)
+
+    def refusal(self, problem):
         return None
 
-    def multiplications(self, plan: Plan) -> int:
-        return plan.groups * plan.out_size * plan.in_size * plan.kernel_size**2
-
-    def why_slower(self, x: Tensor, call: Call) -> str:
+    def why_slower(self, problem, expands):
         return "the reference writes out the dense filter"
 
-    def run(self, problem: Problem, weights: Tensor | None = None) -> None:
-        kernel, _, x, y, rows, bias, (plan, stride, padding) = problem
-        weight, pull_back, *_ = torch.func.vjp(lambda rows: dense_filter(rows, plan), rows)
-        geometry = stride, padding, plan.dilation, plan.groups
-        if kernel == "forward":
-            y.copy_(torch.conv2d(x, weight, bias, *geometry))
-        elif kernel == "input_gradient":
-            x.copy_(conv2d_input(x.shape, weight, y, *geometry))
+    def multiplications(self, plan):
+        return plan.groups * plan.out_size * plan.in_size * plan.taps
+
+
+class ReferenceKernels(Kernels):
+    def fill(self, unknown, parts, bias):
+        plan, x, y, rows = self.problem.plan, parts["x"], parts["y"], parts["rows"]
+        window = self.problem.stride, self.problem.padding, plan.dilation, plan.groups
+        if unknown == "y":
+            y.copy_(torch.conv2d(x, dense_filter(rows, plan), bias, *window))
+        elif unknown == "x":
+            x.copy_(conv2d_input(x.shape, dense_filter(rows, plan), y, *window))
         else:
-            rows.copy_(*pull_back(conv2d_weight(x, weight.shape, y, *geometry)))
+            weight, pull_back = torch.func.vjp(lambda rows: dense_filter(rows, plan), rows)
+            rows.copy_(*pull_back(conv2d_weight(x, weight.shape, y, *window)))

@@ -6,14 +6,15 @@ All that follows from the shapes is worked out once, or a call would outlast its
 import functools
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..plan import FourierPlan, Pair, plan_from_key
-from ..problem import Problem
+from ..keys import plan_from_key
+from ..problem import Part, Problem
 from . import packing, products, tiles
 from .frame import MAX_PIXELS, Frame
 from .jit import Launch
@@ -43,63 +44,64 @@ class _Images(NamedTuple):
 class _Shapes(NamedTuple):
     """All that the launches depend on."""
 
-    kernel: str
-    key: str
-    stride: Pair
-    padding: Pair
+    problem: Problem
+    unknown: Part
     x: _Images
     y: _Images
     has_bias: bool
-    device: torch.device
-    dtype: torch.dtype
     precision: str
 
 
-def run(problem: Problem, precision: str) -> None:
-    kernel, _, x, y, _, bias, (plan, stride, padding) = problem
-    of_x, of_y = _Images(x.shape, x.stride()), _Images(y.shape, y.stride())
-    has_bias = bias is not None
-    shapes = _Shapes(
-        kernel, plan.key, stride, padding, of_x, of_y, has_bias, x.device, x.dtype, precision
-    )
-    _launches(shapes).run(problem)
+def run(
+    problem: Problem,
+    unknown: Part,
+    parts: Mapping[Part, Tensor],
+    bias: Tensor | None,
+    precision: str,
+) -> None:
+    x, y = parts["x"], parts["y"]
+    images = _Images(x.shape, x.stride()), _Images(y.shape, y.stride())
+    launches = _launches(_Shapes(problem, unknown, *images, bias is not None, precision))
+    launches.run(x, y, parts["rows"], bias)
 
 
 class _Launches(ABC):
     """What the two products share: the packed images, and the constants that describe them."""
 
     def __init__(self, shapes: _Shapes) -> None:
-        self.shapes, self.plan = shapes, cast(FourierPlan, plan_from_key(shapes.key))
-        size, is_adjoint = self.plan.kernel_size, shapes.kernel == "input_gradient"
+        self.shapes, problem = shapes, shapes.problem
+        self.plan, self.dtype = problem.plan, problem.dtype
+        self.order, self.in_orbits, out_orbits = tiles.order_and_orbits(self.plan)
+        size, is_adjoint = self.plan.kernel_size, shapes.unknown == "x"
         self.source, self.target = (shapes.y, shapes.x) if is_adjoint else (shapes.x, shapes.y)
-        geometry = shapes.x.shape[2:], shapes.y.shape[2:], size, shapes.stride, shapes.padding
-        self.frame = Frame.of(shapes.x.shape[0], *geometry, is_adjoint)
+        geometry = problem.in_size, problem.out_size, size, problem.stride, problem.padding
+        self.frame = Frame.of(problem.batch, *geometry, is_adjoint)
         if not self.frame.fits:
             raise ValueError(
                 f"the batch must have fewer than {MAX_PIXELS} pixels with its padding, got "
                 "{0} images of {2}×{3}".format(*shapes.x.shape)
             )
-        self.in_table, out_table = _tables_on(shapes.device, shapes.key)
+        self.in_table, out_table = _tables_on(problem.device, self.plan.key)
         tables = self.in_table, out_table
         self.source_table, self.target_table = tables[::-1] if is_adjoint else tables
         self.orbits = len(self.target_table)
         # So that its butterflies cannot overflow, x is divided by this. Gradients are left alone:
         # they are more likely to underflow, and a loss scaler guards them.
-        self.headroom = self.plan.order if shapes.dtype == torch.float16 and not is_adjoint else 1
+        self.headroom = self.order if self.dtype == torch.float16 and not is_adjoint else 1
         taps = 1 << (size**2 - 1).bit_length()
-        self.of_filter = {"ORDER": self.plan.order, "SIZE": size, "TAPS": taps}
-        self.of_filter |= {"in_orbits": self.plan.in_orbits, "out_orbits": self.plan.out_orbits}
+        self.of_filter = {"ORDER": self.order, "SIZE": size, "TAPS": taps}
+        self.of_filter |= {"in_orbits": self.in_orbits, "out_orbits": out_orbits}
 
     @abstractmethod
-    def run(self, problem: Problem) -> None: ...
+    def run(self, x: Tensor, y: Tensor, rows: Tensor, bias: Tensor | None) -> None: ...
 
     def _tiles(self, terms: int) -> tiles.Tiles:
-        numbers = self.shapes.dtype.itemsize, self.shapes.precision
-        return tiles.choose_tiles(self.plan.order, self.orbits, terms, *numbers)
+        numbers = self.dtype.itemsize, self.shapes.precision
+        return tiles.choose_tiles(self.order, self.orbits, terms, *numbers)
 
     def _packing(self, lanes: int) -> tuple[Launch, int]:
         """The launch that packs the images, and their size."""
-        frame, order = self.frame, self.plan.order
+        frame, order = self.frame, self.order
         planes = blocks(len(self.source_table), lanes) * math.prod(frame.phases)
         pixels, warps = tiles.PACKING[self.source.channels_last]
         launch = Launch(
@@ -127,7 +129,7 @@ class _Launches(ABC):
             "orbits": self.orbits,
             "plane": self.frame.plane,
             "pitch": self.frame.columns.places,
-            "ORDER": self.plan.order,
+            "ORDER": self.order,
             "SIZE": self.plan.kernel_size,
             "STRIDE": self.frame.stride,
             "PHASES": self.frame.phases,
@@ -139,16 +141,16 @@ class _Launches(ABC):
         }
 
 
-class _Convolution(_Launches):
+class _ImagesFromRows(_Launches):
     """The output, or the input's gradient."""
 
     def __init__(self, shapes: _Shapes) -> None:
         super().__init__(shapes)
         shape = self._tiles(terms=len(self.source_table))
         chunks = blocks(len(self.source_table), shape.depth)
-        column_tiles, steps = blocks(self.orbits, shape.columns), chunks * self.plan.kernel_size**2
+        column_tiles, steps = blocks(self.orbits, shape.columns), chunks * self.plan.taps
         self.pack_images, self.packed_size = self._packing(shape.depth)
-        self.factors_size = column_tiles * steps * self.plan.order * math.prod(shape)
+        self.factors_size = column_tiles * steps * self.order * math.prod(shape)
         share = min(shape.columns, tiles.PACKED_TAPS // self.of_filter["TAPS"])
         self.pack_weights = Launch(
             packing.pack_weights,
@@ -159,7 +161,7 @@ class _Convolution(_Launches):
             DEPTH=shape.depth,
             SHARE=share,
             PRECISION=shapes.precision,
-            ADJOINT=shapes.kernel == "input_gradient",
+            ADJOINT=shapes.unknown == "x",
         )
         batch, _, height, width = self.target.shape
         self.convolve = Launch(
@@ -177,19 +179,19 @@ class _Convolution(_Launches):
             CHANNELS_LAST=self.target.channels_last,
         )
 
-    def run(self, problem: Problem) -> None:
-        kernel, result, x, y, rows, bias, _ = problem
+    def run(self, x: Tensor, y: Tensor, rows: Tensor, bias: Tensor | None) -> None:
+        source, result = (x, y) if self.shapes.unknown == "y" else (y, x)
         packed, factors = x.new_empty(self.packed_size), x.new_empty(self.factors_size)
-        self.pack_images(packed, x if kernel == "forward" else y, self.source_table)
+        self.pack_images(packed, source, self.source_table)
         self.pack_weights(factors, rows.contiguous(), self.in_table)
         bias = None if bias is None else bias.contiguous()
         self.convolve(result, packed, factors, bias, self.target_table)
 
 
-class _WeightGradient(_Launches):
+class _RowsFromImages(_Launches):
     def __init__(self, shapes: _Shapes) -> None:
         super().__init__(shapes)
-        frame, order, shape = self.frame, self.plan.order, self._tiles(terms=self.frame.pixels)
+        frame, order, shape = self.frame, self.order, self._tiles(terms=self.frame.pixels)
         column_tiles, steps = blocks(self.orbits, shape.columns), blocks(frame.pixels, shape.depth)
         self.pack_images, self.packed_size = self._packing(LANES)
         self.factors_size = column_tiles * steps * order * math.prod(shape)
@@ -205,11 +207,13 @@ class _WeightGradient(_Launches):
             DEPTH=shape.depth,
             PRECISION=shapes.precision,
         )
-        chunks = blocks(self.plan.in_orbits, LANES)
-        slots = chunks * self.plan.kernel_size**2
+        chunks = blocks(self.in_orbits, LANES)
+        slots = chunks * self.plan.taps
         row_tiles = blocks(slots * LANES, tiles.ROWS)
         programs = row_tiles * column_tiles
-        steps_per_part = tiles.steps_per_part(tiles.multiprocessors(shapes.device), programs, steps)
+        steps_per_part = tiles.steps_per_part(
+            tiles.multiprocessors(shapes.problem.device), programs, steps
+        )
         parts = blocks(steps, steps_per_part)
         self.sums_size = parts * self.orbits * order * row_tiles * tiles.ROWS
         self.correlate = Launch(
@@ -235,8 +239,7 @@ class _WeightGradient(_Launches):
             SCALE=float(self.headroom),
         )
 
-    def run(self, problem: Problem) -> None:
-        _, rows, x, y, *_ = problem
+    def run(self, x: Tensor, y: Tensor, rows: Tensor, bias: Tensor | None) -> None:
         packed, factors = x.new_empty(self.packed_size), x.new_empty(self.factors_size)
         sums = x.new_empty(self.sums_size, dtype=torch.float32)
         self.pack_images(packed, x, self.source_table)
@@ -247,7 +250,7 @@ class _WeightGradient(_Launches):
 
 @functools.lru_cache(maxsize=4096)
 def _launches(shapes: _Shapes) -> _Launches:
-    return (_WeightGradient if shapes.kernel == "weight_gradient" else _Convolution)(shapes)
+    return (_RowsFromImages if shapes.unknown == "rows" else _ImagesFromRows)(shapes)
 
 
 @functools.cache  # Never evicted: a captured CUDA graph holds their addresses.
@@ -257,8 +260,9 @@ def _tables_on(device: torch.device, key: str) -> list[Tensor]:
             "the Fourier convolution copies its channel tables to the GPU on its first call, "
             "which a CUDA graph cannot capture; run one step before capturing"
         )
-    plan = cast(FourierPlan, plan_from_key(key))
-    tables = (torch.from_numpy(t.T.copy()) for t in (plan.in_channels, plan.out_channels))
+    plan = plan_from_key(key)
+    sides = plan.sources + plan.targets
+    tables = (torch.from_numpy(fields.channels.astype("int32", order="C")) for fields in sides)
     # torch.compile's CUDA graphs claim all that this thread allocates, even while warming up.
     with ThreadPoolExecutor(1) as other_thread:
         return list(other_thread.map(lambda table: table.to(device), tables))

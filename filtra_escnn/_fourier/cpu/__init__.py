@@ -1,0 +1,1 @@
+"""The back end for the CPU: a plan as sparse matrices, which the C++ library applies."""

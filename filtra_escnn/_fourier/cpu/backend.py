@@ -1,0 +1,105 @@
+"""Checked tensors in, pointers out."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from ..._native import native
+from ..backend import Backend, Kernels
+from ..plan import Plan
+from ..problem import Part, Problem, is_channels_last
+from . import rule
+from .programs import programs_of
+from .tables import tables_of
+
+FUNCTIONS = {"y": "forward", "x": "input_gradient", "rows": "weight_gradient"}
+
+
+class Cpu(Backend):
+    device, autocast_dtype = "cpu", torch.float32
+
+    def kernels(self, problem: Problem) -> Kernels:
+        return _CpuKernels(problem)
+
+    def refusal(self, problem: Problem) -> str | None:
+        if problem.dtype != torch.float32:
+            return f"the kernel computes in torch.float32, and the input is {problem.dtype}"
+        return native.NOT_BUILT if native.INSTRUCTION_SET is None else None
+
+    def why_slower(self, problem: Problem, expands: bool) -> str | None:
+        if native.INSTRUCTION_SET == "portable":
+            return "the kernel has been measured to win only on x86 processors with AVX2"
+        return rule.why_slower(problem, expands)
+
+    def why_dense(self, problem: Problem, expands: bool) -> str | None:
+        refusal = self.refusal(problem)
+        if refusal == native.NOT_BUILT and not self.why_slower(problem, expands):
+            native.warn_once_that_it_is_missing()
+        return refusal or self.why_slower(problem, expands)
+
+    def multiplications(self, plan: Plan) -> int:
+        return programs_of(plan).multiplications
+
+    def best_plan(self, plans: Sequence[Plan]) -> Plan:
+        return plans[rule.cheapest(*[plan.key for plan in plans]) if len(plans) > 1 else 0]
+
+
+class _CpuKernels(Kernels):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        plan, stride = problem.plan, problem.stride
+        self._tables = tables_of(plan)
+        images = (None, *self.shapes["x"][1:]), (None, *self.shapes["y"][1:])
+        sizes = problem.batch, *stride, *problem.padding
+        self._template = native.Convolving(self._tables.address, *images, None, None, None, *sizes)
+        # The kernels write neither pixels that no tap reads, nor rows that the others determine.
+        skips_pixels = (
+            plan.kernel_size < max(stride) or math.gcd(math.prod(stride), plan.dilation) > 1
+        )
+        self._needs_zeros = {"y": False, "x": skips_pixels, "rows": plan.whole_filter}
+
+    def pack(self, rows: Tensor) -> Tensor:
+        rows, tables = super().pack(rows).contiguous(), self._tables.address
+        packed = rows.new_empty(native.library().filtra_packed_floats(tables))
+        call = native.Convolving(tables, filter=_address(rows), packed=packed.data_ptr())
+        call.threads = torch.get_num_threads()
+        native.run("pack", call)
+        return packed
+
+    def fill(self, unknown: Part, parts: Mapping[Part, Tensor], bias: Tensor | None) -> None:
+        if self._needs_zeros[unknown]:
+            parts[unknown].zero_()
+        call = native.Convolving.from_buffer_copy(self._template)
+        # Any copies must outlive the call.
+        copies = _point(call.input, parts["x"]), _point(call.output, parts["y"])
+        if unknown == "rows":
+            call.filter = parts["rows"].data_ptr()
+        else:
+            call.packed = parts["rows"].data_ptr()
+        if bias is not None:
+            call.bias = _address(bias := bias.contiguous())
+        call.threads = torch.get_num_threads()
+        native.run(FUNCTIONS[unknown], call)
+        del copies
+
+
+def _point(struct: native.Images, images: Tensor) -> Tensor:
+    """At images without gaps, in one of the two formats. Only slices and broadcasts are copied."""
+    if not (images.is_contiguous() or images.is_contiguous(memory_format=torch.channels_last)):
+        layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
+        images = images.contiguous(memory_format=layout)
+    struct.data, struct.channels_last = _address(images), not images.is_contiguous()
+    return images
+
+
+def _address(tensor: Tensor) -> int:
+    # Sharded training frees a parameter's storage and leaves its shape as it was.
+    needed = tensor.itemsize * tensor.storage_offset() + tensor.nbytes
+    held = tensor.untyped_storage().nbytes()
+    if held < needed:
+        raise ValueError(
+            f"a {list(tensor.shape)} tensor needs {needed} bytes of storage, but has {held}"
+        )
+    return tensor.data_ptr()
