@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from filtra_escnn._lab import cli
+from filtra_escnn._lab.train import command
 
 MINE = """
 import torch
@@ -49,6 +50,12 @@ def plain():
 def broken():
     raise KeyError("depth")
 """
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing the report of `filtra train` takes longer than a small run."""
+    monkeypatch.setattr(command, "pictures", lambda *_: {})
 
 
 @pytest.fixture

@@ -64,6 +64,25 @@ def test_rotated_mnist_has_no_known_angles(tmp_path):
         load(tmp_path, uses_labels=False)
 
 
+def test_rotated_mnist_keeps_its_last_2000_images_for_validation(tmp_path):
+    write_amat(tmp_path, "\n".join(["0 0 0 1 0", "0 0 1 0 1"] * 5000 + ["1 0 0 0 1"] * 2000))
+    loaded = load(tmp_path)
+    assert loaded.counts() == {"0": [5000, 0, 5000], "1": [5000, 2000, 7000]}
+    assert loaded.validation.pixels[:, 0, 0, 0].all() and not loaded.train.pixels[:, 0, 0, 0].any()
+
+
+@pytest.mark.parametrize("split", ["valid", "val", "Validation"])
+def test_an_amat_for_validation_is_used(tmp_path, split):
+    write_amat(tmp_path, "\n".join(LINES))
+    (tmp_path / f"{STEM}_{split}.amat").write_text("\n".join(LINES[:7]))
+    assert [len(part.labels) for part in load(tmp_path).splits.values()] == [30, 7, 30]
+
+
+def test_an_amat_keeps_every_digit(tmp_path):
+    np.savetxt(tmp_path / "a.amat", TABLE + np.append(np.full(16, 1e9), 0))
+    assert np.array_equal(read(tmp_path).train.images.reshape(30, 16) - 1e9, TABLE[:, :16])
+
+
 PIXELS = RANDOM.integers(256, size=(5, 3072), dtype=np.uint8)
 BATCHES = [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]
 
@@ -119,26 +138,40 @@ def test_a_batch_cannot_run_code(tmp_path, function):
     made = str(tmp_path / "made.npy")
     call = Calls(function, (made, 0o700))
     write_batches(tmp_path, BATCHES, pickle.dumps({"data": call, "labels": [0]}))
-    with pytest.raises(ValueError, match="data_batch_1 is truncated, damaged or not a batch"):
+    with pytest.raises(ValueError, match="data_batch_1 is a pickle, but not a batch of CIFAR"):
         read(tmp_path)
     assert not os.path.exists(made)
 
 
 @pytest.mark.parametrize(
+    "content", [as_python_2_pickles(b"labels")[:-99], b""], ids=["cut", "empty"]
+)
+def test_a_damaged_batch_is_named(tmp_path, content):
+    write_batches(tmp_path, BATCHES, content)
+    with pytest.raises(ValueError, match="data_batch_1 is truncated or damaged"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("names", [BATCHES, BATCHES[:2]])
+@pytest.mark.parametrize(
     "content",
     [
-        as_python_2_pickles(b"labels")[:-99],
-        b"",
         pickle.dumps([1]),
         pickle.dumps({"data": PIXELS / 255, "labels": [0] * 5}),
         pickle.dumps({"data": np.asfortranarray(PIXELS), "labels": [0] * 5}, 4),
         pickle.dumps({"data": np.asfortranarray(PIXELS), "labels": [0] * 5}, 5),
     ],
-    ids=["truncated", "empty", "list", "floats", "columns", "columns in a buffer"],
+    ids=["list", "floats", "columns", "columns in a buffer"],
 )
-def test_a_damaged_batch_is_named(tmp_path, content):
-    write_batches(tmp_path, BATCHES, content)
-    with pytest.raises(ValueError, match="data_batch_1 is truncated, damaged or not a batch"):
+def test_a_batch_of_another_data_set_is_named(tmp_path, content, names):
+    write_batches(tmp_path, names, content)
+    with pytest.raises(ValueError, match="1 is a pickle, but not a batch.*MODULE:FUNCTION"):
+        read(tmp_path)
+
+
+def test_further_batches_are_not_dropped(tmp_path):
+    write_batches(tmp_path, [*BATCHES, "data_batch_10"], as_python_2_pickles(b"labels"))
+    with pytest.raises(ValueError, match="data_batch_10 is a batch that CIFAR does not have"):
         read(tmp_path)
 
 

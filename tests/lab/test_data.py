@@ -147,6 +147,68 @@ def test_a_test_set_is_used_however_it_is_named(tmp_path, train, test):
     assert (len(loaded.train.labels), len(loaded.test.labels), loaded.notes) == (35, 10, ())
 
 
+@pytest.mark.parametrize("names", ["val_images val_labels", "x_valid y_valid", "ValidationX devY"])
+def test_a_validation_set_is_used_however_it_is_named(tmp_path, names):
+    own = dict(zip(names.split(), (IMAGES[::8], LABELS[::8]), strict=True))
+    npz(tmp_path, test_images=IMAGES[::4], test_labels=LABELS[::4], **own)
+    loaded = data.load(tmp_path)
+    assert [len(part.labels) for part in loaded.splits.values()] == [40, 5, 10] and not loaded.notes
+    assert {x.tobytes() for x in (255 * loaded.validation.pixels).round().byte().numpy()} == {
+        x.tobytes() for x in IMAGES[::8]
+    }
+
+
+def test_idx_files_for_validation_are_used(tmp_path):
+    write_idx(tmp_path)
+    write_idx(tmp_path, test="valid")
+    assert [len(part.labels) for part in data.load(tmp_path).splits.values()] == [40, 10, 10]
+
+
+@pytest.mark.parametrize(
+    "images",
+    [
+        1e9 + IMAGES / 255,
+        IMAGES / 255 - 1e9,
+        IMAGES * 1e300,
+        IMAGES * 1e-60,
+        IMAGES + np.int64(2**40),
+    ],
+)
+def test_pixels_that_float32_cannot_hold_run_from_0_to_1(tmp_path, images):
+    npz(tmp_path)
+    clean = data.load(tmp_path)
+    npz(tmp_path, images=images)
+    torch.testing.assert_close(data.load(tmp_path).train, clean.train, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "labels,names",
+    [([3.0, 7.0], ("3", "7")), ([b"a", b"A"], ("A", "a")), ([True, False], ("0", "1"))],
+)
+def test_classes_are_named_by_their_labels(tmp_path, labels, names):
+    npz(tmp_path, labels=labels * 20)
+    assert data.load(tmp_path).class_names == names
+
+
+@pytest.mark.parametrize(
+    "name,content,kind",
+    [
+        ("pcam.H5", b"", "HDF5"),
+        ("galaxies", b"\x89HDF\r\n\x1a\n", "HDF5"),
+        ("train_data_batch_1", b"\x80\x04}.", "a pickle"),
+        ("train.csv", b"label,pixel0", "a table"),
+        ("svhn.mat", b"", "a MATLAB file"),
+        ("images.npy", b"", "a single array"),
+    ],
+)
+def test_a_file_that_is_not_read_is_called_what_it_is(tmp_path, name, content, kind):
+    (tmp_path / name).write_bytes(content)
+    (tmp_path / "README.txt").touch()
+    for path in tmp_path, tmp_path / name:
+        with pytest.raises(ValueError, match=f"{name} is {kind}, .*--data MODULE:FUNCTION"):
+            read(path)
+
+
 def test_other_arrays_are_passed_over_and_named(tmp_path):
     npz(tmp_path, about={"by": "me"}, test_notes=np.array([None]), x=np.arange(6))
     loaded = read(tmp_path)
@@ -213,6 +275,9 @@ DAMAGE = {
     "name both arrays": (npz, lambda d: npz(d, test_images=IMAGES)),
     "test images of shape": (npz, lambda d: npz(d, test_images=IMAGES[:, 1:], test_labels=LABELS)),
     "both arrays of its test set": (npz, lambda d: npz(d, test_data=IMAGES, test_targets=LABELS)),
+    "both arrays of its validation set": (npz, lambda d: npz(d, val_data=IMAGES, val_t=LABELS)),
+    "validation pixels from 0 to 1": (npz, lambda d: npz(d, x_val=IMAGES / 255, y_val=LABELS)),
+    "validation labels that no": (npz, lambda d: npz(d, x_val=IMAGES, y_val=LABELS + 1)),
     "mean the same": (npz, lambda d: npz(d, Images=IMAGES)),
     "use two classes": (npz, lambda d: npz(d, labels=0 * LABELS)),
     "20 or more": (npz, lambda d: npz(d, images=IMAGES[:5], labels=LABELS[:5])),

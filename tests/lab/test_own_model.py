@@ -17,6 +17,7 @@ import filtra_escnn
 from filtra_escnn._lab.train import experiment, poses
 from filtra_escnn._lab.train.data import load
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 MINE = "train --model mine:Classifier --out out --epochs 1"
 TWO = "--basis harmonic --basis filtra-full"
 
@@ -35,6 +36,8 @@ def test_a_users_classifier_on_a_folder_of_pictures(filtra):
     assert {x.shape[1:] for _, x in sys.modules["mine"].SEEN} == {(1, 9, 8)}
     assert " ".join(printed.split()).endswith(saved["verdict"])
     assert saved["verdict"].startswith("Against harmonic")
+    assert {name: sum(counts) for name, counts in saved["classes"].items()} == {"0": 40, "1": 40}
+    assert "'0' {}/{}/{}, '1' {}/{}/{}".format(*sum(saved["classes"].values(), [])) in printed
 
 
 def test_the_report_gives_the_paired_interval(filtra):
@@ -89,6 +92,42 @@ def test_runs_resume_only_while_the_code_and_the_options_are_the_same(filtra, mo
     assert [trains(), trains(), trains("--rotate test"), trains("--size 9")] == [1, 0, 1, 1]
     helper.write_text("SLOPE = 22")
     assert [trains(), trains()] == [1, 0]
+
+
+IMPORTS = "import os, sys; sys.path.append(os.path.abspath({!r}))\n"
+# place → (the edited file, how the model's file reaches it)
+ELSEWHERE = {
+    "another folder": ("lib/nets.py", IMPORTS.format("lib") + "import os, nets"),
+    "by its name": ("lib/nets.py", IMPORTS.format("lib") + "__import__('nets')"),
+    "by its path": ("lib/nets.py", "import runpy; runpy.run_path('lib/nets.py')"),
+    "installed": ("site-packages/nets.py", IMPORTS.format("site-packages") + "from outer import *"),
+    "only in training": (
+        "lib/nets.py",
+        IMPORTS.format("lib")
+        + "def build():\n"
+        + "    model = Classifier()\n"
+        + "    model.register_forward_hook(lambda m, *_: exec('import nets' * m.training))\n"
+        + "    return model",
+    ),
+}
+
+
+@pytest.mark.parametrize("place", ELSEWHERE)
+def test_edited_code_is_trained_anew_wherever_it_lies(filtra, place):
+    edited, reach = ELSEWHERE[place]
+    for folder in "exp", "lib", "site-packages":
+        Path(folder).mkdir()
+    Path("exp/mine.py").write_text(f"{Path('mine.py').read_text()}\nbuild = Classifier\n{reach}")
+    Path("site-packages/outer.py").write_text("import nets")
+    saved = []
+    for text in "SLOPE = 1", "SLOPE = 1", "SLOPE = 22":
+        Path(edited).write_text(text)
+        line = "train --model exp/mine.py:build --data ramp.npz --basis filtra --epochs 1 --out out"
+        assert filtra(line)[0] == 0
+        saved.append(len(list(Path("out/runs").iterdir())))
+        for name in "mine", "outer", "nets":
+            sys.modules.pop(name, None)
+    assert saved == [1, 1, 2]
 
 
 def layer(space="C8", **options):

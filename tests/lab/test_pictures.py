@@ -2,9 +2,11 @@
 
 import struct
 import zlib
+from itertools import product
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 
@@ -51,19 +53,21 @@ def test_16_bits_of_grey_are_kept_on_the_scale_of_8(tmp_path, name, dtype):
     assert np.array_equal(pixels_of(widened), pixels_of(save(tmp_path / "narrow.png")))
 
 
-def deep_png(pixels):
+def deep_png(pixels, transparent=None):
     def chunk(kind, body):
         return (
             struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
         )
 
-    colour_type = {2: 4, 3: 2, 4: 6}[pixels.shape[2]]
+    colour_type = {1: 0, 2: 4, 3: 2, 4: 6}[pixels.shape[2]]
     rows = pixels.astype(">u2").view(np.uint8).reshape(6, -1)
     step = 2 * pixels.shape[2]
     filtered = np.hstack(
         [np.ones((6, 1), np.uint8), rows[:, :step], rows[:, step:] - rows[:, :-step]]
     )
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", 8, 6, 16, colour_type, 0, 0, 0))
+    if transparent is not None:
+        header += chunk(b"tRNS", transparent.astype(">u2").tobytes())
     body = chunk(b"IDAT", zlib.compress(filtered.tobytes()))
     return b"\x89PNG\r\n\x1a\n" + header + body + chunk(b"IEND", b"")
 
@@ -96,6 +100,96 @@ def test_16_bits_of_grey_with_alpha_are_kept(tmp_path):
     assert np.array_equal(np.round(pixels_of(tmp_path / "a.png") * 65535), DEEP[:, :, 0])
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_transparent_colour_of_16_bits_is_laid_on_grey(tmp_path, channels):
+    pixels = DEEP[:, :, :channels].copy()
+    pixels[0, 1] = pixels[0, 0] ^ 1  # This one is opaque, though its high bytes are the same.
+    (tmp_path / "a.png").write_bytes(deep_png(pixels, transparent=pixels[0, 0]))
+    expected = pixels / 65535
+    expected[0, 0] = 0.5
+    assert pixels_of(tmp_path / "a.png") == pytest.approx(expected.squeeze(), abs=1e-7)
+
+
+@pytest.mark.parametrize("white", [255, 1023, 65535])
+@pytest.mark.parametrize("magic", ["P2", "P3", "P5", "P6"])
+def test_ppm_and_pgm_are_scaled_by_their_white(tmp_path, magic, white):
+    pixels = (DEEP if magic in ("P3", "P6") else DEEP[:, :, 0]) & white
+    text, binary = " ".join(map(str, pixels.flat)), pixels.astype(">u2" if white > 255 else "u1")
+    body = text.encode() + b"\n" if magic in ("P2", "P3") else binary.tobytes()
+    (tmp_path / "a.ppm").write_bytes(f"{magic}\n# by a scanner\n8 6\n{white}\n".encode() + body)
+    picture = read_picture(tmp_path / "a.ppm", None)
+    assert picture.has_white and np.array_equal(
+        np.round(pixels_of(tmp_path / "a.ppm") * white), pixels
+    )
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("bands", [1, 2, 3, 13])
+def test_a_tiff_gives_its_values(tmp_path, dtype, bands):
+    values = np.random.default_rng(0).integers(-128, 128, (6, 8, bands)).astype(dtype)
+    white = {"u1": 255, "u2": 65535}.get(dtype, 1)
+    for order, is_planar, compression in product("<>", (False, True), (None, "lzw")):
+        tifffile.imwrite(
+            tmp_path / "a.tif",
+            (np.moveaxis(values, 2, 0) if is_planar else values).squeeze(),
+            byteorder=order,
+            photometric="rgb" if bands == 3 else "minisblack",
+            planarconfig=None if bands == 1 else "separate" if is_planar else "contig",
+            compression=compression,
+        )
+        assert np.array_equal(np.round(pixels_of(tmp_path / "a.tif") * white), values.squeeze())
+
+
+@pytest.mark.parametrize(
+    "axis,options",
+    [(2, {}), (0, {}), (0, {"imagej": True}), (0, {"ome": True}), (0, {"bigtiff": True})],
+)
+def test_bands_that_are_stored_as_pages(tmp_path, axis, options):
+    values = np.random.default_rng(0).random((16, 20, 13), np.float32)
+    tifffile.imwrite(tmp_path / "a.tif", np.moveaxis(values, 2, axis), **options)
+    assert np.array_equal(pixels_of(tmp_path / "a.tif"), values)
+
+
+@pytest.mark.parametrize(
+    "mode,compression",
+    [
+        *product(["L", "RGB", "P", "CMYK"], ["tiff_lzw", "packbits", "tiff_adobe_deflate"]),
+        *product(["L", "RGB", "YCbCr"], ["jpeg"]),
+        *product(["1"], ["raw", "group3", "group4", "tiff_ccitt"]),
+    ],
+)
+def test_a_compressed_tiff_looks_as_in_a_viewer(tmp_path, mode, compression):
+    file = save(tmp_path / "a.tif", COLOUR, mode, compression=compression)
+    with Image.open(file) as image:
+        expected = np.asarray(image.convert("L" if mode in "1L" else "RGB")) / 255
+    assert pixels_of(file) == pytest.approx(expected, abs=0.01 if compression == "jpeg" else 1e-7)
+
+
+def test_a_tiff_says_what_its_samples_mean(tmp_path):
+    def written(samples, **options):
+        tifffile.imwrite(tmp_path / "a.tif", samples, **options)
+        return pixels_of(tmp_path / "a.tif")
+
+    assert written(GREY, photometric="miniswhite") == pytest.approx(1 - GREY / 255, abs=1e-6)
+    assert written(GREY > 99, photometric="miniswhite") == pytest.approx(1.0 * (GREY <= 99))
+    four, alpha = np.dstack([COLOUR // 5, np.full_like(GREY, 51)]), 0.2
+    for extra, expected in {
+        "unspecified": four / 255,
+        "unassalpha": four[:, :, :3] / 255 * alpha + 0.5 * (1 - alpha),
+        "assocalpha": four[:, :, :3] / 255 + 0.5 * (1 - alpha),
+    }.items():
+        assert written(four, photometric="rgb", extrasamples=[extra]) == pytest.approx(expected)
+
+
+def test_float64_pictures_keep_a_narrow_range_far_from_zero(tmp_path):
+    for offset, number in product((0, 1e9), range(24)):
+        file = tmp_path / f"{offset}/{number % 2}/{number}.tif"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(file, offset + np.roll(GREY, number) / 255)
+    near, far = (load(tmp_path / f"{offset}", size=(3, 4)) for offset in (0, 1e9))
+    torch.testing.assert_close(far.train, near.train, atol=1e-5, rtol=0)
+
+
 @pytest.mark.parametrize(
     "name,options", [("a.gif", {}), ("a.webp", {"lossless": True}), ("a.pgm", {})]
 )
@@ -111,12 +205,15 @@ def test_jpeg(tmp_path, mode):
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.jpg"])
-@pytest.mark.parametrize("orientation,turns", [(3, 2), (6, 1), (8, 3)])
-def test_exif_turns_a_picture_upright(tmp_path, name, orientation, turns):
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("mode", ["L", "P"])
+def test_exif_turns_a_picture_upright(tmp_path, name, orientation, mode):
     exif = Image.Exif()
     exif[ORIENTATION] = orientation
-    options = {"quality": 100} if name == "a.jpg" else {}
-    file = save(tmp_path / name, np.rot90(GREY, turns), exif=exif, **options)
+    stored = [GREY, GREY[:, ::-1], np.rot90(GREY, 2), GREY[::-1]]
+    stored += [GREY.T, np.rot90(GREY), np.rot90(GREY, 2).T, np.rot90(GREY, 3)]
+    options = {"quality": 100} if name == "a.jpg" else {"mode": mode}
+    file = save(tmp_path / name, stored[orientation - 1], exif=exif, **options)
     assert pixels_of(file) == pytest.approx(GREY / 255, abs=0.01)
 
 
@@ -180,6 +277,11 @@ def test_stray_files_and_wrappers_change_nothing(tmp_path):
         (["Train", "TEST"], [21, 3, 10]),
         (["training", "val"], [21, 3, 10]),
         (["train", "testing", "valid"], [24, 6, 10]),
+        (["training_set", "test_set"], [21, 3, 10]),
+        (["seg_train/seg_train", "seg_test/seg_test"], [21, 3, 10]),
+        (["TrainData", "Testing Images", "val2017"], [24, 6, 10]),
+        (["train/trainset", "train/testset", "train/dev"], [24, 6, 10]),
+        (["train", "test", "train_masks"], [21, 3, 10]),
     ],
 )
 def test_split_folders(tmp_path, folders, counts):
@@ -187,7 +289,63 @@ def test_split_folders(tmp_path, folders, counts):
         classes(tmp_path / folder, ("cat", "dog") if count == 12 else ("Cat", "Dog"), count)
     loaded = load(tmp_path)
     assert [len(s.labels) for s in (loaded.train, loaded.validation, loaded.test)] == counts
-    assert loaded.classes == 2
+    assert loaded.class_names == ("cat", "dog")
+
+
+def test_splits_inside_the_classes(tmp_path):
+    for name in "cat", "dog":
+        classes(tmp_path / name, ["train"])
+        classes(tmp_path / name, ["test"], count=5)
+    assert [(sum(n[:2]), n[2]) for n in load(tmp_path).counts().values()] == [(12, 5)] * 2
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "apprentissage/cat apprentissage/dog essai/cat essai/dog",
+        "fold1/a/cat fold1/a/dog fold2/b/Cat fold2/b/Dog",
+        "train/cat train/dog holdout/dog",
+        "training_set/cat training_set/dog unlabelled",
+        "train_1/cat train_1/dog train_2/cat train_2/dog test/cat",
+        "val/cat val/dog test/cat test/dog",
+        "training_set test_set",
+        "fold1/train/cat fold1/test/cat fold2/train/cat fold2/test/cat",
+    ],
+)
+def test_splits_that_cannot_be_told_are_refused(tmp_path, folders):
+    classes(tmp_path, folders.split(), count=20)
+    with pytest.raises(ValueError, match="name (them|it|the one to use) train|has no classes"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "folders", ["cat/images dog/images", "cat/a cat/b dog/c", "train/cat/a train/cat/b train/dog/a"]
+)
+def test_a_class_may_have_folders(tmp_path, folders):
+    classes(tmp_path, folders.split())
+    assert load(tmp_path).class_names == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    "names", [("A", "a", "B"), (".22", "9 mm"), ("bullet_train", "car", "test tube"), ("ss", "ß")]
+)
+def test_odd_class_names_are_kept(tmp_path, names):
+    classes(tmp_path / "train", names)
+    if len(list((tmp_path / "train").iterdir())) < len(names):
+        pytest.skip("this file system ignores case")
+    classes(tmp_path / "test", names[1:], count=1)
+    counts = load(tmp_path).counts()
+    assert (
+        list(counts) == list(names) and [n[2] for n in counts.values()] == [0, 1, 1][: len(names)]
+    )
+
+
+@pytest.mark.parametrize("folders", [".", "images", "train test", "train test extra"])
+def test_labels_in_a_table_are_not_guessed(tmp_path, folders):
+    classes(tmp_path, folders.split(), count=20)
+    (tmp_path / "labels.csv").write_text("0.png,cat")
+    with pytest.raises(ValueError, match="the table .*labels.csv.*--data MODULE:FUNCTION"):
+        load(tmp_path)
 
 
 @pytest.mark.parametrize("names", [("car", "ship", "train"), ("control", "test", "train")])
@@ -225,6 +383,9 @@ DAMAGE = {
     "gone.png cannot be read": lambda d: (d / "cat/gone.png").symlink_to(d / "nowhere"),
     "nan.tif cannot be read .*NaN": lambda d: save(d / "cat/nan.tif", GREY * np.float32("nan")),
     "float.tif has signed, 32-bit or floating": lambda d: save(d / "cat/float.tif", mode="F"),
+    "cut.tif cannot be read": lambda d: truncated(save(d / "cat/cut.tif", COLOUR)),
+    "two.tif has 2": lambda d: tifffile.imwrite(d / "cat/two.tif", DEEP[:, :, :2]),
+    "NET is hidden, and has pictures": lambda d: save(d / ".NET/1.png"),
     "no class folders in its test folder": lambda d: save(d / "../test/1.png"),
     "no training image has: 'bird'": lambda d: save(d / "../test/bird/1.png"),
 }

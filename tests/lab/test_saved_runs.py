@@ -8,11 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 from commands import results
+from support import ROOT, python
 
 from filtra_escnn._lab.train import experiment
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 FORMAT_1 = Path(__file__).parents[1] / "format_1" / "runs"
 FORMAT_2 = Path(__file__).parent / "runs_in_format_2"
+OF_A_MODEL = Path(__file__).parent / "model_in_format_2"  # Its code is in the .txt file.
 RAMP = "train --data ramp.npz --epochs 1 --width 0.0625 --out out"
 
 
@@ -52,6 +55,16 @@ def test_a_run_in_format_2_is_resumed(filtra, monkeypatch):
     assert results()["environment"] == stored["environment"]
 
 
+@pytest.mark.slow
+def test_a_run_of_a_users_model_in_format_2_is_resumed(filtra, tmp_path):
+    """In a new process, since here the tests' own modules would count as the model's code."""
+    stored = json.loads(stored_run(OF_A_MODEL).read_text())
+    shutil.copy(OF_A_MODEL.with_suffix(".txt"), "stored.py")
+    line = "train --model stored:build --data ramp.npz --epochs 1 --basis filtra --out out"
+    python("-m", "filtra_escnn", *line.split(), cwd=tmp_path, PYTHONPATH=str(ROOT))
+    assert results()["bases"]["filtra"]["runs"] == [stored]
+
+
 def test_a_run_in_format_1_whose_loss_was_not_finite_has_diverged(filtra):
     file = stored_run(FORMAT_1)
     file.write_text(json.dumps(json.loads(file.read_text()) | {"training_loss": [None]}))
@@ -61,15 +74,18 @@ def test_a_run_in_format_1_whose_loss_was_not_finite_has_diverged(filtra):
 @pytest.mark.parametrize(
     "damage,cause",
     [
-        (lambda run: {"format": 1}, "wrong: weights, build_seconds"),
+        (lambda run: {"format": 1}, "missing required field"),
         (lambda run: run | {"format": 3}, "upgrade"),
         (lambda run: [run], "not a run"),
-        (lambda run: run | {"test": "high"}, "wrong: test"),
-        (lambda run: run | {"validation": []}, "wrong: validation"),
-        (lambda run: run | {"filters": [1]}, "wrong: filters"),
-        (lambda run: run | {"environment": {}}, "wrong: environment"),
-        (lambda run: run | {"environment": {"versions": {}, "hardware": {}}}, "wrong: environment"),
-        (lambda run: run | {"run": run["run"] | {"seed": 1}}, "wrong: run"),
+        (lambda run: run | {"test": "high"}, "$.test"),
+        (lambda run: run | {"validation": []}, "validation score"),
+        (lambda run: run | {"filters": [1]}, "$.filters[0]"),
+        (lambda run: run | {"environment": {}}, "$.environment"),
+        (
+            lambda run: run | {"environment": {"versions": {}, "hardware": {}}},
+            "$.environment.hardware",
+        ),
+        (lambda run: run | {"run": run["run"] | {"seed": 1}}, "its settings"),
     ],
 )
 def test_a_damaged_run_gets_one_line(filtra, damage, cause):

@@ -14,13 +14,14 @@ TRAIN = "train --data bars.npz --architecture small --width 0.5 --kernel-size 3 
 
 
 @pytest.mark.parametrize("group", ["C8", "D4"])
-def test_orientation_is_learned(filtra, group):
+def test_orientation_is_learned(filtra, undrawn, group):
     line = f"{TRAIN} --task orientation --group {group} --basis filtra --epochs 12 --batch-size 16"
     status, printed = filtra(line)
     assert status == 0 and "angle error" in printed
     assert results()["bases"]["filtra"]["mean"] < 10
 
 
+@pytest.mark.slow
 def test_classification_with_every_basis(filtra):
     status, printed = filtra(f"{TRAIN} --epochs 6 --batch-size 16 --seeds 2")
     assert status == 0 and "test accuracy, %" in printed and "build time" in printed
@@ -33,7 +34,7 @@ def test_classification_with_every_basis(filtra):
     assert is_a_picture("out/curves.png") and is_a_picture("out/filters.png")
 
 
-def test_an_interrupted_comparison_resumes(filtra, monkeypatch):
+def test_an_interrupted_comparison_resumes(filtra, undrawn, monkeypatch):
     line = f"{TRAIN} --basis filtra --epochs 3 --seeds 2 --learning-rate 1e-9 --learning-rate 0.01"
     line += " --task orientation"
     train, started = experiment.train, []
@@ -56,7 +57,7 @@ def test_an_interrupted_comparison_resumes(filtra, monkeypatch):
     "options",
     ["", "--architecture small", "--task orientation --architecture small"],
 )
-def test_a_network_that_diverged_has_no_score(filtra, options):
+def test_a_network_that_diverged_has_no_score(filtra, undrawn, options):
     line = f"train --data ramp.npz --width 0.0625 --out out --basis filtra {options}"
     line += " --epochs 2 --batch-size 8 --learning-rate 1e12"
     status, printed = filtra(line)
@@ -65,27 +66,28 @@ def test_a_network_that_diverged_has_no_score(filtra, options):
     assert results()["bases"]["filtra"]["learning_rate"] == 1e-9
 
 
-def test_the_channels_can_be_named(filtra):
+def test_the_channels_can_be_named(filtra, undrawn):
     np.savez("cube.npz", images=np.random.rand(40, 8, 10, 5), labels=np.arange(40) % 2)
     line = "train --data cube.npz --basis plain --epochs 1 --width 0.0625 --out out"
     assert "--channels last" in filtra(line)[0]
     assert filtra(f"{line} --channels last")[0] == 0
 
 
-def test_equal_weights(filtra):
+def test_equal_weights(filtra, undrawn):
     bases = "--basis harmonic --basis filtra-full --basis filtra-smooth --basis plain"
     filtra(f"{TRAIN} --width 2 --epochs 1 --train-size 4 --match weights {bases}")
     target, *others = (base["weights"] for base in results()["bases"].values())
     assert others == pytest.approx([target] * 3, rel=0.08)
 
 
-def test_colour_images_get_the_wide_resnet(filtra):
+def test_colour_images_get_the_wide_resnet(filtra, undrawn):
     np.savez("colour.npz", images=np.random.rand(40, 8, 10, 3), labels=np.arange(40) % 2)
     filtra("train --data colour.npz --group D4 --width 0.0625 --epochs 1 --basis filtra --out out")
     assert results()["settings"]["architecture"] == "wide-resnet"
 
 
-def test_torchrun_gives_the_results_of_one_process(filtra, torchrun, tmp_path):
+@pytest.mark.slow
+def test_torchrun_gives_the_results_of_one_process(filtra, undrawn, torchrun, tmp_path):
     line = f"{TRAIN} --task orientation --basis filtra --basis plain --epochs 1 --seeds 2"
     filtra(line)
     printed = python(*torchrun, "filtra_escnn", *line.split(), "--out", "two", cwd=tmp_path)

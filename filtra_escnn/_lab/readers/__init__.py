@@ -1,15 +1,15 @@
 """Reading labelled images from the files that people have. No file can run code."""
 
-from collections.abc import Callable, Hashable
-from functools import partial
 from pathlib import Path
 
 from . import amat, cifar, idx, npz
 from .arrays import Splits, labelled
-from .folders import is_picture, read_folders, visible_files
+from .files import refusal, visible_files
+from .folders import read_folders
+from .pictures import is_picture
 from .sizing import Size
 
-ARCHIVES = ".zip", ".tar", ".tar.gz", ".tgz"
+FORMATS = amat, cifar, idx, npz  # Each has `set_name(file)` and `read(name, files, channels)`.
 
 
 def read_digits() -> Splits:
@@ -28,30 +28,24 @@ def read(path: Path, channels: str | None = None, size: Size | None = None) -> S
         raise ValueError(f"--data {path} does not exist")
     files = [path] if path.is_file() else visible_files(path)
     has_pictures = path.is_dir() and any(map(is_picture, files))
-    found: dict[Hashable, tuple[Path, Callable[[], Splits]]] = {}
-    for file in files:
-        for module in idx, amat, cifar:
-            if (name := module.set_name(file)) is not None:
-                reader = partial(module.read, file.parent, name)
-                found.setdefault((module, file.parent, name), (file, reader))
-        if file.suffix.lower() == ".npz" and (not has_pictures or npz.names_images(file)):
-            found[file] = file, partial(npz.read, file, channels)
+    found = {
+        (module, file.parent, name): file
+        for file in reversed(files)
+        for module in FORMATS
+        if (name := module.set_name(file)) is not None
+        and not (module is npz and has_pictures and not npz.names_images(file))
+    }
     if len(found) > 1:
         raise ValueError(
             f"--data {path} holds {len(found)} data sets; pass a file of the one you want: "
-            + ", ".join(str(file) for file, _ in list(found.values())[:8])
+            + ", ".join(map(str, sorted(found.values())[:8]))
         )
-    if found:
-        ((file, read_it),) = found.values()
-        splits = read_it()
-        note = f"{file} was read, and the pictures in {path} were not."
-        return splits._replace(notes=splits.notes + (note,) * has_pictures)
-    if has_pictures:
+    if not found and not has_pictures:
+        raise refusal(path, files)
+    if not found:
         return read_folders(path, files, size)
-    packed = next((file for file in files if file.name.lower().endswith(ARCHIVES)), None)
-    raise ValueError(
-        f"--data {path} has no data set that can be read; "
-        + (f"unpack {packed.name}, or " if packed else "")
-        + "use a folder of pictures for each class, IDX files such as train-images-idx3-ubyte, "
-        ".amat files, CIFAR's batches or an .npz"
-    )
+    (((module, folder, name), file),) = found.items()
+    members = [f for f in sorted(folder.iterdir()) if f.is_file() and module.set_name(f) == name]
+    splits: Splits = module.read(name, members, channels)
+    note = f"{file} was read, and the pictures in {path} were not."
+    return splits._replace(notes=splits.notes + (note,) * has_pictures)

@@ -8,9 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ..memory import require_room
-from .arrays import Labelled, Splits, files_by_name, labelled, require_same_images
+from .arrays import Labelled, Splits, labelled, matching, split_named
 
-NAME = re.compile(r"(?P<set>.*?)[-_ .]?(?P<split>train(?:[-_]valid)?|valid|test)?\.amat")
+NAME = re.compile(
+    r"(?P<set>.*?)[-_ .]?(?P<split>train(?:[-_]valid)?|valid(?:ation)?|(?<![a-z])val|test)?\.amat"
+)
+# The variants of MNIST keep both in one file, with the validation images last.
+TRAINING_IMAGES, VALIDATION_IMAGES = 10_000, 2_000
 
 
 def set_name(file: Path) -> str | None:
@@ -18,22 +22,24 @@ def set_name(file: Path) -> str | None:
     return match["set"] if match else None
 
 
-def read(folder: Path, name: str) -> Splits:
-    files: dict[str, Path] = {}
-    for spelling, file in files_by_name(folder).items():
-        if (match := NAME.fullmatch(spelling)) and match["set"] == name:
-            split = (match["split"] or "train")[:5]
-            if files.setdefault(split, file) != file:
-                raise ValueError(f"{files[split]} and {file.name} are both for training; keep one")
-    if "train" not in files:
+def read(name: str, files: list[Path], channels: str | None) -> Splits:
+    folder, found = files[0].parent, dict[str, Path]()
+    for file in files:
+        split = split_named(file.stem.lower().removeprefix(name)) or "train"
+        if found.setdefault(split, file) != file:
+            raise ValueError(f"{found[split]} and {file.name} are both the {split} set; keep one")
+    if "train" not in found:
         raise ValueError(f"{folder} is missing {name}_train_valid.amat")
-    # A value takes two bytes or more in the file, and four in memory.
-    size = 2 * sum(file.stat().st_size for file in files.values())
+    # A value takes eight bytes in memory, and seldom fewer than four in the file.
+    size = 2 * sum(file.stat().st_size for file in files)
     require_room(f"the .amat files in {folder}", size, "save the images as an .npz")
-    parts = {split: _images(file) for split, file in files.items()}
-    for part in parts.values():
-        require_same_images(folder, parts["train"].images, part.images)
-    return Splits(parts["train"], parts.get("test"), (), parts.get("valid"), "rot" not in name)
+    parts = {split: _images(file) for split, file in found.items()}
+    images, labels = parts["train"]
+    has_both = "mnist" in name and len(labels) == TRAINING_IMAGES + VALIDATION_IMAGES
+    if has_both and "validation" not in parts:
+        parts["train"] = Labelled(images[:TRAINING_IMAGES], labels[:TRAINING_IMAGES])
+        parts["validation"] = Labelled(images[TRAINING_IMAGES:], labels[TRAINING_IMAGES:])
+    return matching(folder, parts)._replace(is_upright="rot" not in name)
 
 
 def _images(file: Path) -> Labelled:
@@ -45,7 +51,7 @@ def _images(file: Path) -> Labelled:
             if not (words := line.partition("#")[0].split()):
                 continue
             try:
-                rows.append(np.array(words, np.float32))
+                rows.append(np.array(words, float))
             except ValueError as error:
                 raise ValueError(f"{file}, line {number}: {str(error)[:80]}") from None
             pixels = len(words) - 1

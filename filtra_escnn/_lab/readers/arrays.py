@@ -1,12 +1,21 @@
 """Making sense of arrays of images and labels, whichever file they came from."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from .files import BY_FUNCTION
+
+# split → the words for it
+SPLITS = {
+    "train": "train|training",
+    "test": "test|testing",
+    "validation": "val|valid|validation|dev",
+}
 CHANNEL_AXES = "first", "last"
 MOST_COLOURS = 4
 LARGEST_SCALE_GAP = 0.4  # Of the range. Pixels from 0 to 1 beside ones from -1 to 1 give 0.5.
@@ -19,10 +28,20 @@ class Labelled(NamedTuple):
 
 class Splits(NamedTuple):
     train: Labelled
-    test: Labelled | None = None  # If the files have a test set.
-    notes: tuple[str, ...] = ()
+    test: Labelled | None = None  # This and the next, if the data set has its own.
     validation: Labelled | None = None
+    notes: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()  # In their order, where that is not numpy's.
+    table: Path | None = None  # One that was not read, and may hold the labels.
     is_upright: bool = True
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as training_set, seg_test or ValData speaks of, if only one."""
+    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    pattern = "(?<![a-z])({})(sets?|data|dataset|images)?(?![a-z])"
+    found = [split for split in SPLITS if re.search(pattern.format(SPLITS[split]), words)]
+    return found[0] if len(found) == 1 else None
 
 
 def labelled(
@@ -66,20 +85,31 @@ def _channel_axis(source: str, shape: tuple[int, ...]) -> str:
     return "first" if first > last else "last"
 
 
-def require_same_images(source: object, train: np.ndarray, test: np.ndarray) -> None:
-    if test.shape[1:] != train.shape[1:]:
-        raise ValueError(
-            f"{source} has training images of shape {train.shape[1:]} "
-            f"and test images of shape {test.shape[1:]}"
-        )
-    # Typical images are compared, as the extremes of a whole set depend on a few pixels.
-    typical = np.median(_ranges(test), axis=0)
-    nearest = np.clip(typical, *np.quantile(_ranges(train), [0.05, 0.95], axis=0))
-    if np.abs(typical - nearest).max() > LARGEST_SCALE_GAP * max(np.ptp(typical), np.ptp(nearest)):
-        raise ValueError(
-            f"{source} has training pixels from {train.min():g} to {train.max():g} and test "
-            f"pixels from {test.min():g} to {test.max():g}; save both on the same scale"
-        )
+def divided(images: np.ndarray, labels: Mapping[str, np.ndarray]) -> dict[str, Labelled]:
+    """Each split's labels with its images, which lie one split after another."""
+    parts = np.split(images, np.cumsum([len(part) for part in labels.values()]))
+    return {split: Labelled(parts[n], labels[split]) for n, split in enumerate(labels)}
+
+
+def matching(source: str | Path, parts: dict[str, Labelled]) -> Splits:
+    """The splits, if all their images have one shape and one scale."""
+    train = parts["train"].images
+    usual = np.quantile(_ranges(train), [0.05, 0.95], axis=0)
+    for split, (images, _) in parts.items():
+        if images.shape[1:] != train.shape[1:]:
+            raise ValueError(
+                f"{source} has training images of shape {train.shape[1:]} "
+                f"and {split} images of shape {images.shape[1:]}"
+            )
+        # Typical images are compared, as the extremes of a whole set depend on a few pixels.
+        typical = np.median(_ranges(images), axis=0)
+        nearest = np.clip(typical, *usual)
+        if max(abs(typical - nearest)) > LARGEST_SCALE_GAP * max(np.ptp(typical), np.ptp(nearest)):
+            raise ValueError(
+                f"{source} has training pixels from {train.min():g} to {train.max():g} and {split} "
+                f"pixels from {images.min():g} to {images.max():g}; save both on the same scale"
+            )
+    return Splits(parts["train"], parts.get("test"), parts.get("validation"))
 
 
 def _ranges(images: np.ndarray) -> np.ndarray:
@@ -89,25 +119,27 @@ def _ranges(images: np.ndarray) -> np.ndarray:
     return ranges[shown] if shown.any() else ranges
 
 
-def require_classes(source: str, train: np.ndarray, test: np.ndarray | None) -> None:
-    known = np.unique(train).tolist()
+def require_classes(source: str, splits: Splits) -> None:
+    known = np.unique(splits.train.labels).tolist()
+    if len(known) < 2 and splits.table:
+        raise ValueError(
+            f"{source} has no folder for each class, and the table {splits.table}, which --data "
+            f"does not read; {BY_FUNCTION}"
+        )
     if known == [""]:
         raise ValueError(
-            f"{source} has no classes; put each one's pictures in a folder of their own"
+            f"{source} has no classes; put each one's pictures in a folder of their own, "
+            f"or {BY_FUNCTION}"
         )
     if len(known) < 2:
         raise ValueError(f"{source} labels every training image {known[0]!r}; use two classes")
-    if test is not None and (unknown := sorted(set(np.unique(test).tolist()) - set(known))):
-        raise ValueError(
-            f"{source} has test labels that no training image has: {some(unknown)}; "
-            f"use the training labels, {some(known)}"
-        )
+    for split, part in ("test", splits.test), ("validation", splits.validation):
+        if part and (unknown := sorted(set(part.labels.tolist()) - set(known))):
+            raise ValueError(
+                f"{source} has {split} labels that no training image has: {some(unknown)}; "
+                f"use the training labels, {some(known)}"
+            )
 
 
-def some(labels: Sequence[object]) -> str:
-    return ", ".join(map(repr, labels[:10])) + ", …" * (len(labels) > 10)
-
-
-def files_by_name(folder: Path) -> dict[str, Path]:
-    """In lower case."""
-    return {file.name.lower(): file for file in sorted(folder.iterdir()) if file.is_file()}
+def some(names: Sequence[str | float]) -> str:
+    return ", ".join(map(repr, names[:10])) + ", …" * (len(names) > 10)

@@ -1,16 +1,19 @@
 """Reading CIFAR-10 and CIFAR-100. The Python version is pickled, yet nothing in it is run."""
 
 import pickle
+import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from ..memory import require_room
-from .arrays import Labelled, Splits, files_by_name, labelled
+from .arrays import Labelled, Splits, labelled
+from .files import BY_FUNCTION, is_kind
 
 BATCHES = [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]
-BINARY = "CIFAR-10, binary"
+BINARY = "binary CIFAR-10"
 # The files of each version. The last one is the test set.
 VERSIONS = {
     BINARY: [f"{batch}.bin" for batch in BATCHES],
@@ -18,29 +21,30 @@ VERSIONS = {
     "CIFAR-100": ["train", "test"],
 }
 SHAPE, PIXELS = (-1, 3, 32, 32), 3 * 32 * 32
+Pickled: TypeAlias = "bytes | bytearray | str | int | tuple[int, ...] | _Inert | None"
 
 
 def set_name(file: Path) -> str | None:
-    name = next((name for name, files in VERSIONS.items() if file.name.lower() in files), None)
-    if name == "CIFAR-100":  # Any file may be called "train".
-        with file.open("rb") as raw:
-            return name if raw.read(1) == pickle.PROTO else None
-    return name
+    spelling = re.sub(r"\d+", "1", file.name.lower())  # Further batches must not go unnoticed.
+    name = next((name for name, files in VERSIONS.items() if spelling in files), None)
+    # Any file may be called "train".
+    return None if name == "CIFAR-100" and not is_kind(file, "a pickle") else name
 
 
-def read(folder: Path, name: str) -> Splits:
-    present = files_by_name(folder)
-    for spelling in VERSIONS[name]:
-        if spelling not in present:
-            raise ValueError(f"{folder} is missing {spelling}")
-    files = [present[spelling] for spelling in VERSIONS[name]]
-    sizes = [file.stat().st_size for file in files]
-    require_room(f"the batches in {folder}", sum(sizes), "use those of CIFAR itself")
-    if name == BINARY:
-        shortest = [max(sizes[:-1])] * (len(files) - 1) + [1]
-        *train, test = map(_binary_batch, files, shortest)
-    else:
-        *train, test = map(_pickled_batch, files)
+def read(name: str, files: list[Path], channels: str | None) -> Splits:
+    folder, found = files[0].parent, {file.name.lower(): file for file in files}
+    sizes = {spelling: file.stat().st_size for spelling, file in found.items()}
+    require_room(f"the batches in {folder}", sum(sizes.values()), "use those of CIFAR itself")
+    batches = {}
+    for spelling, file in found.items():
+        if spelling not in VERSIONS[name]:
+            raise ValueError(f"{file} is a batch that CIFAR does not have; {BY_FUNCTION}")
+        shortest = max(sizes[other] for other in sizes if other[:4] == spelling[:4])
+        is_binary = name == BINARY
+        batches[spelling] = _binary_batch(file, shortest) if is_binary else _pickled_batch(file)
+    if missing := [spelling for spelling in VERSIONS[name] if spelling not in batches]:
+        raise ValueError(f"{folder} is missing {missing[0]}; if it is not {name}, {BY_FUNCTION}")
+    *train, test = (batches[spelling] for spelling in VERSIONS[name])
     return Splits(Labelled(*map(np.concatenate, zip(*train, strict=True))), test)
 
 
@@ -57,10 +61,10 @@ def _binary_batch(file: Path, shortest: int) -> Labelled:
 class _Inert:
     """Stands in for whatever numpy would have made, and only keeps what it is given."""
 
-    def __init__(self, *arguments: object) -> None:
+    def __init__(self, *arguments: Pickled) -> None:
         self.given = arguments
 
-    def __setstate__(self, state: tuple[object, ...]) -> None:
+    def __setstate__(self, state: tuple[Pickled, ...]) -> None:
         self.given += state
 
     def pixels(self) -> np.ndarray:
@@ -73,12 +77,12 @@ class _Inert:
 
 
 class _InertUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Callable[..., object]:
+    def find_class(self, module: str, name: str) -> Callable[..., Pickled]:
         if (module, name) == ("_codecs", "encode"):  # Python 3 writes bytes so, in protocol 2.
             return lambda text, _: text.encode("latin1")
         if module.partition(".")[0] == "numpy":
             return _Inert
-        raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
+        raise ValueError(f"it asks to run {module}.{name}")
 
 
 def _pickled_batch(file: Path) -> Labelled:
@@ -89,8 +93,10 @@ def _pickled_batch(file: Path) -> Labelled:
         images = batch["data"].pixels()
         labels = np.fromiter(batch["fine_labels" if "fine_labels" in batch else "labels"], int)
     except Exception as error:  # A damaged pickle can raise anything.
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, EOFError | pickle.UnpicklingError):
+            raise ValueError(f"{file} is truncated or damaged ({cause}); fetch it again") from None
         raise ValueError(
-            f"{file} is truncated, damaged or not a batch of CIFAR "
-            f"({type(error).__name__}: {error}); download it again"
+            f"{file} is a pickle, but not a batch of CIFAR ({cause}); {BY_FUNCTION}"
         ) from None
     return labelled(str(file), images, labels, "first")

@@ -1,71 +1,49 @@
-"""Reading a folder of pictures for each class, with or without train and test above them."""
+"""Reading a folder of pictures for each class, with or without folders for the splits."""
 
-import math
-import os
+import re
 import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from ..memory import require_room
-from .arrays import Labelled, Splits, some
-from .pictures import SUFFIXES, opened, read_picture
-from .sizing import Size, padded, with_channels
-
-SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
+from .arrays import SPLITS, Splits, divided, some, split_named
+from .files import BY_FUNCTION, HIDDEN, TABLE, is_kind, plain
+from .pictures import is_picture, read_pictures
+from .sizing import Size
 
 Tree = dict[Path, list[str]]  # For each picture, the folders that lead to it.
-
-
-def visible_files(root: Path) -> list[Path]:
-    """Links are followed. Hidden files and this program's own reports are left out."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    files = []
-    for place, folders, names in os.walk(root, onerror=fail, followlinks=True):
-        folder = Path(place)
-        is_report = {"results.json", "results.md"} <= set(names)
-        is_loop = any(map(folder.samefile, folder.parents[: len(folder.relative_to(root).parts)]))
-        if is_loop or (is_report and folder != root):
-            folders.clear()
-            continue
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        files += [folder / name for name in names if not name.startswith(".")]
-    return sorted(files, key=lambda file: (list(map(_plain, file.parts)), file))
-
-
-def is_picture(file: Path) -> bool:
-    return file.suffix.lower() in SUFFIXES
+# Hidden folders in which programs keep copies of pictures.
+OF_PROGRAMS = re.compile(r"(?i)__MACOSX|\.(.*cache|.*thumb|ipynb|trash|apple|picasa|git|venv|_)")
 
 
 def read_folders(root: Path, files: list[Path], size: Size | None) -> Splits:
-    tree = {f: list(map(_plain, f.relative_to(root).parent.parts)) for f in files if is_picture(f)}
-    sets = {split: _classes(part) for split, part in _splits(root, _unwrapped(tree)).items()}
+    tree = {
+        file: [unicodedata.normalize("NFC", name) for name in file.relative_to(root).parent.parts]
+        for file in filter(is_picture, files)
+    }
+    table = next((file for file in files if is_kind(file, TABLE)), None)
+    trees = _splits(root, tree, table)
+    known = list(_branches(trees["train"]))
+    sets = {split: _labels(part, known) for split, part in trees.items()}
+    found = {name for labels in sets.values() for name in labels.values()}
+    classes = sorted(found, key=lambda name: (plain(name), name))
     used = [file for labels in sets.values() for file in labels]
-    images, notes = _stacked(root, used, size)
+    images, notes = read_pictures(root, used, size)
     if unused := sorted(set(files) - set(used)):
         names = some([str(file.relative_to(root)) for file in unused])
         notes.append(f"These files of {root} were not used, {len(unused):,} in all: {names}.")
 
-    parts, start = {}, 0
-    for split, labels in sets.items():
-        parts[split] = Labelled(images[start : start + len(labels)], np.array([*labels.values()]))
-        start += len(labels)
+    parts = divided(images, {split: np.array([*sets[split].values()]) for split in sets})
     if "test" not in parts and "validation" in parts:
         parts["test"] = parts.pop("validation")
         notes.append("There is no test folder, so the validation folder is the test set.")
-    return Splits(parts["train"], parts.get("test"), tuple(notes), parts.get("validation"))
+    train, test, validation = parts["train"], parts.get("test"), parts.get("validation")
+    return Splits(train, test, validation, tuple(notes), tuple(classes), table)
 
 
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _by_top_folder(tree: Tree) -> dict[str, Tree]:
+def _branches(tree: Tree) -> dict[str, Tree]:
+    """What is in each of the top folders."""
     branches: dict[str, Tree] = {}
     for file, folders in tree.items():
         if folders:
@@ -73,78 +51,82 @@ def _by_top_folder(tree: Tree) -> dict[str, Tree]:
     return branches
 
 
-def _unwrapped(tree: Tree) -> Tree:
+def _unwrapped(tree: Tree, classes: Collection[str] = ()) -> Tree:
     """Without the lone folders that unpacking an archive leaves around everything."""
-    while len(branches := _by_top_folder(tree)) == 1:
-        (inside,) = branches.values()
-        if not any(inside.values()):
+    while len(branches := _branches(tree)) == 1:
+        ((name, inside),) = branches.items()
+        if not any(inside.values()) or plain(name) in classes:
             break
         tree = inside
     return tree
 
 
-def _splits(root: Path, tree: Tree) -> dict[str, Tree]:
-    branches = _by_top_folder(tree)
-    splits: dict[str, Tree] = {}
-    for name in sorted(branches.keys() & SPLITS):
-        splits.setdefault(SPLITS[name], {}).update(branches[name])
+def _class_names(tree: Tree) -> set[str]:
+    return set(map(plain, _branches(_unwrapped(tree))))
+
+
+def _splits(root: Path, tree: Tree, table: Path | None) -> dict[str, Tree]:
+    """The pictures of each split, with the classes as their top folders."""
+    tree = _unwrapped(tree)
+    below = {split_named(path[1]) if len(path) == 2 else None for path in tree.values() if path}
+    if "train" in below and len(below) > 1 and None not in below:  # cat/train and cat/test
+        tree = {file: folders[::-1] for file, folders in tree.items()}
+    branches = _branches(tree)
+    named = {split: [name for name in branches if split_named(name) == split] for split in SPLITS}
+    named = {split: names for split, names in named.items() if names}
+    has_classes = any(_branches(branches[name]) for name in named.get("train", ()))
+    has_others = len(branches) > sum(map(len, named.values()))
     # Beside "car" and "ship", "train" is a class.
-    is_class = not any(splits.get("train", {}).values()) and branches.keys() - SPLITS
-    if "train" not in splits or len(splits) == 1 or is_class:
+    is_class = has_others and not has_classes and not (table and "train" in named)
+    if len(named) < 2 or is_class:
+        _refuse_unnamed_splits(root, branches)
         return {"train": tree}
-    for split, part in splits.items():
-        if not any(part.values()) and any(splits["train"].values()):
+    if "train" not in named:
+        raise ValueError(f"--data {root} has no training folder; name it train")
+
+    splits: dict[str, Tree] = {}
+    for split, names in named.items():
+        chosen = [name for name in names if re.fullmatch(SPLITS[split], plain(name))]
+        if not chosen and len(names) > 1:
+            raise ValueError(f"--data {root} has {some(names)}; name the one to use {split}")
+        part = {file: inside for name in chosen or names for file, inside in branches[name].items()}
+        splits[split] = _unwrapped(part, _class_names(splits.get("train", {})))
+        if has_classes and not _branches(splits[split]):
             raise ValueError(
                 f"--data {root} has no class folders in its {split} folder; sort those pictures "
-                "into a folder for each class, or pass the training folder alone"
+                f"into a folder for each class, pass the training folder alone, or {BY_FUNCTION}"
             )
     return splits
 
 
-def _classes(tree: Tree) -> dict[Path, str]:
+def _refuse_unnamed_splits(root: Path, branches: dict[str, Tree]) -> None:
+    """Splits hold the same folders as each other, whatever they are called."""
+    inside = {name: _class_names(branch) for name, branch in branches.items()}
+    for name, folders in inside.items():
+        if len(folders) < 2:
+            continue
+        file, depth = next(iter(branches[name].items()))
+        if plain(file.absolute().parents[len(depth) + 1].name) == "train":
+            return
+        if split_named(name) or any(folders & inside[other] for other in inside if other != name):
+            raise ValueError(
+                f"--data {root}: {some(list(branches))} may be splits with the classes "
+                f"{some(sorted(folders))}; if they are, name them train, test and validation, "
+                "and if they are the classes, put them in one folder named train"
+            )
+
+
+def _labels(tree: Tree, classes: list[str]) -> dict[Path, str]:
     """Each picture's class. One that lies beside the class folders has none, and is left out."""
-    classes = {file: folders[0] for file, folders in tree.items() if folders}
-    return classes or dict.fromkeys(tree, "")
-
-
-def _stacked(root: Path, files: list[Path], size: Size | None) -> tuple[np.ndarray, list[str]]:
-    """Every picture, in the middle of a frame that holds the largest."""
-    sizes, is_colour = {}, False
-    for file in files:  # Only the headers are read.
-        with opened(file) as image:
-            sizes[file] = image.size[::-1]
-            is_colour |= image.mode[0] not in "1LIF"
-    largest = max(files, key=lambda file: math.prod(sizes[file]))
-
-    def frame(channels: int, sides: list[Size]) -> Size:
-        height, width = size or map(max, zip(*sides, strict=True))
-        what = f"--data {root}: {len(files):,} pictures of {channels}×{height}×{width}"
-        advice = "use a smaller --size" if size else f"the largest is {largest}, so pass --size"
-        require_room(what, 4 * len(files) * channels * height * width, advice)
-        return height, width
-
-    frame(3 if is_colour else 1, list(sizes.values()))
-    pictures = {file: read_picture(file, size) for file in files}
-    kinds = {picture.has_white: file for file, picture in pictures.items()}
-    if len(kinds) > 1:
-        raise ValueError(
-            f"{kinds[False]} has signed, 32-bit or floating-point pixels, whose scale is not "
-            f"known, and {kinds[True]} has not; save them all in one way"
-        )
-    # EXIF may have turned some of them.
-    sides = [(p.pixels.shape[2], p.pixels.shape[3]) for p in pictures.values()]
-    channels = max(picture.pixels.shape[1] for picture in pictures.values())
-    height, width = frame(channels, sides)
-    darkest = min(float(picture.pixels.min()) for picture in pictures.values())
-    images = torch.empty(len(files), channels, height, width)
-    for row, picture in zip(images, pictures.values(), strict=True):
-        row[:] = padded(with_channels(picture.pixels, channels), (height, width), darkest)[0]
-
-    notes = []
-    if smaller := sum(side != (height, width) for side in sides):
-        notes.append(f"{smaller:,} of the pictures were padded to {height}×{width}.")
-    if paged := [str(file) for file, picture in pictures.items() if picture.pages > 1]:
-        notes.append(
-            f"Only the first page was read of these, {len(paged):,} in all: {some(paged)}."
-        )
-    return images.numpy(), notes
+    for folder in {file.parents[len(folders)] for file, folders in tree.items() if folders}:
+        for hidden in folder.iterdir():
+            is_passed_over = HIDDEN.match(hidden.name) and not OF_PROGRAMS.match(hidden.name)
+            if is_passed_over and any(map(is_picture, hidden.glob("[!.]*"))):
+                raise ValueError(
+                    f"{hidden} is hidden, and has pictures; if it is a class, name it without "
+                    "the dot, and if not, move it away"
+                )
+    spellings = {plain(name): name for name in classes} | {name: name for name in classes}
+    tops = {file: folders[0] for file, folders in tree.items() if folders}
+    labels = {f: spellings.get(top) or spellings.get(plain(top), top) for f, top in tops.items()}
+    return labels or dict.fromkeys(tree, "")

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from ..memory import require_room
-from .arrays import Labelled, Splits, files_by_name, labelled, require_same_images
+from .arrays import Labelled, Splits, labelled, matching, split_named
 
 NAME = re.compile(
-    r"(?P<set>.*?)(?P<split>train|t10k|test)[-_](?P<part>images|labels)[-_.]idx[13][-_]ubyte(\.gz)?"
+    r"(?P<set>.*?)(?P<split>train|t10k|test|val|valid|validation)[-_]"
+    r"(?P<part>images|labels)[-_.]idx[13][-_]ubyte(\.gz)?"
 )
-PARTS = [(split, part) for split in ("train", "test") for part in ("images", "labels")]
 
 
 def set_name(file: Path) -> str | None:
@@ -22,27 +22,24 @@ def set_name(file: Path) -> str | None:
     return match["set"] if match else None
 
 
-def read(folder: Path, name: str) -> Splits:
-    files: dict[tuple[str, str], Path] = {}
-    for spelling, file in files_by_name(folder).items():
-        if (match := NAME.fullmatch(spelling)) and match["set"] == name:
-            files.setdefault((match["split"].replace("t10k", "test"), match["part"]), file)
-    for split, part in PARTS:
-        if (split, part) not in files:
-            spelled = "t10k" if split == "test" and not name else split
-            rank = 3 if part == "images" else 1
-            raise ValueError(f"{folder} is missing {name}{spelled}-{part}-idx{rank}-ubyte")
+def read(name: str, files: list[Path], channels: str | None) -> Splits:
+    found: dict[str, dict[str, Path]] = {"train": {}, "test": {}}
+    for file in files:
+        if match := NAME.fullmatch(file.name.lower()):
+            split = split_named(match["split"]) or "test"
+            found.setdefault(split, {}).setdefault(match["part"], file)
 
-    def one(split: str) -> Labelled:
-        image_file, label_file = files[split, "images"], files[split, "labels"]
-        images = _array(image_file, dimensions=3)
+    def one(split: str, pair: dict[str, Path]) -> Labelled:
+        for part, rank in ("images", 3), ("labels", 1):
+            if part not in pair:
+                stem = name + ("t10k" if split == "test" and not name else split)
+                raise ValueError(f"{files[0].parent} is missing {stem}-{part}-idx{rank}-ubyte")
+        images, labels = _array(pair["images"], dimensions=3), _array(pair["labels"], dimensions=1)
         if name.startswith("emnist"):
             images = images.swapaxes(1, 2)
-        return labelled(f"{image_file} with {label_file.name}", images, _array(label_file, 1))
+        return labelled(f"{pair['images']} with {pair['labels'].name}", images, labels)
 
-    train, test = one("train"), one("test")
-    require_same_images(folder, train.images, test.images)
-    return Splits(train, test)
+    return matching(files[0].parent, {split: one(split, pair) for split, pair in found.items()})
 
 
 def _array(file: Path, dimensions: int) -> np.ndarray:

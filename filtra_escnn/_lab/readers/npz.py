@@ -10,9 +10,12 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from ..memory import require_room
-from .arrays import Splits, labelled, require_same_images
+from .arrays import SPLITS, Splits, labelled, matching, split_named
+from .files import BY_FUNCTION
 
-IMAGES, LABELS = ("images", "x"), ("labels", "y")
+
+def set_name(file: Path) -> str | None:
+    return file.name if file.suffix.lower() == ".npz" else None
 
 
 def names_images(file: Path) -> bool:
@@ -20,52 +23,54 @@ def names_images(file: Path) -> bool:
     if not zipfile.is_zipfile(file):
         return False
     with np.load(file) as archive:
-        return all(_training_names(archive.files))
+        return all(_pair(archive.files, "train"))
 
 
-def read(file: Path, channels: str | None) -> Splits:
+def read(name: str, files: list[Path], channels: str | None) -> Splits:
+    (file,) = files
     if not zipfile.is_zipfile(file):
         raise ValueError(f"{file} is truncated, or is not an .npz file")
     with np.load(file) as archive:
         names = archive.files
-        train = _training_names(names)
-        test = [_find(names, "test", words) for words in (IMAGES, LABELS)]
-        if not all(train):
-            raise ValueError(f"{file} has the arrays {names}; name them 'images' and 'labels'")
-        sizes = {i.filename.removesuffix(".npy"): i.file_size for i in archive.zip.infolist()}
-        unpacked = sum(sizes[name] for name in train + test if name)
-        require_room(f"the arrays of {file}", unpacked, "save fewer or smaller images")
-        unused = [name for name in names if name not in train + test]
-        strays = [name for name in unused if "test" in name.lower()]
-        if any(test) != all(test) or not any(test) and _has_images(archive, strays, train[0]):
+        pairs = {split: _pair(names, split) for split in SPLITS}
+        if not all(pairs["train"]):
             raise ValueError(
-                f"{file} has the arrays {names}; name both arrays of its test set, "
-                "as 'test_images' and 'test_labels'"
+                f"{file} has the arrays {names}; name them 'images' and 'labels', or {BY_FUNCTION}"
             )
-        sets = [
-            labelled(str(file), _array(file, archive, x), _array(file, archive, y), channels)
-            for x, y in filter(all, (train, test))
-        ]
-    if all(test):
-        require_same_images(file, sets[0].images, sets[1].images)
-    notes = (f"These arrays of {file} were not used: {', '.join(unused)}.",) if unused else ()
-    return Splits(sets[0], sets[1] if all(test) else None, notes)
+        used = [array for pair in pairs.values() for array in pair if array]
+        sizes = {i.filename.removesuffix(".npy"): i.file_size for i in archive.zip.infolist()}
+        unpacked = sum(sizes[array] for array in used)
+        require_room(f"the arrays of {file}", unpacked, "save fewer or smaller images")
+        parts = {}
+        for split, (x, y) in pairs.items():
+            strays = [array for array in names if split in (split_named(array) or array.lower())]
+            if x and y:
+                arrays = _array(file, archive, x), _array(file, archive, y)
+                parts[split] = labelled(str(file), *arrays, channels)
+            elif x or y or _has_images(archive, strays, pairs["train"][0]):
+                raise ValueError(
+                    f"{file} has the arrays {names}; name both arrays of its {split} set, "
+                    f"as '{split}_images' and '{split}_labels'"
+                )
+    unused = ", ".join(array for array in names if array not in used)
+    notes = (f"These arrays of {file} were not used: {unused}.",) if unused else ()
+    return matching(file, parts)._replace(notes=notes)
 
 
-def _training_names(names: list[str]) -> list[str]:
-    return [_find(names, "train", words) or _find(names, "", words) for words in (IMAGES, LABELS)]
+def _pair(names: list[str], split: str) -> tuple[str, str]:
+    """The names of a split's images and labels, such as x_test and TestLabels, or "" for none."""
 
+    def find(*words: str) -> str:
+        joined = [f"({SPLITS[split]})[-_ .]?{w}|{w}[-_ .]?({SPLITS[split]})" for w in words]
+        for spelling in [*joined, *(words if split == "train" else ())]:
+            found = [name for name in names if re.fullmatch(spelling, name, re.IGNORECASE)]
+            if len(found) > 1:
+                raise ValueError(f"the arrays {found} have names that mean the same; keep one")
+            if found:
+                return found[0]
+        return ""
 
-def _find(names: list[str], split: str, words: tuple[str, ...]) -> str:
-    """The name that joins the split to one of the words, as x_test and TestImages do, or ""."""
-    for word in words:
-        spelling = re.compile(rf"{split}[-_ .]?{word}|{word}[-_ .]?{split}", re.IGNORECASE)
-        found = list(filter(spelling.fullmatch, names))
-        if len(found) > 1:
-            raise ValueError(f"the arrays {found} have names that mean the same; keep one of them")
-        if found:
-            return found[0]
-    return ""
+    return find("images", "x"), find("labels", "y")
 
 
 def _has_images(archive: NpzFile, names: list[str], images: str) -> bool:

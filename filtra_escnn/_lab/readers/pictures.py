@@ -1,96 +1,101 @@
-"""Reading one picture, as a viewer would show it."""
+"""Reading the files of pictures."""
 
-import re
-import sys
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
-import torch
-from PIL import Image, ImageFile, ImageOps
+from netpbmfile import NetpbmFile
+from PIL import Image, ImageFile
 
-from .sizing import Size, fitted
+from ..memory import require_room
+from .arrays import some
+from .samples import ORIENTATION, Header, Picture, shown
+from .sizing import Size, fitted, frame_for, stacked
+from .tiff import tiff_header
 
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff"),
-    *(".bmp", ".gif", ".webp", ".pgm", ".ppm"),
+    *(".bmp", ".gif", ".webp", ".pgm", ".ppm", ".pbm", ".pnm"),
 }
 # The content decides among these. Pillow's other formats include one that starts a program.
 FORMATS = "PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM"
-BACKGROUND = 0.5  # Behind transparent pixels. Black and white strokes both show on it.
-DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+PNG_DEPTH = 24  # Where in the file its bits per sample are.
 
 
-class Picture(NamedTuple):
-    pixels: torch.Tensor  # [1, 1 or 3, height, width]
-    has_white: bool  # Then it is 1. Floats and 32-bit integers have no agreed range.
-    pages: int
+def is_picture(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES
+
+
+def read_pictures(root: Path, files: list[Path], size: Size | None) -> tuple[np.ndarray, list[str]]:
+    """All of them in one array, and notes for the report."""
+    shapes, paged = {}, []
+    for file in files:
+        with _opened(file, size) as header:
+            shapes[str(file)] = header.shape
+            paged += [str(file)] * (header.pages > 1)
+        require_room(str(file), 4 * math.prod(header.shape), "cut it into smaller pictures")
+    frame_for(f"--data {root}", shapes, size)  # Too many are refused before any is decoded.
+    pictures = {str(file): read_picture(file, size) for file in files}
+    kinds = {picture.has_white: file for file, picture in pictures.items()}
+    if len(kinds) > 1:
+        raise ValueError(
+            f"{kinds[False]} has signed, 32-bit or floating-point pixels, whose scale is not "
+            f"known, and {kinds[True]} has not; save them all in one way"
+        )
+    images, notes = stacked(f"--data {root}", {f: p.pixels for f, p in pictures.items()}, size)
+    if paged:
+        notes += [f"Only the first page was read of these, {len(paged):,} in all: {some(paged)}."]
+    return images, notes
+
+
+def read_picture(file: Path, size: Size | None) -> Picture:
+    with _opened(file, size) as header:
+        pixels, has_white = header.decode()
+    return Picture(fitted(pixels, size), has_white)
 
 
 @contextmanager
-def opened(file: Path) -> Iterator[ImageFile.ImageFile]:
+def _opened(file: Path, size: Size | None) -> Iterator[Header]:
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), file.open("rb") as raw:
             warnings.simplefilter("ignore")  # They are about metadata, or sizes below the limit.
-            # Given a name, Pillow maps a plain TIFF into memory, and garbles one that is turned.
-            with file.open("rb") as raw, Image.open(raw, formats=FORMATS) as image:
-                yield image
+            yield tiff_header(raw) or _header(raw, size)
     except Exception as error:  # Each decoder has errors of its own.
         cause = "not a picture" if isinstance(error, Image.UnidentifiedImageError) else error
         raise ValueError(f"{file} cannot be read ({cause}); save it again, or remove it") from None
 
 
-def read_picture(file: Path, size: Size | None) -> Picture:
-    with opened(file) as image:
-        pages = getattr(image, "n_frames", 1)
-        if size is not None:  # A JPEG decodes far sooner at a fraction of its size.
-            image.draft(None, (4 * max(size), 4 * max(size)))
-        has_white = image.mode not in ("I", "F")
-        pixels = _pixels(image, file)
-        if not np.isfinite(pixels).all():
-            raise ValueError("it holds NaN or infinity")
-    if (pixels == pixels[:, :, :1]).all():
-        pixels = pixels[:, :, :1]
-    planes = torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
-    return Picture(fitted(planes[None], size), has_white, pages)
+def _header(raw: BinaryIO, size: Size | None) -> Header:
+    image = Image.open(raw, formats=FORMATS)
+    if size is not None:  # A JPEG decodes far sooner at a fraction of its size.
+        image.draft(None, (4 * max(size), 4 * max(size)))
+    shape = 1 if image.mode[0] in "1LIF" else 3, image.height, image.width
+    return Header(shape, getattr(image, "n_frames", 1), partial(_decoded, image, raw))
 
 
-def _pixels(image: ImageFile.ImageFile, file: Path) -> np.ndarray:
-    """[height, width, 1 or 3], in float32."""
-    if image.mode[0] in "IF":
-        white = 65535 if image.mode.startswith("I;16") else 1
-        return _upright(image)[:, :, None] / white
-    layouts = {_layout(tile)[0] for tile in image.tile}
-    if layouts == {"LA;16B"}:  # Read as four bytes.
-        halves = _decoded_as(file, "RGBA")
-        pixels = (256 * halves[:, :, [0, 0, 0, 2]] + halves[:, :, [1, 1, 1, 3]]) / 65535
-    elif len(layouts) == 1 and (deep := DEEP_COLOUR.fullmatch(layouts.pop())):
-        # Pillow keeps the high bytes of these. Told the other byte order, it keeps the low ones.
-        is_big = deep[2] == "B" or (deep[2] == "N" and sys.byteorder == "big")
-        pixels = (256 * _upright(image) + _decoded_as(file, deep[1] + "BL"[is_big])) / 65535
-    else:
-        mode = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
-        pixels = np.atleast_3d(_upright(image, mode)) / 255
-    if pixels.shape[2] < 4:
-        return pixels
-    return pixels[:, :, :3] * pixels[:, :, 3:] + BACKGROUND * (1 - pixels[:, :, 3:])
+def _decoded(image: ImageFile.ImageFile, raw: BinaryIO) -> Picture:
+    """Pillow keeps only 8 bits of a colour, so deeper files go to other decoders."""
+    raw.seek(0)
+    if image.format == "PNG" and (content := raw.read())[PNG_DEPTH] == 16:
+        samples = np.atleast_3d(imagecodecs.png_decode(content))
+        orientation = image.getexif().get(ORIENTATION, 1)
+        return shown(samples, 65535, samples.shape[2] in (2, 4), orientation)
+    if image.format == "PPM" and (netpbm := NetpbmFile(raw)).maxval > 255:
+        frames = netpbm.asarray().reshape(-1, image.height, image.width, netpbm.depth)
+        return shown(frames[0], netpbm.maxval)
+    return from_pillow(image)
 
 
-def _upright(image: Image.Image, mode: str | None = None) -> np.ndarray:
-    turned = ImageOps.exif_transpose(image)
-    return np.asarray(turned.convert(mode) if mode else turned).astype(np.float32)
-
-
-def _layout(tile: tuple) -> list[str]:
-    """How a part of the file lays out its pixels, and then the decoder's other arguments."""
-    layout, *rest = tile[3] if isinstance(tile[3], tuple) else [tile[3]]
-    return [str(layout), *rest]
-
-
-def _decoded_as(file: Path, layout: str) -> np.ndarray:
-    with file.open("rb") as raw, Image.open(raw, formats=FORMATS) as image:
-        image.tile = [tile._replace(args=(layout, *_layout(tile)[1:])) for tile in image.tile]
-        return _upright(image)
+def from_pillow(image: Image.Image) -> Picture:
+    white = 65535 if image.mode.startswith("I;16") else None if image.mode in ("I", "F") else 255
+    has_alpha = white == 255 and image.has_transparency_data
+    is_grey = white != 255 or image.mode == "L"
+    converted = image.convert("RGBA" if has_alpha else image.mode if is_grey else "RGB")
+    samples = np.atleast_3d(np.asarray(converted))
+    return shown(samples, white, has_alpha, image.getexif().get(ORIENTATION, 1))

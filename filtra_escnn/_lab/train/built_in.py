@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..._hosts import preferred_host
 from ..contenders import HARMONIC, PLAIN, use_contender
 from ..models import Network, count_weights
 from ..parts import equivariant_parts, parse_group, plain_parts
@@ -32,11 +31,7 @@ class BuiltIn:
         with use_contender(run.contender, self.algorithm):
             return Network(equivariant_parts(run.group), *settings)
 
-    def prepared(self, runs: list[Run], notes: list[str]) -> list[Run]:
-        preferred_host()  # Untimed: the first run would pay for importing it.
-        return list(map(self._sized, runs))
-
-    def _sized(self, run: Run) -> Run:
+    def sized(self, run: Run) -> Run:
         """At equal weights, the width whose count comes closest to the harmonic network's."""
         if run.match == "channels" or run.contender == HARMONIC or run.width is None:
             return run

@@ -8,9 +8,10 @@ from typing import Annotated
 from typer import Option
 
 from ..._checks import require_one_of
+from ..._hosts import preferred_host
 from ..._math.grid import MAX_KERNEL_SIZE
 from .. import building, options, reports
-from ..contenders import CONTENDERS, PLAIN
+from ..contenders import CONTENDERS, HARMONIC, PLAIN
 from ..models import ARCHITECTURES
 from ..parts import parse_group
 from ..readers.arrays import CHANNEL_AXES
@@ -18,13 +19,15 @@ from ..readers.sizing import Size
 from ..records import checked_device
 from .built_in import BuiltIn
 from .data import Data, load
-from .experiment import Networks, run_experiment
-from .own_model import OwnModel, digest
+from .digest import digest, noting
+from .experiment import run_experiment
+from .own_model import OwnModel
 from .report import pictures, tables
-from .run import ROTATED, TASKS, Run
+from .run import ROTATED, START, TASKS, Build, Run
 
 MAX_LEARNING_RATE = 1e30  # Adam's step has to fit in float32.
 MAX_SIDE = 65535
+ALL = [*CONTENDERS, PLAIN]
 GROUP, WIDTH, MATCH = "C8", 0.25, "channels"
 built_in_option = partial(Option, rich_help_panel="The built-in networks")
 
@@ -34,16 +37,17 @@ def train_command(
     data: Annotated[
         Path | None,
         Option(
-            help="Folders of pictures, IDX or .amat files, CIFAR's batches or an .npz.",
+            help="Folders of pictures, IDX or .amat files, CIFAR's batches, an .npz, "
+            "or MODULE:FUNCTION that returns torch Datasets.",
             show_default="5,000 MNIST digits",
         ),
     ] = None,
     seeds: Annotated[int, Option(min=1, help="How many runs of each basis.")] = 1,
     basis: Annotated[
         list[str] | None,
-        Option(help=f"Repeat for each of {', '.join([*CONTENDERS, PLAIN])}.", show_default="all"),
+        Option(help=f"Repeat for each of {', '.join(ALL)}.", show_default="all"),
     ] = None,
-    task: Annotated[str, Option(help=" or ".join(TASKS) + ".")] = "classification",
+    task: Annotated[str, Option(help=" or ".join(TASKS) + ".")] = Run.task,
     size: Annotated[
         str | None, Option(help="Scale the images to SIDE or HEIGHTxWIDTH.", show_default=False)
     ] = None,
@@ -55,10 +59,10 @@ def train_command(
         ),
     ] = None,
     channels: Annotated[
-        str | None, Option(help="first or last, in an .npz.", show_default="told by the shape")
+        str | None, Option(help="first or last, in an array.", show_default="told by the shape")
     ] = None,
-    epochs: Annotated[int, Option(min=1)] = 6,
-    batch_size: Annotated[int, Option(min=1)] = 32,
+    epochs: Annotated[int, Option(min=1)] = Run.epochs,
+    batch_size: Annotated[int, Option(min=1)] = Run.batch_size,
     learning_rate: Annotated[
         list[float] | None,
         Option(help="Repeat it to choose for each basis on validation data.", show_default="0.005"),
@@ -92,7 +96,7 @@ def train_command(
     require_one_of("--rotate", "both" if rotate is None else rotate, ROTATED)
     require_one_of("--channels", channels or "first", CHANNEL_AXES)
     for contender in basis or ():
-        require_one_of("--basis", contender, [*CONTENDERS] if model else [*CONTENDERS, PLAIN])
+        require_one_of("--basis", contender, CONTENDERS if model else ALL)
     for rate in rates:
         options.require_positive("--learning-rate", rate, MAX_LEARNING_RATE)
     where, frame = checked_device(device), _frame(size)
@@ -108,40 +112,48 @@ def train_command(
         size=None if frame is None else "{}x{}".format(*frame),
         rotate=rotate,
     )
+    classifies = task == "classification"
     read = partial(
-        load,
-        data,
-        train_size,
-        test_size,
-        channels=channels,
-        size=frame,
-        uses_labels=task == "classification",
+        load, data, train_size, test_size, channels=channels, size=frame, uses_labels=classifies
     )
 
-    networks: Networks
+    build: Build
     if model is None:
         template = _checked_built_in(template)
         images = read()
-        template, networks = _for_images(template, images), BuiltIn(images)
-        contenders = basis or [*CONTENDERS, PLAIN]
+        template, build = _for_images(template, images), BuiltIn(images)
+        preferred_host()  # Untimed: the first run would pay for importing it.
+        runs = [build.sized(_of(name, template)) for name in dict.fromkeys(basis or ALL)]
     else:
         _refuse_built_in_options(template)
-        build, package, folder = options.imported("--model", model)
-        specimen, notes = building.specimen(build)[1], list[str]()
-        contenders = basis or building.contenders_for(specimen, notes)
+        template = replace(template, rotate=rotate or ("none" if classifies else "both"))
+        executed, notes = set[str](), list[str]()
+        with noting(executed):
+            imported = options.imported("--model", model)
+            specimen = building.specimen(imported.function)[1]
         in_type = building.input_type(specimen)
         images = read(centre_strides=False, colours=in_type.size if in_type else None)
+        build = own = OwnModel(imported.function, images, where)
+        wanted = basis or building.contenders_for(specimen, notes)
+        with noting(executed):
+            names = building.usable(
+                lambda n: own.tried(_of(n, template)), wanted, bool(basis), notes
+            )
+        function, version = model.rpartition(":")[2], digest(specimen, imported.package, executed)
+        template = replace(template, model=f"{imported.package}:{function} ({version})")
         images = replace(images, notes=(*images.notes, *notes))
-        rotate = rotate or ("none" if task == "classification" else "both")
-        name = f"{package}:{model.rpartition(':')[2]} ({digest(specimen, package, folder)})"
-        template = replace(template, model=name, rotate=rotate)
-        networks = OwnModel(build, images, where, are_named=bool(basis))
+        runs = [_of(name, template) for name in names]
 
     (out / "runs").mkdir(parents=True, exist_ok=True)
-    results = run_experiment(template, networks, contenders, rates, seeds, images, where, out)
+    results = run_experiment(template, runs, build, rates, seeds, images, where, out)
     if results is not None:
         reports.save(out, results, tables(results), pictures(results["bases"], task))
         print(reports.contents(out), reports.as_text(tables(results)), sep="\n\n")
+
+
+def _of(contender: str, template: Run) -> Run:
+    start = None if contender in (HARMONIC, PLAIN) else START
+    return replace(template, contender=contender, start=start)
 
 
 def _frame(size: str | None) -> Size | None:

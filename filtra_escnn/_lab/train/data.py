@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,8 @@ import torch
 
 from ..memory import require_room
 from ..readers import read, read_digits
-from ..readers.arrays import Labelled, require_classes
+from ..readers.arrays import Labelled, Splits, require_classes
+from ..readers.function import read_function
 from ..readers.sizing import Size, fitted, padded, with_channels
 
 SMALLEST_DATA_SET = 20
@@ -29,7 +31,7 @@ class Data:
     train: Images
     validation: Images
     test: Images
-    classes: int
+    class_names: tuple[str, ...]
     size: Size  # What the network gets.
     mean: float
     deviation: float
@@ -40,9 +42,22 @@ class Data:
     def channels(self) -> int:
         return self.train.pixels.shape[1]
 
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+    @property
+    def splits(self) -> dict[str, Images]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
+    def counts(self) -> dict[str, list[int]]:
+        """How many images of each class are in each split."""
+        columns = [part.labels.bincount(minlength=self.classes) for part in self.splits.values()]
+        return dict(zip(self.class_names, torch.stack(columns, 1).tolist(), strict=True))
+
 
 def load(
-    path: Path | None,
+    path: Path | None,  # Or MODULE:FUNCTION.
     train_size: int | None = None,
     test_size: int | None = None,
     *,
@@ -58,8 +73,12 @@ def load(
     three strides of 2 stay centred. `colours` is the number of channels that the network takes.
     """
     source = f"--data {path}"
-    splits = read_digits() if path is None else read(path, channels, size)
-    train, test, notes = splits.train, splits.test, splits.notes
+    is_function = path and not path.exists() and re.fullmatch(r".+:\w+", str(path))
+    if is_function:
+        splits = read_function(str(path), channels, size)
+    else:
+        splits = read_digits() if path is None else read(path, channels, size)
+    train, notes = splits.train, splits.notes
     if len(train.labels) < SMALLEST_DATA_SET:
         raise ValueError(
             f"{source} has {len(train.labels)} images; use {SMALLEST_DATA_SET} or more"
@@ -67,14 +86,17 @@ def load(
     low, high = float(train.images.min()), float(train.images.max())
     if low == high:
         raise ValueError(f"{source} has blank images: every pixel is {low:g}")
-    others = [part.labels for part in (splits.validation, test) if part is not None]
     if uses_labels:
-        require_classes(source, train.labels, np.concatenate(others) if others else None)
+        require_classes(source, splits)
     elif not splits.is_upright:
         raise ValueError(
             f"{source} is rotated already, by unknown angles; use --task classification"
         )
-    classes = np.unique(np.concatenate([train.labels, *others]))
+    labels = np.concatenate([part.labels for part in splits[:3] if part])
+    classes = splits.classes or np.unique(labels).tolist()
+    numbers = {label: number for number, label in enumerate(classes)}
+    # float32 would lose a narrow range that lies far from zero, or one beyond its exponents.
+    fits = max(-low, high) < 256 * (high - low) and 1e-30 < high - low < 1e30
 
     _, present, *sides = train.images.shape
     stored = size or ((max(sides), max(sides)) if centre_strides else (sides[0], sides[1]))
@@ -83,7 +105,7 @@ def load(
     else:
         made = "grey" if colours == 1 else "RGB"
         notes += (f"The images were made {made}, which is what the model takes.",)
-    chosen = _split(train, splits.validation, test, train_size, test_size)
+    chosen = _split(splits, train_size, test_size)
     count = sum(len(index) for _, index in chosen)
     require_room(
         f"{source}: {count:,} images of {colours}×{stored[0]}×{stored[1]}",
@@ -95,13 +117,14 @@ def load(
         pixels = torch.empty(len(index), colours, *stored)
         step = max(1, VALUES_AT_ONCE // max(part.images[0].size, pixels[0].numel()))
         for start in range(0, len(index), step):
-            some = part.images[index[start : start + step]].astype(np.float32)
-            scaled = with_channels(torch.from_numpy((some - low) / (high - low)), colours)
+            some = part.images[index[start : start + step]].astype("f4" if fits else "f8")
+            scaled = with_channels(torch.from_numpy((some - low) / (high - low)).float(), colours)
             pixels[start : start + step] = padded(fitted(scaled, size), stored)
-        return Images(pixels, torch.tensor(np.searchsorted(classes, part.labels[index])))
+        own = part.labels[index].astype(labels.dtype).tolist()
+        return Images(pixels, torch.tensor([numbers[label] for label in own]))
 
     training, validation, testing = (take(*choice) for choice in chosen)
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(str(stored).encode() if is_function else b"")  # Code can reshape.
     for tensor in (*training, *validation, *testing):
         digest.update(tensor.numpy().data)
     unseen = int(torch.isin(testing.labels, training.labels, invert=True).sum())
@@ -115,7 +138,7 @@ def load(
         training,
         validation,
         testing,
-        classes=len(classes),
+        class_names=tuple(map(_name, classes)),
         size=(centred, centred) if centre_strides and size is None else stored,
         mean=float(training.pixels.mean()),
         deviation=float(training.pixels.std()) or 1.0,
@@ -124,14 +147,17 @@ def load(
     )
 
 
+def _name(label: str | bytes | float) -> str:
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
+    return label if isinstance(label, str) else str(int(label))
+
+
 def _split(
-    train: Labelled,
-    validation: Labelled | None,
-    test: Labelled | None,
-    train_size: int | None,
-    test_size: int | None,
+    splits: Splits, train_size: int | None, test_size: int | None
 ) -> list[tuple[Labelled, np.ndarray]]:
     """Where the training, validation and test images are: a set, and places in it."""
+    train, test, validation = splits[:3]
     random = np.random.RandomState(0)  # Its stream is the same in every numpy.
     order = random.permutation(len(train.labels))
 

@@ -6,35 +6,25 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 import torch
 from rich.console import Console
 from rich.progress import Progress
 
-from ..contenders import HARMONIC, PLAIN
 from ..records import environment
 from ..reports import listed
 from . import pairs, processes
 from .data import Data
+from .loop import by_seed, train_each
 from .results import FORMAT, BasisResults, Results, SavedRun
-from .run import FORMAT_1_START, START, Build, Run, rotated, steps, train
+from .run import FORMAT_1_START, Build, Run, rotated, steps, train
 from .saved import SavedRuns
-
-
-class Networks(Protocol):
-    """The built-in ones, or a user's."""
-
-    def __call__(self, run: Run) -> torch.nn.Module: ...
-
-    def prepared(self, runs: list[Run], notes: list[str]) -> list[Run]:
-        """One run for each contender that can be trained, ready to be built."""
 
 
 def run_experiment(
     template: Run,
-    networks: Networks,
-    contenders: Sequence[str],
+    contenders: Sequence[Run],
+    build: Build,
     learning_rates: Sequence[float],
     seeds: int,
     data: Data,
@@ -43,36 +33,35 @@ def run_experiment(
 ) -> Results | None:
     """Train every contender. Under torchrun the processes share the runs, and the first reports."""
     saved, notes = SavedRuns(out, data.fingerprint), list(data.notes)
-    starts = {name: None if name in (HARMONIC, PLAIN) else START for name in contenders}
-    firsts = [replace(template, contender=name, start=start) for name, start in starts.items()]
     with processes.joined(device) as device:
-        complete = partial(_complete, build=networks, saved=saved, data=data, device=device)
+        complete = partial(_complete, build=build, saved=saved, data=data, device=device)
         trials = []
-        for run in networks.prepared(firsts, notes):
+        for run in contenders:
             tried = [replace(run, learning_rate=rate) for rate in learning_rates]
             trials.append(_of_one_start(tried, seeds, saved, notes))
         records = complete(sum(trials, []))
-        repeats = [_repeats(runs, records, seeds) for runs in trials]
-        records |= complete([run for runs in repeats for run in runs[1:]])
+        chosen = [_best(runs, records) for runs in trials]
+        records |= complete(by_seed(chosen, seeds)[len(chosen) :])
         if not processes.is_first():
             return None
 
+    bases = {run.contender: _summary(by_seed([run], seeds), records) for run in chosen}
     varied = "contender", "start", "learning_rate", "seed"
     settings = {k: v for k, v in asdict(template).items() if k not in varied and v is not None}
-    sizes = {name: len(getattr(data, name).labels) for name in ("train", "validation", "test")}
+    sizes = {split: len(images.labels) for split, images in data.splits.items()}
     settings |= {"learning_rates": list(learning_rates), "seeds": seeds, "data": data.fingerprint}
     settings |= {"images": sizes, "size": "{}×{}".format(*data.size), "input_size": max(data.size)}
     settings["rotate"] = rotated(template, data)
-    first, *others = (records[run]["environment"] for runs in repeats for run in runs)
-    scores = {runs[0].contender: [records[run]["test"] for run in runs] for runs in repeats}
+    first, *others = (run["environment"] for base in bases.values() for run in base["runs"])
+    scores = {name: [run["test"] for run in base["runs"]] for name, base in bases.items()}
     return {
         "format": FORMAT,
         "environment": first if all(other == first for other in others) else None,
         "settings": settings,
-        "notes": notes + _on_the_rates([runs[0] for runs in repeats], learning_rates),
-        "bases": {runs[0].contender: _summary(runs, records) for runs in repeats},
-        "differences": pairs.differences(scores),
-        "verdict": pairs.verdict(scores, higher_is_better=template.task == "classification"),
+        "classes": data.counts() if template.task == "classification" else {},
+        "notes": notes + _on_the_rates(chosen, learning_rates),
+        "bases": bases,
+        **pairs.paired(scores, higher_is_better=template.task == "classification"),
     }
 
 
@@ -88,13 +77,13 @@ def _of_one_start(trials: list[Run], seeds: int, saved: SavedRuns, notes: list[s
     if trials[0].start is None:
         return trials
     earlier = [replace(run, start=FORMAT_1_START) for run in trials]
-    records = _finished(earlier, saved)
+    records = _on_disk(earlier, saved)
     if not records:
         return trials
     shown = (
         len(records) == len(earlier)
-        and len(_finished(_repeats(earlier, records, seeds), saved)) == seeds
-        and not _finished(trials, saved)
+        and len(_on_disk(by_seed([_best(earlier, records)], seeds), saved)) == seeds
+        and not _on_disk(trials, saved)
     )
     notes.append(
         f"The runs of {trials[0].contender} in format 1 began from other initial filters than new "
@@ -103,8 +92,8 @@ def _of_one_start(trials: list[Run], seeds: int, saved: SavedRuns, notes: list[s
     return earlier if shown else trials
 
 
-def _repeats(trials: list[Run], records: dict[Run, SavedRun], seeds: int) -> list[Run]:
-    """The trial that validates best, with each seed."""
+def _best(trials: list[Run], records: dict[Run, SavedRun]) -> Run:
+    """The one that validates best."""
 
     def cost(run: Run) -> float:
         score = records[run]["validation"][-1]
@@ -112,7 +101,7 @@ def _repeats(trials: list[Run], records: dict[Run, SavedRun], seeds: int) -> lis
             return math.inf
         return -score if run.task == "classification" else score
 
-    return [replace(min(trials, key=cost), seed=seed) for seed in range(seeds)]
+    return min(trials, key=cost)
 
 
 def _summary(runs: list[Run], records: dict[Run, SavedRun]) -> BasisResults:
@@ -128,7 +117,7 @@ def _summary(runs: list[Run], records: dict[Run, SavedRun]) -> BasisResults:
     }
 
 
-def _finished(runs: list[Run], saved: SavedRuns) -> dict[Run, SavedRun]:
+def _on_disk(runs: list[Run], saved: SavedRuns) -> dict[Run, SavedRun]:
     return processes.from_all({run: saved.read(run) for run in runs if saved.path(run).exists()})
 
 
@@ -136,18 +125,18 @@ def _complete(
     runs: list[Run], build: Build, saved: SavedRuns, data: Data, device: torch.device
 ) -> dict[Run, SavedRun]:
     """Each run's record: the saved one if it finished before, and otherwise by training."""
-    records = _finished(runs, saved)
+    records = _on_disk(runs, saved)
     mine = processes.own_share([run for run in runs if run not in records])
     console = Console(stderr=True, markup=False, highlight=False)
     if records and processes.is_first():
         console.print(f"Resuming: {len(records)} of {len(runs)} runs are in {saved.folder}")
     shown = processes.is_first() and console.is_terminal
     with Progress(console=console, transient=True, disable=not shown) as progress:
-        bar = progress.add_task("", total=sum(steps(run, data) for run in mine))
-        for number, run in enumerate(mine, start=1):
-            label = f"{run.contender}, rate {run.learning_rate:g}, seed {run.seed}"
-            progress.update(bar, description=label)
-            outcome = train(run, build, data, device, lambda: progress.advance(bar))
-            saved.write(run, outcome, environment(device))
-            console.print(f"Finished {number} of {len(mine)}: {label}")
-    return records | _finished(mine, saved)
+        bar = progress.add_task("Training", total=sum(steps(run, data) for run in mine))
+        train_each(
+            mine,
+            lambda run: build(run).to(device),
+            lambda run, model: train(run, model, data, device, lambda: progress.advance(bar)),
+            partial(saved.write, environment=environment(device)),
+        )
+    return records | _on_disk(mine, saved)

@@ -1,9 +1,6 @@
 """A user's own network, as `filtra train --model` builds and calls it."""
 
-import hashlib
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
@@ -49,16 +46,20 @@ class OwnModel:
     build: building.Builder
     data: Data
     device: torch.device
-    are_named: bool  # The user asked for these bases, so none may be left out.
 
-    def __call__(self, run: Run) -> Rows:
+    def tried(self, run: Run) -> torch.nn.Module:
+        """Called as in training, so that its faults show early and all its code is loaded."""
+        return self(run, modes=(False, True)).model
+
+    def __call__(self, run: Run, modes: tuple[bool, ...] = (False,)) -> Rows:
         model = building.built(self.build, run.contender)
         rows = Rows(model, run.task, self.data.classes).to(self.device)
         shape = [2, self.data.channels, *self.data.size]
         try:
             # A first call may build layers, which the optimiser has to know of.
             with use_contender(run.contender), torch.no_grad():
-                rows.eval()(torch.randn(shape, device=self.device))
+                for is_training in modes:
+                    rows.train(is_training)(torch.randn(shape, device=self.device))
         except Exception as error:
             in_type = building.input_type(model)
             takes = shape[1] if in_type is None else in_type.size
@@ -70,29 +71,3 @@ class OwnModel:
         if not building.named_layers(model):
             raise RuntimeError(building.NO_CONVOLUTION)
         return rows
-
-    def prepared(self, runs: list[Run], notes: list[str]) -> list[Run]:
-        by_name = {run.contender: run for run in runs}
-        names = building.usable(lambda n: self(by_name[n]).model, [*by_name], self.are_named, notes)
-        return [by_name[name] for name in names]
-
-
-def digest(model: torch.nn.Module, package: str, folder: Path) -> str:
-    """Of the user's code and the model's structure, so that an edited model is trained anew."""
-    hashed = hashlib.sha256()
-    for name, module in sorted(sys.modules.copy().items()):
-        file = Path(vars(module).get("__file__") or "") if hasattr(module, "__dict__") else Path()
-        top = name.partition(".")[0]
-        if file.suffix == ".py" and (top == package or _is_local(top, file, folder)):
-            hashed.update(file.read_bytes())
-    for name, part in model.named_modules():
-        settings = part.extra_repr() if type(part).__module__.startswith("torch.") else ""
-        shapes = [list(parameter.shape) for parameter in part.parameters(recurse=False)]
-        hashed.update(f"{name} {type(part).__name__} {settings} {shapes}".encode())
-    return hashed.hexdigest()[:12]
-
-
-def _is_local(package: str, file: Path, folder: Path) -> bool:
-    is_installed = {"site-packages", "dist-packages"} & set(file.parts)
-    is_ours = package in ("filtra_escnn", "__main__", "__mp_main__", *sys.stdlib_module_names)
-    return file.is_relative_to(folder) and not (is_installed or is_ours) and file.is_file()

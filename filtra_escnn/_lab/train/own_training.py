@@ -2,12 +2,9 @@
 
 import math
 import os
-import random
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -19,10 +16,13 @@ import torch
 
 from ..._checks import require_one_of, whole_number
 from .. import building, reports
-from ..contenders import CONTENDERS, use_contender
-from ..models import count_weights
+from ..contenders import CONTENDERS
 from ..records import Environment, checked_device, environment
+from ..seeds import generators_kept
 from . import pairs
+from .loop import by_seed, train_each
+from .results import Built, Scored
+from .run import Run
 
 FORMAT = 1
 
@@ -33,21 +33,19 @@ class BasisScores(TypedDict):
     training_seconds: list[float]
 
 
-class Results(TypedDict):
+class TrainingResults(pairs.Paired):
     format: int
     environment: Environment
     higher_is_better: bool
     notes: list[str]
     bases: dict[str, BasisScores]
-    differences: dict[str, pairs.Difference | None]
-    verdict: str
 
 
 @dataclass(frozen=True)
 class TrainingComparison:
     """The scores of `compare_training`. Print it for the table and the verdict."""
 
-    results: Results
+    results: TrainingResults
 
     def __str__(self) -> str:
         return reports.as_text(_tables(self.results))
@@ -112,65 +110,46 @@ def compare_training(
         Path(out).mkdir(parents=True, exist_ok=True)
 
     notes: list[str] = []
-    runs: list[dict[str, tuple[int, float | None, float]]] = []
-    with _generators_kept():
+    done: list[tuple[Run, Built, Scored]] = []
+    with generators_kept():
         wanted = bases or building.contenders_for(building.specimen(build)[1], notes)
         names = building.usable(partial(building.built, build), wanted, bool(bases), notes)
         try:
-            for seed in range(seeds):
-                runs.append({name: _run(build, train, name, seed) for name in names})
+            train_each(
+                by_seed([Run(contender=name) for name in names], seeds),
+                lambda run: building.built(build, run.contender),
+                lambda run, model: _scored(train, model),
+                lambda *one: done.append(one),
+            )
         finally:
-            if runs and out is not None:
-                _summary(runs, higher_is_better, notes).save(out)
-    return _summary(runs, higher_is_better, notes)
+            whole_seeds = done[: len(done) - len(done) % len(names)]
+            if whole_seeds and out is not None:
+                _summary(whole_seeds, higher_is_better, notes).save(out)
+    return _summary(done, higher_is_better, notes)
 
 
-def _run(
-    build: building.Builder, train: Callable[[torch.nn.Module], SupportsFloat], name: str, seed: int
-) -> tuple[int, float | None, float]:
-    """The weights, the score and the seconds."""
-    _seed(seed)
-    model = building.built(build, name)
-    _seed(seed)  # Each basis draws another number of weights.
+def _scored(train: Callable[[torch.nn.Module], SupportsFloat], model: torch.nn.Module) -> Scored:
     start = time.perf_counter()
-    with use_contender(name):  # The first call may build more layers.
-        returned = train(model)
+    returned = train(model)
     if isinstance(returned, torch.Tensor | np.ndarray) and math.prod(returned.shape) == 1:
         returned = returned.item()
     if not isinstance(returned, Real):
         raise TypeError(f"train returns a {type(returned).__name__}; return one number, the score")
     if not building.named_layers(model):
         raise ValueError(building.NO_CONVOLUTION)
-    score, seconds = float(returned), time.perf_counter() - start
-    print(f"{name}, seed {seed}: {score:g}", file=sys.stderr)
-    return count_weights(model), score if math.isfinite(score) else None, seconds
-
-
-def _seed(seed: int) -> None:
-    torch.manual_seed(seed)
-    np.random.seed(seed)
-    random.seed(seed)
-
-
-@contextmanager
-def _generators_kept() -> Iterator[None]:
-    of_numpy, of_python = np.random.get_state(), random.getstate()
-    try:
-        with torch.random.fork_rng():
-            yield
-    finally:
-        np.random.set_state(of_numpy)
-        random.setstate(of_python)
+    score = float(returned) if math.isfinite(returned) else None
+    return {"test": score, "training_seconds": time.perf_counter() - start}
 
 
 def _summary(
-    runs: list[dict[str, tuple[int, float | None, float]]], higher_is_better: bool, notes: list[str]
+    done: list[tuple[Run, Built, Scored]], higher_is_better: bool, notes: list[str]
 ) -> TrainingComparison:
     bases: dict[str, BasisScores] = {}
-    for name in runs[0]:
-        weights, scores, seconds = zip(*(run[name] for run in runs), strict=True)
-        bases[name] = {"weights": weights[0], "scores": [*scores], "training_seconds": [*seconds]}
-    by_seed = {name: base["scores"] for name, base in bases.items()}
+    for run, built, scored in done:
+        empty: BasisScores = {"weights": built["weights"], "scores": [], "training_seconds": []}
+        base = bases.setdefault(run.contender, empty)
+        base["scores"].append(scored["test"])
+        base["training_seconds"].append(scored["training_seconds"])
     return TrainingComparison(
         {
             "format": FORMAT,
@@ -178,13 +157,12 @@ def _summary(
             "higher_is_better": higher_is_better,
             "notes": notes,
             "bases": bases,
-            "differences": pairs.differences(by_seed),
-            "verdict": pairs.verdict(by_seed, higher_is_better),
+            **pairs.paired({name: bases[name]["scores"] for name in bases}, higher_is_better),
         }
     )
 
 
-def _tables(results: Results) -> reports.Report:
+def _tables(results: TrainingResults) -> reports.Report:
     bases = results["bases"]
     rows = [
         [

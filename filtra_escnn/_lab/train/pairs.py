@@ -2,18 +2,19 @@
 
 import math
 import statistics
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
-from scipy import stats
+from scipy.special import stdtr, stdtrit  # Student's distribution, and its inverse.
 
 from ..contenders import HARMONIC
 from ..reports import listed
 
-CONFIDENCE, POWER = 0.95, 0.8
+LEVEL, POWER = 0.05, 0.8  # How often a verdict may find a difference falsely, and should truly.
 MOST_SEEDS = 1000
-# Equal differences have no spread. From this many on, a sign test accepts them.
-SEEDS_FOR_SIGNS = 6
+SEEDS_FOR_SIGNS = 6  # From this many on, equal differences pass a sign test at LEVEL.
+ROUNDING = {"rel_tol": 3e-7, "abs_tol": 1e-12}  # Scores as close as this are a tie.
 
 Scores = Sequence[float | None]  # By seed. None marks a divergence.
 
@@ -23,47 +24,73 @@ class Difference(TypedDict):
 
     mean: float
     interval: list[float] | None  # None where the seeds show no spread to judge by.
+    p_value: float
+    significant: bool
     seeds: int
     seeds_needed: int | None  # None if these seeds tell already, or if MOST_SEEDS would not.
+
+
+class Paired(TypedDict):
+    differences: dict[str, Difference | None]
+    verdict: str
 
 
 def baseline_of(names: Sequence[str]) -> str:
     return HARMONIC if HARMONIC in names else names[0]
 
 
-def difference(scores: Scores, baseline: Scores) -> Difference | None:
-    """Student's interval for the mean over the seeds that both have. None if one diverged."""
+def difference(scores: Scores, baseline: Scores, level: float = LEVEL) -> Difference | None:
+    """Student's 95% interval for the mean, and his test at a level. None if a run diverged."""
     if None in scores or None in baseline:
         return None
-    gaps = [
-        a - b for a, b in zip(scores, baseline, strict=False) if a is not None and b is not None
-    ]
+    both = zip(scores, baseline, strict=False)
+    finite = [(a, b) for a, b in both if a is not None and b is not None]
+    gaps = [0.0 if math.isclose(a, b, **ROUNDING) else a - b for a, b in finite]
     mean, seeds = float(statistics.mean(gaps)), len(gaps)
     deviation = statistics.stdev(gaps) if seeds > 1 else 0.0
-    if deviation <= 1e-9 * abs(mean) and seeds < SEEDS_FOR_SIGNS:
-        needed = SEEDS_FOR_SIGNS if mean else None
-        return {"mean": mean, "interval": None, "seeds": seeds, "seeds_needed": needed}
+    has_spread = deviation > 1e-9 * abs(mean)  # Of equal differences, only the signs tell.
 
     def margin(count: int, *probabilities: float) -> float:
-        return float(stats.t.ppf(probabilities, count - 1).sum() * deviation / math.sqrt(count))
+        return float(stdtrit(count - 1, probabilities).sum() * deviation / math.sqrt(count))
 
-    upper = (1 + CONFIDENCE) / 2
-    half = margin(seeds, upper)
-    enough = (n for n in range(seeds + 1, MOST_SEEDS + 1) if margin(n, upper, POWER) < abs(mean))
-    needed = None if half < abs(mean) else next(enough, None)
-    interval = [mean - half, mean + half]
-    return {"mean": mean, "interval": interval, "seeds": seeds, "seeds_needed": needed}
+    def would_tell(count: int) -> bool:
+        if has_spread:
+            return margin(count, 1 - level / 2, POWER) < abs(mean)
+        return mean != 0 and 0.5 ** (count - 1) < level
+
+    if has_spread:
+        p_value = 2 * float(stdtr(seeds - 1, -abs(mean) / deviation * math.sqrt(seeds)))
+    else:
+        p_value = 0.5 ** (seeds - 1) if mean else 1.0
+    half = margin(seeds, 1 - LEVEL / 2)
+    interval = [mean - half, mean + half] if has_spread or seeds >= SEEDS_FOR_SIGNS else None
+    needed = bisect_left(range(MOST_SEEDS + 1), True, lo=seeds + 1, key=would_tell)
+    return {
+        "mean": mean,
+        "interval": interval,
+        "p_value": p_value,
+        "significant": p_value < level,
+        "seeds": seeds,
+        "seeds_needed": needed if needed <= MOST_SEEDS and p_value >= level else None,
+    }
 
 
-def differences(scores: Mapping[str, Scores]) -> dict[str, Difference | None]:
+def paired(scores: Mapping[str, Scores], higher_is_better: bool) -> Paired:
+    """Each basis against the baseline, by Holm's method: LEVEL holds for all of them together."""
     baseline = baseline_of(list(scores))
-    return {name: difference(scores[name], scores[baseline]) for name in scores if name != baseline}
+    gaps = {name: difference(scores[name], scores[baseline]) for name in scores if name != baseline}
+    p_values = {name: gap["p_value"] for name, gap in gaps.items() if gap}
+    undecided = len(p_values)
+    for name in sorted(p_values, key=p_values.__getitem__):
+        gaps[name] = difference(scores[name], scores[baseline], LEVEL / undecided)
+        undecided -= p_values[name] < LEVEL / undecided
+    verdict = _verdict(baseline, scores[baseline], gaps, 1 if higher_is_better else -1)
+    return {"differences": gaps, "verdict": verdict}
 
 
 def sign(gap: Difference) -> int:
-    """1 or -1 if the whole interval is on that side of zero, and otherwise 0."""
-    low, high = gap["interval"] or (0, 0)
-    return (low > 0) - (high < 0)
+    """1 or -1 if the seeds tell that it is on that side of zero, and otherwise 0."""
+    return (1 if gap["mean"] > 0 else -1) if gap["significant"] else 0
 
 
 def mean_and_spread(scores: Scores, form: str = ".1f") -> str:
@@ -75,7 +102,7 @@ def mean_and_spread(scores: Scores, form: str = ".1f") -> str:
 
 
 def heading(names: Sequence[str]) -> str:
-    return f"less {baseline_of(names)} ({CONFIDENCE:.0%} interval)"
+    return f"less {baseline_of(names)} ({1 - LEVEL:.0%} interval)"
 
 
 def as_cell(gap: Difference | None, form: str = ".1f") -> str:
@@ -87,17 +114,15 @@ def as_cell(gap: Difference | None, form: str = ".1f") -> str:
     return f"{gap['mean']:+{form}} ({low:+{form}} to {high:+{form}})"
 
 
-def verdict(scores: Mapping[str, Scores], higher_is_better: bool) -> str:
-    """One sentence."""
-    baseline, gaps = baseline_of(list(scores)), differences(scores)
+def _verdict(baseline: str, scores: Scores, gaps: dict[str, Difference | None], better: int) -> str:
+    """One sentence. `better` is the sign of a difference that is for the better."""
     if not gaps:
         return f"Only {baseline} was trained, so there is nothing to compare it with."
-    if None in scores[baseline]:
+    if None in scores:
         return f"Nothing can be compared, since {baseline} diverged; try a lower learning rate."
-    if len(scores[baseline]) == 1:
+    if len(scores) == 1:
         return "One seed cannot tell the bases apart; about 5 would show how many are needed."
     known = {name: gap for name, gap in gaps.items() if gap is not None}
-    better = 1 if higher_is_better else -1
     clauses = []
     for side, word in (better, "better"), (-better, "worse"):
         if names := [name for name, gap in known.items() if sign(gap) == side]:

@@ -41,9 +41,12 @@ def tables(results: Results) -> Report:
     sizes = "{images[train]:,} training and {images[test]:,} test images of {size}; "
     sizes += "rotated: {rotate}; epochs: {epochs}; seeds: {seeds}"
     spread = " (mean ± standard deviation)." if settings["seeds"] != 1 else "."
+    counts = (f"{name!r} {a:,}/{b:,}/{c:,}" for name, (a, b, c) in results["classes"].items())
+    classes = f"Classes, with their training/validation/test images: {', '.join(counts)}."
     return [
         Table(title, header, [row(name, base) for name, base in bases.items()]),
         (sizes + spread).format_map(settings),
+        *([classes] if results["classes"] else []),
         *results["notes"],
         *(f"{mark} {place}".strip() for place, mark in marks.items()),
         results["verdict"],

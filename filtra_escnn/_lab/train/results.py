@@ -4,24 +4,30 @@ from typing import TypedDict
 
 from ..figures import Filters
 from ..records import Environment
-from .pairs import Difference
+from .pairs import Paired
 
 FORMAT = 2
 
 
-class Outcome(TypedDict):
+class Built(TypedDict):
     weights: int
     build_seconds: float
+
+
+class Scored(TypedDict):
     training_seconds: float
+    test: float | None
+
+
+class Outcome(Scored):
     training_loss: list[float | None]  # This and the next are by epoch.
     validation: list[float | None]
-    test: float | None
     filters: Filters
 
 
-class SavedRun(Outcome):
+class SavedRun(Built, Outcome):
     format: int
-    run: dict[str, str | float]
+    run: dict[str, str | int | float]
     data: str
     environment: Environment | None  # Format 1 did not record it.
 
@@ -35,11 +41,10 @@ class BasisResults(TypedDict):
     runs: list[SavedRun]  # By seed.
 
 
-class Results(TypedDict):
+class Results(Paired):
     format: int
     environment: Environment | None  # That of every run, if they share one.
-    settings: dict[str, object]
+    settings: dict[str, str | float | list[float] | dict[str, int]]
+    classes: dict[str, list[int]]  # Each one's training, validation and test images.
     notes: list[str]
     bases: dict[str, BasisResults]
-    differences: dict[str, Difference | None]
-    verdict: str

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 
 from ..contenders import HARMONIC
 from ..figures import first_filters
-from ..models import count_weights
 from ..parts import parse_group
 from . import poses
 from .data import Data, Images
@@ -26,15 +25,15 @@ START, FORMAT_1_START = "projected", "matern"
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    task: str
+    task: str = "classification"
     group: str | None = None  # This and the next four are for a built-in network.
     architecture: str | None = None
     kernel_size: int | None = None
     match: str | None = None
     width: float | None = None
     model: str | None = None  # The name and the digest of a user's.
-    epochs: int
-    batch_size: int
+    epochs: int = 6
+    batch_size: int = 32
     size: str | None = None
     rotate: str | None = None  # None for the paper's poses.
     contender: str = HARMONIC  # An experiment sets this and the rest.
@@ -43,7 +42,7 @@ class Run:
     seed: int = 0
 
 
-Build = Callable[[Run], torch.nn.Module]  # Its model takes plain tensors, and gives rows.
+Build = Callable[[Run], torch.nn.Module]
 
 
 def steps(run: Run, data: Data) -> int:
@@ -57,13 +56,9 @@ def _batches(order: torch.Tensor, size: int) -> tuple[torch.Tensor, ...]:
 
 
 def train(
-    run: Run, build: Build, data: Data, device: torch.device, on_step: Callable[[], None]
+    run: Run, model: torch.nn.Module, data: Data, device: torch.device, on_step: Callable[[], None]
 ) -> Outcome:
-    torch.manual_seed(run.seed)
-    start = time.perf_counter()
-    model = build(run).to(device)
-    build_seconds = time.perf_counter() - start
-
+    """The model takes plain tensors, and gives a row for each image."""
     losses: list[float | None] = []
     curve: list[float | None] = []
     training_seconds = 0.0
@@ -72,8 +67,6 @@ def train(
         training_seconds += seconds
         curve.append(score(model, run, data, data.validation, device))
     return {
-        "weights": count_weights(model),
-        "build_seconds": build_seconds,
         "training_seconds": training_seconds,
         "training_loss": losses,
         "validation": curve,

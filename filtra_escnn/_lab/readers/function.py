@@ -1,0 +1,84 @@
+"""Reading the torch Datasets that a user's function returns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+
+from .. import options
+from ..memory import require_room
+from ..seeds import generators_kept, seed_all
+from .arrays import SPLITS, Labelled, Splits, divided, labelled, matching, split_named
+from .pictures import from_pillow
+from .sizing import Size, as_floats, fitted, stacked
+
+Example: TypeAlias = tuple[torch.Tensor | np.ndarray | Image.Image, ArrayLike]
+
+
+def read_function(name: str, channels: str | None, size: Size | None) -> Splits:
+    source, taken = f"--data {name}", 0
+    images: dict[str, torch.Tensor] = {}
+    labels: dict[str, list[np.ndarray]] = {}
+    with generators_kept():
+        seed_all(0)  # A random split or crop is the same each time, so that runs resume.
+        for split, dataset in _datasets(source, name).items():
+            for index, example in enumerate(_examples(source, split, dataset)):
+                place = f"item {index} of the {split} set"
+                one = _labelled(f"{source}, {place}", example, channels)
+                images[place] = fitted(torch.from_numpy(as_floats(one.images)), size)
+                labels.setdefault(split, []).append(one.labels)
+                taken += images[place].nbytes
+                require_room(f"{source}, up to {place},", taken, "use a smaller --size")
+            if split not in labels:
+                raise ValueError(f"{source} has an empty {split} set; fill it, or leave it out")
+    stack, notes = stacked(source, images, size)
+    parts = divided(stack, {split: np.concatenate(labels[split]) for split in labels})
+    return matching(source, parts)._replace(notes=tuple(notes))
+
+
+def _labelled(source: str, example: Example, channels: str | None) -> Labelled:
+    image, label = example
+    if isinstance(image, Image.Image):
+        image, channels = from_pillow(image).pixels[0], "first"
+    pixels, labels = (
+        value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
+        for value in (image, label)
+    )
+    return labelled(source, pixels[None], labels[None], channels)
+
+
+def _datasets(source: str, name: str) -> dict[str, Dataset[Example]]:
+    function = options.imported("--data", name).function
+    try:
+        returned: object = function()
+    except Exception as error:
+        raise ValueError(f"{source} fails ({type(error).__name__}: {error})") from error
+    if isinstance(returned, Sequence) and 0 < len(returned) <= len(SPLITS):
+        returned = dict(zip(SPLITS, returned, strict=False))
+    named = returned if isinstance(returned, Mapping) else {"train": returned}
+    datasets: dict[str, Dataset[Example]] = {}
+    for key, dataset in named.items():
+        if not isinstance(dataset, Dataset):
+            raise TypeError(
+                f"{source} returns a {type(dataset).__name__} in place of a torch Dataset; return "
+                "one for training, one for testing and, if there is one, one for validation"
+            )
+        datasets[split_named(str(key)) or ""] = dataset
+    if "" in datasets or "train" not in datasets or len(datasets) < len(named):
+        raise ValueError(f"{source} returns the keys {list(named)}; use those of {list(SPLITS)}")
+    return datasets
+
+
+def _examples(source: str, split: str, dataset: Dataset[Example]) -> Iterator[Example]:
+    try:
+        for example in DataLoader(dataset, batch_size=None, collate_fn=lambda example: example):
+            if not isinstance(example, tuple | list) or len(example) != 2:
+                raise TypeError(f"an item is a {type(example).__name__}, and not (image, label)")
+            yield example[0], example[1]
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"{source}: reading the {split} set fails ({cause})") from error
