@@ -181,7 +181,6 @@ def modules() -> None:
         "PointwiseMaxPool 2×2": lambda t: nn.PointwiseMaxPool(t, 2),
         "PointwiseMaxPool 3×3, stride 2": lambda t: nn.PointwiseMaxPool(t, 3, 2, 1),
         "PointwiseMaxPoolAntialiased 2×2": lambda t: nn.PointwiseMaxPoolAntialiased(t, 2),
-        "PointwiseAdaptiveMaxPool to 1×1": lambda t: nn.PointwiseAdaptiveMaxPool(t, 1),
         "GroupPooling": nn.GroupPooling,
     }.items():
         cells = []

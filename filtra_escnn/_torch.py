@@ -48,12 +48,17 @@ def is_eager() -> bool:
         or torch._C._is_torch_function_mode_enabled()
         or profiler._is_profiler_enabled
         or transforms_are_active()
-        or (torch.is_grad_enabled() and _saved_tensors_are_hooked())
+        or may_be_recomputed()
     )
 
 
-def _saved_tensors_are_hooked() -> bool:
-    """A checkpoint's two passes must save the same tensors, even if only one of them is watched."""
+def may_be_recomputed() -> bool:
+    """Whether saved tensors are hooked, as in both passes of a non-reentrant checkpoint.
+
+    The two must save the same tensors, even if only one of them is watched.
+    """
+    if not torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return False
     autograd = torch._C._autograd
     if autograd._saved_tensors_hooks_get_disabled_error_message() is not None:
         return False
@@ -111,17 +116,13 @@ def untracked_view(tensor: torch.Tensor, shape: torch.Size) -> torch.Tensor:
     return torch.ops.aten._unsafe_view(tensor, shape)
 
 
-def has_hooks(module: torch.nn.Module) -> bool:
-    """Whether a call of the module runs a hook of its own, forward or backward."""
-    return bool(forward_hooks(module) or module._backward_hooks or module._backward_pre_hooks)
-
-
 def is_called_plainly(module: torch.nn.Module) -> bool:
     """Whether a call runs its class's `forward`, and no hook, not even one for all modules."""
     hooks = torch.nn.modules.module
     for_all = hooks._global_forward_pre_hooks or hooks._global_forward_hooks
     for_all = for_all or hooks._global_backward_pre_hooks or hooks._global_backward_hooks
-    return not (for_all or has_hooks(module) or "forward" in vars(module))
+    own = forward_hooks(module) or module._backward_hooks or module._backward_pre_hooks
+    return not (for_all or own or "forward" in vars(module))
 
 
 def written_arguments(node: torch.fx.Node) -> list[object]:

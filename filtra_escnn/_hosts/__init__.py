@@ -6,6 +6,7 @@ from types import ModuleType
 
 import wrapt
 
+from . import modules as modules  # It checks FILTRA_HOST_MODULES, before any host is imported.
 from .host import Host
 from .layers import is_filtra as is_filtra
 

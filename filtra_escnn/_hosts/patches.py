@@ -11,6 +11,7 @@ from .attributes import derived
 from .host import OTHER_LAYERS, Host, Patch, registered
 from .layers import delegate
 from .modules import (
+    HOST_MODULES,
     batch_norms,
     expansions,
     field_types,
@@ -18,7 +19,6 @@ from .modules import (
     nonlinearities,
     pooling,
     routing,
-    upsampling,
 )
 from .modules.calling import Replacement, lean, unless_rewritten
 from .modules.expansions import EXPANSIONS
@@ -90,7 +90,10 @@ PATCHES = (
     Patch(("kernels.utils",), "np", repairs.Numpy1, "numpy 2 refuses e2cnn's copy=False"),
     Patch(SAMPLED_BASIS, "__init__", repairs.with_boolean_masks, "torch refuses a mask of bytes"),
     Patch(EXPANSIONS, "_load_from_state_dict", repairs.with_writable_indices, OWN_CHECKPOINTS),
+)
 
+# FILTRA_HOST_MODULES=stock leaves these out.
+MODULE_PATCHES = (
     Patch(("nn.FieldType",), "__eq__", field_types.equality, NUMPY),
     Patch(("group.Representation",), "__eq__", field_types.identity_first, "the host's is slow"),
     Patch(("nn.FieldType",), "__init__", field_types.constructor, NUMPY),
@@ -113,10 +116,9 @@ PATCHES = (
     _forward("IIDBatchNorm1d IIDBatchNorm2d", lean(batch_norms.iid_batch_norm), READS),
     _forward("PointwiseMaxPool", unless_rewritten(lean(pooling.max_pool)), SLOW),
     _forward("PointwiseMaxPoolAntialiased", unless_rewritten(lean(pooling.blurred_max_pool)), SLOW),
-    _forward("PointwiseAdaptiveMaxPool", unless_rewritten(lean(pooling.adaptive_max_pool)), SLOW),
     _forward("PointwiseAvgPool", unless_rewritten(lean(pooling.average_pool)), SLOW),
     _forward("NormMaxPool", unless_rewritten(lean(pooling.norm_max_pool)), BOTH),
-    _forward("R2Upsampling", upsampling.upsample, SLOW),
+    _forward("R2Upsampling", lean(pooling.upsample), SLOW),
     _forward("GroupPooling", lean(pooling.group_pool), BOTH),
     _forward("NormPool InducedNormPool", lean(pooling.norm_pool), BOTH),
     _forward("NormNonLinearity InducedNormNonLinearity", lean(nonlinearities.by_norm), READS),
@@ -130,7 +132,7 @@ PATCHES = (
 
 
 def apply_patches(host: Host) -> None:
-    for patch in PATCHES:
+    for patch in PATCHES if HOST_MODULES == "stock" else PATCHES + MODULE_PATCHES:
         for path in patch.owners:
             module, _, name = f"{host.package}.{path}".rpartition(".")
             owner = sys.modules.get(f"{module}.{name}") or getattr(

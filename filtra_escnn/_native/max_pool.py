@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import native
-from .suitable import is_large_nchw, is_plain, is_readable
+from .suitable import is_large_nchw, is_readable
 
 LONGEST_STRIDE = 4  # Beyond it, a row of the output seldom fills a vector.
 Sides = int | tuple[int, ...]
@@ -24,20 +24,11 @@ class PoolWindow(NamedTuple):
 
 def max_pool2d(x: Tensor, window: PoolWindow) -> Tensor:
     """The same values as torch's, and the same derivatives."""
-    if not (is_plain(x) and is_large_nchw(x) and x.is_floating_point()):
+    if not (is_readable(x) and is_large_nchw(x) and _along(1, window.stride) <= LONGEST_STRIDE):
         return F.max_pool2d(x, *window)
-    needs_indices = x.requires_grad and torch.is_grad_enabled()
-    if is_readable(x) and _along(1, window.stride) <= LONGEST_STRIDE:
-        return _MaxPool.apply(x, window) if needs_indices else _pooled(x, window, False)[0]
-    height, width = (_along(axis, window.kernel_size) for axis in (0, 1))
-    settings = [_along(axis, sides) for sides in window[1:4] for axis in (0, 1)]
-    is_tiling = settings == [height, width, 0, 0, 1, 1] and height > 0 < width
-    if needs_indices or not is_tiling or x.shape[2] % height or x.shape[3] % width:
-        return F.max_pool2d(x, *window)
-    bands = x.unflatten(2, (-1, height))
-    if width == x.shape[3]:
-        return bands.flatten(3).amax(3, keepdim=True)
-    return bands.amax(3).unflatten(3, (-1, width)).amax(4)
+    if x.requires_grad and torch.is_grad_enabled():
+        return _MaxPool.apply(x, window)
+    return _pooled(x, window, with_indices=False)[0]
 
 
 def _pooled(x: Tensor, window: PoolWindow, with_indices: bool) -> tuple[Tensor, Tensor | None]:
@@ -59,7 +50,7 @@ def _along(axis: int, sides: Sides) -> int:
     return sides[axis % len(sides)] if isinstance(sides, Sequence) else sides
 
 
-class _Context(Protocol):
+class _PoolContext(Protocol):
     save_for_backward: Callable[..., None]
     saved_tensors: tuple[Tensor, Tensor]
     window: PoolWindow
@@ -67,14 +58,14 @@ class _Context(Protocol):
 
 class _MaxPool(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: _Context, x: Tensor, window: PoolWindow) -> Tensor:
+    def forward(ctx: _PoolContext, x: Tensor, window: PoolWindow) -> Tensor:
         y, indices = _pooled(x, window, with_indices=True)
         ctx.save_for_backward(x, indices)
         ctx.window = window
         return y
 
     @staticmethod
-    def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: _PoolContext, gradient: Tensor) -> tuple[Tensor, None]:
         x, indices = ctx.saved_tensors
         backward = torch.ops.aten.max_pool2d_with_indices_backward.default
         return backward(gradient, x, *ctx.window, indices), None

@@ -1,4 +1,4 @@
-"""Average pooling, and the gradient of bilinear upsampling. On NCHW, torch's own are scalar."""
+"""Average pooling and bilinear upsampling. On NCHW, torch's own are scalar."""
 
 import functools
 from collections.abc import Sequence
@@ -14,13 +14,8 @@ from .structs import Structs
 from .suitable import is_large_nchw, is_readable
 
 Pair = tuple[int, int]
-# Dividing each term by one of these rounds as dividing their sum does.
-EXACT_WINDOWS = {1, 2, 4, 8}
 FEWEST_PLANES = 8  # The vectors run across the planes.
-
-
-def suits(x: Tensor) -> bool:
-    return is_readable(x) and is_large_nchw(x) and x.shape[0] * x.shape[1] >= FEWEST_PLANES
+WIDEST_WINDOW = 8  # Each term is divided before it is added, so a long sum would drift.
 
 
 class _Axis(Structs):
@@ -34,63 +29,61 @@ class _Axis(Structs):
 def avg_pool2d(x: Tensor, size: Pair, stride: Pair, padding: Pair, ceil_mode: bool) -> Tensor:
     window = size, stride, padding, ceil_mode
     are_pairs = all(isinstance(sides, tuple) and len(sides) == 2 for sides in window[:3])
-    if not (suits(x) and are_pairs and not ceil_mode and EXACT_WINDOWS.issuperset(size)):
+    if not (are_pairs and not ceil_mode and max(size) <= WIDEST_WINDOW and _suits(x)):
         return F.avg_pool2d(x, *window)
     # On an empty batch, torch only checks the arguments and works out the shape.
     shape, sides = x.shape, F.avg_pool2d(x.detach()[:0], *window).shape[2:]
-    axes = list(map(_averaging, shape[2:], sides, size, stride, padding))
-
-    def forward(x: Tensor) -> Tensor:
-        y = x.new_empty((*shape[:2], *sides))
-        _run("resample", x, y, axes)
-        return y
 
     def torchs_gradient(gradient: Tensor) -> Tensor:
         like = gradient.new_empty(shape)
         return torch.ops.aten.avg_pool2d_backward.default(gradient, like, *window, True, None)
 
-    return apply_linear(x, forward, functools.partial(_gradient, shape, axes, torchs_gradient))
+    axes = list(map(_averaging, shape[2:], sides, size, stride, padding))
+    return _resample(x, axes, torchs_gradient)
 
 
-def upsampled(
-    x: Tensor, forward: Map, align_corners: bool, factors: Sequence[float | None]
+def bilinear(
+    x: Tensor, size: Pair | None, scale: float | Sequence[float] | None, align_corners: bool
 ) -> Tensor:
-    """`forward(x)`, which upsamples bilinearly with these options, with a quicker gradient."""
+    if not _suits(x):
+        return F.interpolate(x, size, scale, "bilinear", align_corners)
+    empty = F.interpolate(x.detach()[:0], size, scale, "bilinear", align_corners)
+    shape, sides = x.shape, empty.shape[2:]
+    scales = scale if isinstance(scale, Sequence) else (scale, scale)
+
+    def torchs_gradient(gradient: Tensor) -> Tensor:
+        backward = torch.ops.aten.upsample_bilinear2d_backward.default
+        return backward(gradient, sides, shape, align_corners, *scales)
+
+    axes = list(map(_interpolating, shape[2:], sides, scales, [align_corners] * 2))
+    return _resample(x, axes, torchs_gradient)
+
+
+def _suits(x: Tensor) -> bool:
+    return is_readable(x) and is_large_nchw(x) and x.shape[0] * x.shape[1] >= FEWEST_PLANES
+
+
+def _resample(x: Tensor, axes: list[_Axis], torchs_gradient: Map) -> Tensor:
     shape = x.shape
 
+    def run(kernel: str, input: Tensor, output: Tensor) -> None:
+        sizes = shape[0] * shape[1], torch.get_num_threads()
+        pointers = input.data_ptr(), output.data_ptr()
+        native.run(kernel, native.Resampling(*pointers, *sizes, *(axis.struct for axis in axes)))
+
+    def forward(x: Tensor) -> Tensor:
+        y = x.new_empty((*shape[:2], *(axis.struct.output for axis in axes)))
+        run("resample", x, y)
+        return y
+
     def transpose(gradient: Tensor) -> Tensor:
-        sides = gradient.shape[2:]
-        axes = list(map(_interpolating, shape[2:], sides, factors, [align_corners] * 2))
-        backward = torch.ops.aten.upsample_bilinear2d_backward.default
-        return _gradient(
-            shape, axes, lambda g: backward(g, sides, shape, align_corners, *factors), gradient
-        )
+        if torch.is_grad_enabled() or not is_readable(gradient) or gradient.stride(3) != 1:
+            return torchs_gradient(gradient)
+        result = gradient.new_empty(shape)
+        run("resample_gradient", result, gradient.contiguous())
+        return result
 
     return apply_linear(x, forward, transpose)
-
-
-def to_nchw(x: Tensor) -> Tensor:
-    """`x.contiguous()`, for a tensor that the library can read and that needs no gradient."""
-    if not x.is_contiguous(memory_format=torch.channels_last):
-        return x.contiguous()
-    y, (batch, channels, height, width) = x.new_empty(x.shape), x.shape
-    sizes = batch, channels, height * width, torch.get_num_threads()
-    native.run("reorder", native.Reordering(x.data_ptr(), y.data_ptr(), *sizes))
-    return y
-
-
-def _gradient(shape: torch.Size, axes: list[_Axis], torchs: Map, gradient: Tensor) -> Tensor:
-    if torch.is_grad_enabled() or not is_readable(gradient) or gradient.stride(3) != 1:
-        return torchs(gradient)
-    result = gradient.new_empty(shape)
-    _run("resample_gradient", result, gradient.contiguous(), axes)
-    return result
-
-
-def _run(kernel: str, x: Tensor, y: Tensor, axes: list[_Axis]) -> None:
-    sizes = x.shape[0] * x.shape[1], torch.get_num_threads()
-    taps = (axis.struct for axis in axes)
-    native.run(kernel, native.Resampling(x.data_ptr(), y.data_ptr(), *sizes, *taps))
 
 
 @functools.lru_cache
@@ -100,17 +93,11 @@ def _averaging(length: int, outputs: int, size: int, stride: int, padding: int) 
 
 
 @functools.lru_cache
-def _interpolating(length: int, outputs: int, factor: float | None, align_corners: bool) -> _Axis:
-    """Each step is rounded to float32 where torch rounds it."""
-    places = np.arange(outputs, dtype=np.float64)
-    if outputs == length:
-        return _Axis(length, np.stack([places, places], 1), np.resize([1, 0], (outputs, 2)))
-    if align_corners:
-        exact = places * np.float32((length - 1) / max(outputs - 1, 1))
-    else:
-        exact = (places + 0.5) * np.float32(1 / factor if factor else length / outputs) - 0.5
-    position = np.maximum(exact, 0).astype(np.float32)
-    first = np.minimum(np.floor(position), length - 1)
-    share = np.minimum(position - first, 1)
+def _interpolating(length: int, outputs: int, scale: float | None, align_corners: bool) -> _Axis:
+    """Interpolating a ramp shows where torch samples."""
+    ramp = torch.arange(length, dtype=torch.float64)[None, None]
+    places = F.interpolate(ramp, None if scale else outputs, scale, "linear", align_corners)
+    # Where it samples one place twice, rounding must not take it back to the pixel before.
+    share, first = np.modf(places[0, 0].numpy().round(9))
     sources = np.stack([first, np.minimum(first + 1, length - 1)], 1)
     return _Axis(length, sources, np.stack([1 - share, share], 1))

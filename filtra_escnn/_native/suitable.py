@@ -10,14 +10,15 @@ FEWEST_VALUES = 32768  # Below this many, the call costs more than it saves.
 MOST_PIXELS = 2**30  # The max-pool finds its indices in 32 bits.
 
 
-def is_plain(x: Tensor) -> bool:
-    """Whether its values are in the CPU's memory, and nothing is watching."""
+def is_readable(*tensors: Tensor) -> bool:
+    """Whether the library may read them: nothing is watching, and they are floats in memory."""
+    return native.INSTRUCTION_SET is not None and is_eager() and all(map(_holds_floats, tensors))
+
+
+def _holds_floats(x: Tensor) -> bool:
     # Sharded training frees a parameter's storage and leaves its shape as it was.
-    return x.is_cpu and is_eager() and is_ordinary(x) and x.untyped_storage().nbytes() > 0
-
-
-def is_readable(x: Tensor) -> bool:
-    return native.INSTRUCTION_SET is not None and x.dtype == torch.float32 and is_plain(x)
+    is_float = x.is_cpu and x.dtype == torch.float32
+    return is_float and is_ordinary(x) and x.untyped_storage().nbytes() > 0
 
 
 def is_large_nchw(x: Tensor) -> bool:

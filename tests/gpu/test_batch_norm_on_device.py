@@ -7,11 +7,11 @@ import torch
 from module_cases import build, hosts_own_code
 from support import ESCNN, images, relative_gap, run
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 
+from filtra_escnn import _torch
 from filtra_escnn._hosts.modules import split_batch_norm
 
-NORMS = "InnerBatchNorm", "InnerBatchNorm-cumulative", "InnerBatchNorm-untracked"
+NORMS = "InnerBatchNorm", "InnerBatchNorm-untracked"
 
 
 def batch_norm_elemt(x, weight, bias, mean, inverse, eps):
@@ -31,7 +31,7 @@ def batch_norm_backward_elemt(gradient, x, mean, inverse, weight, sums, products
 @pytest.fixture
 def always_split(device, monkeypatch):
     """The CPU lacks three of the kernels, so their formulas stand in for them there."""
-    monkeypatch.setattr(split_batch_norm, "is_worth_splitting", lambda fields: True)
+    monkeypatch.setattr(split_batch_norm, "covers", lambda fields, vectors: _torch.is_eager())
     if device.type == "cpu":
         for formula in batch_norm_elemt, batch_norm_backward_reduce, batch_norm_backward_elemt:
             monkeypatch.setattr(torch, formula.__name__, formula)
@@ -90,7 +90,7 @@ def test_a_large_input_in_each_precision(cuda, never_waiting, dtype, of_module, 
     module = build(ESCNN, NORMS[0], "uniform").to(cuda, of_module)
     exact = copy.deepcopy(module).double()
     x = (images(module, 65, batch=17, device=cuda) + 20).to(dtype)
-    assert split_batch_norm.is_worth_splitting(x.unflatten(1, (3, 8)))
+    assert split_batch_norm.covers(x.unflatten(1, (3, 8)), ())
     seed = (torch.randn_like(x) + x - 19).to(dtype)
 
     def results(module, x):
@@ -108,10 +108,10 @@ def test_a_large_input_in_each_precision(cuda, never_waiting, dtype, of_module, 
 
 
 def test_a_cuda_graph_splits_smaller_fields(cuda):
-    module = build(ESCNN, NORMS[1], "uniform").to(cuda)
+    module = build(ESCNN, NORMS[0], "uniform").to(cuda)
     eager, x = copy.deepcopy(module), images(module, 33, batch=9, device=cuda)
     with torch.no_grad(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        assert split_batch_norm.is_worth_splitting(x.unflatten(1, (3, 8)))
+        assert split_batch_norm.covers(x.unflatten(1, (3, 8)), ())
         y = run(module, x)
     for _ in range(2):
         x.normal_()
@@ -119,13 +119,33 @@ def test_a_cuda_graph_splits_smaller_fields(cuda):
         assert_close((y, module.state_dict()), (run(eager, x), eager.state_dict()))
 
 
-@pytest.mark.parametrize("create_graph", [False, True])
-def test_inside_a_checkpoint(device, always_split, create_graph):
-    module = build(ESCNN, NORMS[2], "uniform").to(device, torch.float64)
+def test_moving_the_statistics_spoils_no_earlier_graph(device, always_split):
+    module = build(ESCNN, NORMS[0], "uniform").to(device, torch.float64)
     x = images(module, dtype=torch.float64, device=device, requires_grad=True)
 
     def gradient(module):
-        y = checkpoint(run, module, x, use_reentrant=False)
-        return torch.autograd.grad(y.sin().sum(), x, create_graph=create_graph)
+        with torch.overrides.BaseTorchFunctionMode():  # torch's own saves the running statistics.
+            y = run(module, x)
+        return torch.autograd.grad(run(module, y.sin()).sin().sum(), x)
 
     assert_close(*with_the_host(module, gradient))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_pooled_statistics_are_as_accurate_as_the_hosts(device, always_split, layout, offset):
+    module = build(ESCNN, NORMS[0], "uniform").to(device)
+    x = images(module, 96, batch=8, device=device).relu() + offset
+    x = x.contiguous(memory_format=layout)
+
+    def results(dtype):
+        copied = copy.deepcopy(module).to(dtype)
+        return run(copied, x.to(dtype)), next(copied.children()).running_var
+
+    ours = results(torch.float32)
+    with hosts_own_code(module):
+        stock, exact = results(torch.float32), results(torch.float64)
+    # Rounding the mean to float32 costs that much, whoever computes it.
+    floor = 2e-7 * max(1, offset)
+    for actual, hosts, expected in zip(ours, stock, exact, strict=True):
+        assert relative_gap(actual, expected) < max(relative_gap(hosts, expected), floor)

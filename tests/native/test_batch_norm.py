@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from module_cases import hosts_own_code
 from support import ESCNN, run
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 
 from filtra_escnn._native import native, suitable
 
@@ -83,19 +82,6 @@ def test_a_nan_spoils_only_its_field(host):
     as_the_host(norm(host), lambda module: two_steps(module, x), calls=2)
 
 
-@pytest.mark.parametrize("checkpointed", [False, True])
-def test_second_derivatives(checkpointed):
-    x = torch.randn(2, 12, 9, 9, requires_grad=True)
-
-    def derivatives(module):
-        leaves = [x, *module.parameters()]
-        y = checkpoint(run, module, x, use_reentrant=False) if checkpointed else run(module, x)
-        first = torch.autograd.grad(y.sin().sum(), leaves, create_graph=True)
-        return first, torch.autograd.grad(sum(g.square().mean() for g in first), leaves)
-
-    as_the_host(norm(), derivatives, calls=not checkpointed, tolerance=1e-5)
-
-
 def test_gradients_of_any_layout_and_in_batches():
     x = torch.randn(2, 12, 9, 9, requires_grad=True)
     seeds = torch.randn(3, *x.shape)
@@ -109,35 +95,3 @@ def test_gradients_of_any_layout_and_in_batches():
         ]
 
     as_the_host(norm(), gradients, calls=1, tolerance=1e-6)
-
-
-CHANGES = {
-    "frozen": (lambda n: n.eval(), 0),
-    "hooked": (lambda n: n.register_forward_hook(lambda norm, x, y: 2 * y), 0),
-    "overridden": (lambda n: setattr(n, "forward", torch.sin), 0),
-    "cumulative": (lambda n: setattr(n, "momentum", None), 0),
-    "strided weight": (lambda n: setattr(n.weight, "data", torch.randn(3, 2)[:, 0]), 0),
-    "no longer tracking": (lambda n: setattr(n, "track_running_stats", False), 1),
-    "no bias": (lambda n: setattr(n, "bias", None), 1),
-}
-
-
-@pytest.mark.parametrize("name", CHANGES)
-def test_changes_to_the_norm_inside_take_effect(name):
-    module, x, (change, calls) = norm(), torch.randn(2, 12, 9, 9), CHANGES[name]
-    change(inner(module))
-    as_the_host(module, lambda module: (run(module, x), module.state_dict()), calls, 1e-6)
-
-
-def test_a_hook_for_all_modules_sees_the_norm():
-    module, seen = norm(), []
-    with torch.nn.modules.module.register_module_forward_hook(lambda m, x, y: seen.append(m)):
-        run(module, torch.randn(2, 12, 64, 64))
-    assert seen == [inner(module), module]
-
-
-def test_a_weight_of_another_length_is_refused():
-    module = norm()
-    inner(module).weight.data = torch.ones(2)
-    with pytest.raises(RuntimeError, match="weight should contain 3 elements"):
-        run(module, torch.randn(2, 12, 64, 64))

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ESCNN, HOSTS, run
+from support import ESCNN, run
 from torch.testing import assert_close
 
 from filtra_escnn._native import native, suitable
@@ -60,22 +60,6 @@ def test_any_window(shape, size, stride, padding, dilation, ceil_mode):
     window = size, stride, padding, dilation, ceil_mode
     module = ESCNN.nn.PointwiseMaxPool(ESCNN.regular(ESCNN.space("C4"), 1), *window)
     same_as_torch(module, awkward(shape), lambda x: F.max_pool2d(x, *window))
-
-
-@given(pairs(1, 8), pairs(1, 4), st.sampled_from(list(HOSTS.values())))
-def test_any_adaptive_window(shape, size, host):
-    module = host.nn.PointwiseAdaptiveMaxPool(host.regular(host.space("C4"), 1), size)
-    same_as_torch(module, awkward(shape), lambda x: F.adaptive_max_pool2d(x, size))
-
-
-@pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
-def test_a_large_image_takes_the_kernel(host):
-    module = host.nn.PointwiseMaxPool(host.regular(host.space("C4"), 1), 2)
-    x = torch.randn(1, 4, 100, 100)
-    with mock.patch.object(F, "max_pool2d", wraps=F.max_pool2d) as torchs, torch.no_grad():
-        y = run(module, x)
-    assert [call.args[0].numel() for call in torchs.call_args_list] == [0]
-    assert torch.equal(y, F.max_pool2d(x, 2))
 
 
 def test_a_tie_in_a_field_gives_its_tangent_from_the_first_channel(host):

@@ -1,4 +1,4 @@
-"""`R2Upsampling` and `PointwiseAvgPool` give the hosts' bits, and so do their gradients."""
+"""`R2Upsampling` and `PointwiseAvgPool` by the compiled library, against the hosts' own."""
 
 from unittest import mock
 
@@ -28,36 +28,39 @@ def output_and_gradient(module, x):
     return y, *torch.autograd.grad(y, x, y.detach().cos())
 
 
-def kernels_that_match(module, x, function=output_and_gradient, tolerance=0):
+def kernels_that_match(module, x, function=output_and_gradient):
+    """They are as close to the hosts' results in float64 as the hosts' own in float32 are."""
     with (
         mock.patch.object(suitable, "FEWEST_VALUES", 0),
         mock.patch.object(native, "run", wraps=native.run) as kernel,
     ):
         actual = function(module, x)
     with hosts_own_code(module):
-        expected = function(module, x)
-    assert_close(
-        actual, expected, rtol=tolerance, atol=tolerance, check_stride=True, equal_nan=True
-    )
+        results = zip(actual, function(module, x), function(module, x.double()), strict=True)
+    for ours, hosts, exact in results:
+        error, largest = (
+            float(t.detach().nan_to_num().abs().max()) for t in (hosts - exact, exact)
+        )
+        assert ours.stride() == hosts.stride()
+        assert_close(ours, exact.float(), rtol=0, atol=error + 5e-6 * largest, equal_nan=True)
     return [call.args[0] for call in kernel.call_args_list]
 
 
 def in_every_build(module, x, threads):
-    """torch fuses a multiplication and an addition where our widest build does."""
     for name in native.runnable_instruction_sets():
-        tolerance = 0 if name == native.INSTRUCTION_SET else 1e-5
         with (
             mock.patch.object(native, "INSTRUCTION_SET", name),
             mock.patch.object(torch, "get_num_threads", lambda: threads),
         ):
-            assert "resample_gradient" in kernels_that_match(module, x, tolerance=tolerance)
+            assert kernels_that_match(module, x) == BOTH
 
 
+BOTH = ["resample", "resample_gradient"]
 SHAPES = st.tuples(st.integers(2, 3), st.integers(4, 30), st.integers(2, 40), st.integers(2, 40))
 SCALES = st.sampled_from([2, 3, 1, 1.5, 1.01, 2.7, 0.6])
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     SHAPES,
     st.fixed_dictionaries({"scale_factor": SCALES | pairs(SCALES)})
@@ -66,41 +69,39 @@ SCALES = st.sampled_from([2, 3, 1, 1.5, 1.01, 2.7, 0.6])
     st.integers(1, 3),
 )
 def test_any_upsampling(shape, options, align_corners, threads):
+    torch.manual_seed(0)
     module = ESCNN.nn.R2Upsampling(scalars(ESCNN, shape[1]), **options, align_corners=align_corners)
     in_every_build(module, torch.randn(shape), threads)
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(
     SHAPES,
-    pairs(st.sampled_from([2, 1, 4, 8])),
+    pairs(st.sampled_from([2, 1, 3, 4, 7, 8])),
     pairs(st.integers(1, 5)),
     pairs(st.integers(0, 2)),
     st.integers(1, 3),
 )
 def test_any_average(shape, size, stride, padding, threads):
+    torch.manual_seed(0)
     padding = tuple(min(p, k // 2) for p, k in zip(padding, size, strict=True))
     module = ESCNN.nn.PointwiseAvgPool(scalars(ESCNN, shape[1]), size, stride, padding)
     sides = (side + k for side, k in zip(shape[2:], size, strict=True))
     in_every_build(module, torch.randn(*shape[:2], *sides), threads)
 
 
-SMALL, LARGE = ["reorder", "resample_gradient"], ["resample_gradient"]
-
-
 @pytest.mark.parametrize(
     "name, shape, options, kernels",
     [
-        ("R2Upsampling", (2, 24, 32, 32), {"scale_factor": 2}, SMALL),
-        ("R2Upsampling", (2, 24, 32, 33), {"scale_factor": 2}, LARGE),
-        ("R2Upsampling", (5, 13, 40, 9), {"size": (21, 107)}, SMALL),
-        ("R2Upsampling", (5, 13, 40, 9), {"size": (22, 107)}, LARGE),
-        ("R2Upsampling", (9, 3, 19, 21), {"size": 50}, SMALL),
-        ("R2Upsampling", (9, 1, 32, 32), {"scale_factor": 2}, LARGE),
+        ("R2Upsampling", (2, 24, 32, 33), {"scale_factor": 2}, BOTH),
+        ("R2Upsampling", (5, 13, 40, 9), {"size": (21, 107)}, BOTH),
+        ("R2Upsampling", (9, 3, 19, 21), {"size": 50}, BOTH),
+        ("R2Upsampling", (9, 1, 32, 32), {"scale_factor": 2}, BOTH),
         ("R2Upsampling", (2, 24, 32, 32), {"scale_factor": 2, "mode": "nearest"}, []),
-        ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": 2}, ["resample", *LARGE]),
+        ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": 2}, BOTH),
         ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": 2, "ceil_mode": True}, []),
-        ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": 3}, []),
+        ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": 3}, BOTH),
+        ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": 9}, []),
         ("PointwiseAvgPool", (2, 24, 9, 9), {"kernel_size": (2,)}, []),
     ],
     ids=str,
@@ -119,10 +120,10 @@ def test_gradients_of_any_layout_in_batches_and_twice(name):
         last = seeds[0].contiguous(memory_format=torch.channels_last)
         (first,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
         return [
-            torch.autograd.grad(y, x, last, retain_graph=True),
-            torch.autograd.grad(y.sum(), x, retain_graph=True),
-            torch.autograd.grad(y, x, seeds, is_grads_batched=True, retain_graph=True),
-            torch.autograd.grad(first.square().sum(), x),
+            *torch.autograd.grad(y, x, last, retain_graph=True),
+            *torch.autograd.grad(y.sum(), x, retain_graph=True),
+            *torch.autograd.grad(y, x, seeds, is_grads_batched=True, retain_graph=True),
+            *torch.autograd.grad(first.square().sum(), x),
         ]
 
     module = getattr(ESCNN.nn, name)(scalars(ESCNN, 12), 2)

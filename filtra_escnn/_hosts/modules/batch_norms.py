@@ -13,7 +13,7 @@ def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
     channels = by_size(module, "{}_indices")
     variances = [attribute(module, "{}_running_var", group.key) for group in channels.groups]
     if module.training:
-        share = count_batch(module)
+        share = count_batch(module.num_batches_tracked, module.momentum, x.dtype)
         squares = channels.split(x.detach().square().mean(_pixels(x, 2))[None])
         for i, group in enumerate(channels.groups):
             subfields = group.size // sizes_of(group.key)[1]
@@ -24,7 +24,8 @@ def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
 
 def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
     channels = by_name(module, dict(module._sizes), "{}_indices")
-    share = count_batch(module) if module.training else 0.0
+    if module.training:
+        share = count_batch(module.num_batches_tracked, module.momentum, x.dtype)
     if module.training or not module.track_running_stats:
         own_variances, own_means = (
             channels.split(values[None]) for values in torch.var_mean(x.detach(), _pixels(x, 2))
@@ -59,7 +60,8 @@ def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
     channels = by_name(module, dict(module._sizes), "{}_indices")
     representations = {field.name: field for field in module.in_type.representations}
     tracking = getattr(module, "track_running_stats", True)  # Only escnn's forks have the option.
-    share = count_batch(module) if module.training else 0.0
+    if module.training:
+        share = count_batch(module.num_batches_tracked, module.momentum, x.dtype)
     parts = []
     for group, fields in zip(channels.groups, channels.split(x), strict=True):
         name = str(group.key)
@@ -109,14 +111,18 @@ def _affine(
     return like(x, (x - mean) * scale + bias)
 
 
-def count_batch(module: BatchNorm) -> Tensor | float:
+def count_batch(batches: Tensor, momentum: float | None, dtype: torch.dtype) -> Tensor | float:
     """This batch's share of the running statistics."""
-    batches = module.num_batches_tracked.add_(1)
-    return 1 / batches.double() if module.momentum is None else module.momentum
+    batches.add_(1)
+    if momentum is not None:
+        return momentum
+    return 1 / batches.to(
+        torch.promote_types(dtype, torch.float32)
+    )  # Some devices have no float64.
 
 
 def track(running: Tensor, new: Tensor, share: Tensor | float) -> None:
-    running.add_((new.reshape(running.shape) - running) * share)
+    running.mul_(1 - share).add_(new.reshape(running.shape) * share)
 
 
 def _scale(module: BatchNorm, key: Key, variance: Tensor) -> Tensor:

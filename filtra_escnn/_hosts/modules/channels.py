@@ -11,10 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..._torch import transforms_are_active
 from .protocols import Grouped, Key
 
 
-class Group(NamedTuple):
+class FieldSet(NamedTuple):
     key: Key
     fields: int
     size: int  # Of one field.
@@ -28,7 +29,7 @@ class Channels(NamedTuple):
     """Groups that cover a tensor's channels, in the order of their first ones."""
 
     module: Grouped
-    groups: list[Group]
+    groups: list[FieldSet]
     buffer: str  # The name of a group's buffer, with {} for its key.
 
     def split(self, x: Tensor) -> list[Tensor]:
@@ -81,13 +82,13 @@ def by_size(module: Grouped, buffer: str) -> Channels:
     counts = getattr(module, "_nfields", None)
     if counts is None:
         counts = count(field.size for field in module.in_type.representations)
-    groups = [Group(key, counts[key], sizes_of(key)[0]) for key in module._contiguous]
+    groups = [FieldSet(key, counts[key], sizes_of(key)[0]) for key in module._contiguous]
     return Channels(module, groups, buffer)
 
 
 def by_name(module: Grouped, sizes: dict[str, int], buffer: str) -> Channels:
     """The channels of a module whose keys are the names of representations."""
-    groups = [Group(key, module._nfields[key], sizes[str(key)]) for key in module._contiguous]
+    groups = [FieldSet(key, module._nfields[key], sizes[str(key)]) for key in module._contiguous]
     return Channels(module, groups, buffer)
 
 
@@ -108,6 +109,7 @@ def like(x: Tensor, y: Tensor) -> Tensor:
     y = y if y.dtype == x.dtype else y.to(x.dtype)
     if x.is_contiguous():
         return y.contiguous()
-    if x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last):
+    can_ask = x.ndim == 4 and not transforms_are_active()  # vmap knows only one format.
+    if can_ask and x.is_contiguous(memory_format=torch.channels_last):
         return y.contiguous(memory_format=torch.channels_last)
     return torch.empty_like(x).copy_(y)

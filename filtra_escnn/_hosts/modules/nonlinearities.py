@@ -11,7 +11,7 @@ from torch import Tensor
 from ..host import Host
 from ..protocols import FieldType, GeometricTensor
 from .calling import checked_tensor, shared_points
-from .channels import Channels, Group, by_size, like, sizes_of
+from .channels import Channels, FieldSet, by_size, like, sizes_of
 from .protocols import Dropout, Gated, GatedByOwnFields, Module, Nonlinearity, NormNonlinearity
 
 GATES = "gate"  # The hosts' key for them.
@@ -33,9 +33,9 @@ def by_norm(module: NormNonlinearity, x: Tensor) -> Tensor:
 
 def gated(module: GatedByOwnFields, x: Tensor) -> Tensor:
     """`GatedNonLinearity1` and its induced twin, whose gates are among the input's fields."""
-    gates = Group(GATES, module.bias.numel(), getattr(module, "quotient_size", 1))
+    gates = FieldSet(GATES, module.bias.numel(), getattr(module, "quotient_size", 1))
     groups = [
-        gates if key == GATES else Group(key, module._nfields[key], sizes_of(key)[0])
+        gates if key == GATES else FieldSet(key, module._nfields[key], sizes_of(key)[0])
         for key in module._contiguous
     ]
     parts = Channels(module, groups, "input_indices_{}").split(x)
@@ -73,7 +73,7 @@ def _open(module: Gated, gates: Tensor) -> Tensor:
     return function(gates - _leading(module.bias.reshape(1, -1), gates))
 
 
-def _gate(parts: list[Tensor], gates: Tensor, groups: list[Group]) -> list[Tensor]:
+def _gate(parts: list[Tensor], gates: Tensor, groups: list[FieldSet]) -> list[Tensor]:
     """Each subfield times its gate. `gates` is [batch, fields, subfields, ...]."""
     return [
         (fields.unflatten(2, (gates.shape[2], -1)) * own.unsqueeze(3)).flatten(2, 3)
@@ -81,7 +81,7 @@ def _gate(parts: list[Tensor], gates: Tensor, groups: list[Group]) -> list[Tenso
     ]
 
 
-def _deal(values: Tensor, groups: list[Group]) -> list[Tensor]:
+def _deal(values: Tensor, groups: list[FieldSet]) -> list[Tensor]:
     """Each group's share of axis 1. The hosts deal gates and biases to small fields first."""
     counts = {group.key: group.fields for group in groups}
     keys = sorted(counts)

@@ -1,4 +1,4 @@
-"""Pooling over the image, and over each field."""
+"""Pooling and upsampling of the image, and pooling over each field."""
 
 import torch
 import torch.nn.functional as F
@@ -6,16 +6,16 @@ from torch import Tensor
 
 from ... import _torch
 from ..._native.max_pool import PoolWindow, max_pool2d
-from ..._native.resample import avg_pool2d
-from .channels import Channels, Group, by_size, sizes_of
+from ..._native.resample import avg_pool2d, bilinear
+from .channels import Channels, FieldSet, by_size, sizes_of
 from .protocols import (
-    AdaptiveMaxPool,
     AveragePool,
     BlurredMaxPool,
     Grouped,
     MaxPool,
     NormMaxPool,
     Pair,
+    Upsampling,
     Window,
 )
 
@@ -33,13 +33,10 @@ def blurred_max_pool(module: BlurredMaxPool, x: Tensor) -> Tensor:
     return F.conv2d(y, module.filter, None, module.stride, module._pad, groups=module.in_type.size)
 
 
-def adaptive_max_pool(module: AdaptiveMaxPool, x: Tensor) -> Tensor:
-    (rows, columns), (height, width) = module.output_size, x.shape[-2:]
-    is_fast = _torch.is_eager() and x.is_cpu and x.ndim == 4 and x.numel() and x.is_contiguous()
-    if not (is_fast and rows and columns) or height % rows or width % columns:
-        return F.adaptive_max_pool2d(x, module.output_size)
-    size = height // rows, width // columns
-    return max_pool2d(x, PoolWindow(size, size, 0, 1, False))
+def upsample(module: Upsampling, x: Tensor) -> Tensor:
+    if module._mode != "bilinear":
+        return F.interpolate(x, module._size, module._scale_factor, module._mode)
+    return bilinear(x, module._size, module._scale_factor, bool(module._align_corners))
 
 
 def _window_maxima(pool: Window, x: Tensor, stride: Pair) -> Tensor:
@@ -71,29 +68,19 @@ def norm_pool(module: Grouped, x: Tensor) -> Tensor:
     parts = []
     for group, fields in zip(channels.groups, channels.split(x), strict=True):
         norms = torch.linalg.vector_norm(fields.unflatten(2, (-1, sizes_of(group.key)[1])), dim=3)
-        parts.append(norms if norms.shape[2] == 1 else _largest(module, norms))
+        # The norm keeps its result for the gradient, and an in-place ReLU may follow.
+        parts.append(norms.clone() if norms.shape[2] == 1 else _largest(module, norms))
     return _scalars(channels, parts)
 
 
 def _largest(module: Grouped, fields: Tensor) -> Tensor:
     """`amax` is much the faster, but shares a derivative between ties, which the hosts do not."""
-    for_inference = _torch.is_exporting() and not module.training
-    may_differentiate = (
-        fields.requires_grad or torch.jit.is_tracing() or _torch.transforms_are_active()
-    )
-    if for_inference or not may_differentiate:
+    is_constant = _torch.is_eager() and not fields.requires_grad
+    if is_constant or (_torch.is_exporting() and not module.training):
         return fields.amax(2, keepdim=True)
     return fields.max(2, keepdim=True).values
 
 
 def _scalars(channels: Channels, parts: list[Tensor]) -> Tensor:
-    groups = [Group(group.key, group.fields, 1) for group in channels.groups]
-    y = Channels(channels.module, groups, "out_indices_{}").join(parts).contiguous()
-    # `amax` and the norm keep their result for the gradient, and an in-place ReLU may follow.
-    return (
-        y.clone()
-        if y.requires_grad
-        and len(parts) == 1
-        and not (_torch.is_exporting() or torch.jit.is_tracing())
-        else y
-    )
+    groups = [FieldSet(group.key, group.fields, 1) for group in channels.groups]
+    return Channels(channels.module, groups, "out_indices_{}").join(parts).contiguous()

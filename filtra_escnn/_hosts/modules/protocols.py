@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..protocols import FieldType
 
@@ -22,6 +22,10 @@ class Grouped(Module, Protocol):
 
     _contiguous: dict[Key, bool]  # In the order of each group's first channel.
     _nfields: dict[Key, int]
+
+
+class InnerBatchNorm(Grouped, Protocol):
+    def get_submodule(self, target: str) -> nn.Module: ...
 
 
 class BatchNorm(Grouped, Protocol):
@@ -66,10 +70,6 @@ class AveragePool(Module, Protocol):
 class BlurredMaxPool(MaxPool, Protocol):
     filter: Tensor
     _pad: Pair
-
-
-class AdaptiveMaxPool(Module, Protocol):
-    output_size: Pair
 
 
 class NormMaxPool(Grouped, Window, Protocol):

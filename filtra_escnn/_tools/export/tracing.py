@@ -8,6 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
+from ..._hosts.modules import HOST_MODULES
 from ..._torch import own_buffers, own_parameters, pytree
 from ..copying import copy_model
 from .assembly import assembled, remove_idle_nodes
@@ -22,6 +23,11 @@ from .signature import write_arguments, write_checks
 
 def traced(model: torch.nn.Module, arguments: tuple[object, ...], name: str) -> GraphModule:
     """The freest and fastest module that gives the model's outputs. `name` is for errors."""
+    if HOST_MODULES == "stock":
+        raise TypeError(
+            f"{name} ({type(model).__name__}) cannot be exported with FILTRA_HOST_MODULES=stock, "
+            "because torch.export cannot follow the hosts' own modules; unset it"
+        )
     parameters = dict(model.named_parameters())
     examples = examples_for(model, arguments)
     expected = examples.outputs(model)

@@ -113,7 +113,9 @@ PATCHED = {
     "IIDBatchNorm2d-untracked": (general, of("IIDBatchNorm2d", 1e-3, None, False, False)),
     "PointwiseMaxPool": (permuting, of("PointwiseMaxPool", 3, 2, 1)),
     "PointwiseMaxPoolAntialiased": (permuting, of("PointwiseMaxPoolAntialiased", 2)),
-    "PointwiseAdaptiveMaxPool": (permuting, of("PointwiseAdaptiveMaxPool", (1, 3))),
+    "PointwiseAvgPool": (permuting, of("PointwiseAvgPool", 3, 2, 1)),
+    "R2Upsampling": (permuting, of("R2Upsampling", 2)),
+    "R2Upsampling-nearest": (permuting, of("R2Upsampling", 2, mode="nearest")),
     "NormMaxPool": (general, of("NormMaxPool", 3, 2, 1)),
     "GroupPooling": (permuting, of("GroupPooling")),
     "NormPool": (general, of("NormPool")),
@@ -144,8 +146,7 @@ def left_alone(nn, fields):
         nn.PointwiseAdaptiveAvgPool(fields, 5),
         nn.MaskModule(fields, 5),
         nn.ELU(fields),
-        nn.R2Upsampling(fields, 2),
-        nn.PointwiseAvgPool(fields, 2, 1),
+        nn.PointwiseAdaptiveMaxPool(fields, 4),
         nn.PointwiseAvgPoolAntialiased(fields, 0.6, 1),
         nn.PointwiseDropout(fields),
         nn.PointwiseNonLinearity(fields, "p_tanh"),
@@ -196,14 +197,6 @@ def build(host, name, arrangement):
     return module
 
 
-class ForgivingViews(torch.overrides.TorchFunctionMode):
-    """The hosts call `view` where it can fail, as `GNormBatchNorm` does on regular fields."""
-
-    def __torch_function__(self, function, types, arguments=(), keywords=None):
-        function = torch.Tensor.reshape if function is torch.Tensor.view else function
-        return function(*arguments, **keywords or {})
-
-
 @contextlib.contextmanager
 def hosts_own_code(module):
     """Within it, the module and those inside it run as if the package had not been imported."""
@@ -217,7 +210,8 @@ def hosts_own_code(module):
     try:
         for (cls, name), method in methods.items():
             setattr(cls, name, inspect.unwrap(method))
-        with ForgivingViews():
+        # The hosts call `view` where it can fail, as `GNormBatchNorm` does on regular fields.
+        with mock.patch.object(torch.Tensor, "view", torch.Tensor.reshape):
             yield
     finally:
         for (cls, name), method in methods.items():

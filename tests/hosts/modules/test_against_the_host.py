@@ -1,15 +1,18 @@
-"""Each new forward pass against the one that it replaces."""
+"""Each new forward pass against the one that it replaces, in every use."""
 
 import copy
+import functools
+import itertools
+from unittest import mock
 
 import pytest
 import torch
-from module_cases import ARRANGEMENTS, PATCHED, batch, build, hosts_own_code, on_each_host
-from support import run
-from torch.testing import assert_close
+from module_cases import ARRANGEMENTS, PATCHED, batch, build, exists, hosts_own_code, on_each_host
+from support import E2CNN, ESCNN, HOSTS, relative_gap, run
+from torch.utils._pytree import tree_flatten_with_path, tree_structure
+from uses import HOOKED, PLAINLY, USES, WATCHED, step
 
-from filtra_escnn._hosts.modules import inner_batch_norm
-from filtra_escnn._native import suitable
+from filtra_escnn._native import native
 
 EVERY_MODULE = on_each_host(PATCHED)
 LAYOUTS = {
@@ -18,47 +21,116 @@ LAYOUTS = {
     "cropped": lambda x: x[:, :, 1:, 1:],
     "transposed": lambda x: x.transpose(2, 3),
 }
+FORMATS = list(LAYOUTS)[:2]
+# The modules that give large inputs to the compiled library, with the kernel that they call.
+KERNELS = {
+    "InnerBatchNorm": "batch_norm",
+    "InnerBatchNorm-untracked": "batch_norm",
+    "PointwiseMaxPool": "max_pool",
+    "PointwiseMaxPoolAntialiased": "max_pool",
+    "PointwiseAvgPool": "resample",
+    "R2Upsampling": "resample",
+}
+LARGE = 2, 32, 33  # A batch and its sides, at which two regular fields reach the library.
+built = functools.cache(build)
 
 
-@pytest.fixture(autouse=True)
-def as_if_large(monkeypatch):
-    monkeypatch.setattr(suitable, "FEWEST_VALUES", 0)
-    monkeypatch.setattr(inner_batch_norm, "SMALLEST_UNCOPIED", 100)
-
-
-def history(module, x):
-    """Outputs, strides, gradients and the state, over two steps of training and then inference."""
+def outcome(use, module, x):
     torch.manual_seed(1)
-    record = []
-    for step, training in enumerate([True, True, False]):
-        input = (x * (step + 1) if step else x.detach()).requires_grad_()
-        y = run(module.train(training), input)
-        leaves = [input, *(p for p in module.parameters() if p.requires_grad)]
-        gradients = torch.autograd.grad(y, leaves, y.detach().cos(), materialize_grads=True)
-        record.append([y, y.stride(), gradients, copy.deepcopy(module.state_dict())])
-    with torch.no_grad():
-        y = run(module, x)
-    return record, y, y.stride()
+    return use(module, x.detach().requires_grad_()), module.state_dict()
+
+
+def assert_same(actual, expected, tolerance, case):
+    """Each tensor is held to its own largest value, since a gradient's entries cancel."""
+    assert tree_structure(actual) == tree_structure(expected), case
+    pairs = zip(tree_flatten_with_path(actual)[0], tree_flatten_with_path(expected)[0], strict=True)
+    for (path, ours), (_, theirs) in pairs:
+        scale = (
+            max(1, theirs.detach().nan_to_num().abs().max())
+            if torch.is_tensor(theirs) and theirs.numel()
+            else 1
+        )
+        message = functools.partial("{}, at {}: {}".format, case, path)
+        options = {"rtol": 0, "atol": float(tolerance * scale), "equal_nan": True, "msg": message}
+        torch.testing.assert_close(ours, theirs, **options)
+
+
+def kernels_that_match(use, host, name, arrangement, layout):
+    module = built(host, name, arrangement)
+    samples, *sides = LARGE if name in KERNELS else (3, 5, 6)
+    # Ties and zero norms have gradients of their own.
+    x = LAYOUTS[layout](torch.randn(samples, module.in_type.size, *sides).relu())
+    with mock.patch.object(native, "run", wraps=native.run) as kernel:
+        actual = outcome(USES[use], copy.deepcopy(module), x)
+    # Under autocast the blur gives bfloat16, and the hosts' other products may raise.
+    reference = step if use == "autocast" and name not in KERNELS else PLAINLY.get(use, USES[use])
+    with hosts_own_code(module):
+        expected = outcome(reference, copy.deepcopy(module), x)
+    tolerance = 2e-2 if use == "autocast" else 2e-5
+    assert_same(actual, expected, tolerance, (host.name, arrangement, layout))
+    return {call.args[0] for call in kernel.call_args_list}
+
+
+def cases(name):
+    """Only a module with several routes is worth every combination."""
+    if name.startswith("InnerBatchNorm"):
+        hosts = itertools.cycle(HOSTS.values())
+        return [(next(hosts), a, f) for f in FORMATS for a in ARRANGEMENTS]
+    other = E2CNN if exists(E2CNN, name) else ESCNN
+    return [(ESCNN, "uniform", FORMATS[0]), (other, "interleaved", FORMATS[1])]
+
+
+def marks(name):
+    """The modules whose route depends on the call are always tested in every use."""
+    return [] if name in KERNELS or name.startswith(("Inner", "GroupPooling")) else pytest.mark.slow
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in PATCHED])
+def test_every_use(name, use):
+    for host, arrangement, layout in cases(name):
+        kernels = kernels_that_match(use, host, name, arrangement, layout)
+        is_norm = name.startswith("InnerBatchNorm")
+        if use in WATCHED or (is_norm and use in HOOKED):
+            assert not kernels
+        elif name in KERNELS and native.INSTRUCTION_SET and (is_norm or layout == "contiguous"):
+            assert KERNELS[name] in kernels
 
 
 @EVERY_MODULE
-@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
-def test_values_gradients_state_and_memory_format(host, name, arrangement):
-    module = build(host, name, arrangement)
-    for layout in list(LAYOUTS)[: None if arrangement == "mixed" else 2]:
-        x = LAYOUTS[layout](
-            batch(module).relu()
-        )  # Ties and zero norms have gradients of their own.
-        actual = history(copy.deepcopy(module), x)
-        with hosts_own_code(module):
-            expected = history(copy.deepcopy(module), x)
-        assert_close(actual, expected, rtol=1e-4, atol=2e-5, msg=lambda m, k=layout: f"{k}: {m}")
+def test_every_arrangement_and_layout(host, name):
+    for arrangement in ARRANGEMENTS:
+        for layout in LAYOUTS if arrangement == "mixed" else FORMATS:
+            kernels_that_match("steps, then inference", host, name, arrangement, layout)
+
+
+@pytest.mark.parametrize("layout", FORMATS)
+@pytest.mark.parametrize(
+    "name", [name for name in PATCHED if "BatchNorm" in name and "-" not in name]
+)
+def test_statistics_of_many_pixels_are_as_accurate_as_the_hosts(name, layout):
+    module = built(ESCNN, name, "uniform")
+    x = LAYOUTS[layout](torch.randn(8, module.in_type.size, 96, 96).relu())
+
+    def results(dtype):
+        copied = copy.deepcopy(module).to(dtype)
+        y, _, gradients = step(copied, x.to(dtype).requires_grad_())
+        statistics = [v for k, v in copied.state_dict().items() if k.endswith("running_var")]
+        return y, gradients[0], *statistics
+
+    ours = results(torch.float32)
+    with hosts_own_code(module):
+        stock = results(torch.float32)
+    # The hosts' own code does not take float64 in every norm.
+    for actual, hosts, exact in zip(ours, stock, results(torch.float64), strict=True):
+        assert relative_gap(hosts, exact) < 1e-4
+        assert relative_gap(actual, exact) < max(relative_gap(hosts, exact), 3e-7)
 
 
 @EVERY_MODULE
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_the_dtype_is_kept(host, name, dtype):
-    module = build(host, name, "interleaved")
+    module = copy.deepcopy(built(host, name, "interleaved"))
     x = batch(module).to(dtype)
     torch.manual_seed(1)
     y = run(copy.deepcopy(module).to(dtype), x)
@@ -73,7 +145,7 @@ def test_the_dtype_is_kept(host, name, dtype):
 @EVERY_MODULE
 def test_autocast_and_an_in_place_change_of_the_output(host, name):
     for arrangement in "uniform", "interleaved":
-        module = build(host, name, arrangement)
+        module = copy.deepcopy(built(host, name, arrangement))
         x = batch(module, requires_grad=True)
         with torch.autocast("cpu"):
             y = run(module, x.bfloat16())
@@ -84,7 +156,7 @@ def test_autocast_and_an_in_place_change_of_the_output(host, name):
 
 @EVERY_MODULE
 def test_a_wrong_input_is_named(host, name):
-    module = build(host, name, "mixed")
+    module = built(host, name, "mixed")
     wrong = host.scalars(host.space("C2"), module.in_type.size)
     message = None if name.startswith(("Multiple", "GatedNonLinearity2")) else "input (is|has)"
     for input in batch(module), host.nn.GeometricTensor(batch(module), wrong):

@@ -46,6 +46,7 @@ def seeded(function, inputs):
 @pytest.mark.parametrize(
     "host,arrangement,training", [(ESCNN, "interleaved", True), (E2CNN, "mixed", False)]
 )
+@pytest.mark.slow
 def test_one_graph(host, arrangement, training):
     modules, twins = (seeded(lambda a: every_module(host, a), arrangement) for _ in range(2))
     inputs = [batch(module) for module in modules]
@@ -55,6 +56,7 @@ def test_one_graph(host, arrangement, training):
     assert_close(modules.state_dict(), twins.state_dict())
 
 
+@pytest.mark.slow
 def test_torch_export_with_a_free_batch():
     with torch.no_grad():
         modules = every_module(ESCNN, "interleaved").eval()
