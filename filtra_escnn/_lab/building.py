@@ -1,18 +1,14 @@
 """Building a user's model in a basis, and finding out which bases it can have."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import torch
 
 from .._hosts import is_filtra
-from .._hosts.geometric import is_field_type
 from .._hosts.host import convolutions
-from .._hosts.protocols import FieldType
+from .._hosts.protocols import FieldType, HostLayer
+from .._tools.calling import declared_types
 from .contenders import CONTENDERS, HARMONIC, SMOOTH, use_contender
-
-if TYPE_CHECKING:
-    from escnn.nn import R2Conv
 
 Builder = Callable[[], torch.nn.Module]
 NO_CONVOLUTION = "the model calls no R2Conv or R2ConvTransposed, so it has no basis"
@@ -43,14 +39,13 @@ def specimen(build: Builder, algorithm: str | None = None) -> tuple[str, torch.n
         return "filtra", built(build, "filtra", algorithm)
 
 
-def named_layers(model: torch.nn.Module) -> dict[str, "R2Conv"]:
+def named_layers(model: torch.nn.Module) -> dict[str, HostLayer]:
     return {name or "layer": layer for name, layer, _ in convolutions(model)}
 
 
 def input_type(model: torch.nn.Module) -> FieldType | None:
     """The model's own or, failing that, its first convolution's."""
-    found = (getattr(part, "in_type", None) for part in (model, *named_layers(model).values()))
-    return next(filter(is_field_type, found), None)
+    return next(iter(declared_types([model, *named_layers(model).values()], "in_type")), None)
 
 
 def contenders_for(model: torch.nn.Module, notes: list[str]) -> list[str]:
@@ -66,47 +61,30 @@ def usable(
     contenders: Sequence[str],
     strict: bool,
     notes: list[str],
+    may_share: bool = False,
 ) -> list[str]:
-    """Those that can build the model. Each is tried before any is trained."""
-    names: list[str] = []
-    stay: list[str] = []
-    last = None
+    """Those that can build the model. Two models that will be trained may not share layers."""
+    names, unswitched, earlier = [], [], set[torch.Tensor]()
     for name in dict.fromkeys(contenders):
         try:
-            model = make(name)
+            layers = named_layers(make(name))
         except ValueError as error:
             if strict:
                 raise ValueError(f"in the basis {name}, {error}") from error
-            notes.append(left_out(name, error))
+            cause = " ".join(str(error.__cause__ or error).split())
+            notes.append(f"The basis {name} cannot build this model, and is left out: {cause}")
             continue
-        if last is not None and set(last.parameters()) & set(_weights(model)):
+        weights = {layer.weights for layer in layers.values()}
+        if weights & earlier and not may_share:
             raise ValueError("building the model returns the same layers each time; make new ones")
-        names, stay, last = [*names, name], stay + unswitched(model, name), model
-    notes += note_on_unswitched(stay)
+        names.append(name)
+        earlier = weights
+        for path, layer in layers.items():
+            if (layer.basis if is_filtra(layer) else HARMONIC) != CONTENDERS[name][0]:
+                unswitched.append(path)
+    if unswitched:
+        notes.append(
+            "These layers name their own basis or have a continuous group, so they do not always "
+            f"have the basis that is shown: {', '.join(dict.fromkeys(unswitched))}."
+        )
     return names
-
-
-def _weights(model: torch.nn.Module) -> list[torch.Tensor]:
-    return [layer.weights for layer in named_layers(model).values()]
-
-
-def left_out(contender: str, error: ValueError) -> str:
-    cause = " ".join(str(error.__cause__ or error).split())
-    return f"The basis {contender} cannot build this model, and is left out: {cause}"
-
-
-def unswitched(model: torch.nn.Module, contender: str) -> list[str]:
-    """The layers that are not in the contender's basis."""
-    return [
-        name
-        for name, layer in named_layers(model).items()
-        if (layer.basis if is_filtra(layer) else HARMONIC) != CONTENDERS[contender][0]
-    ]
-
-
-def note_on_unswitched(layers: list[str]) -> list[str]:
-    note = (
-        "These layers name their own basis or have a continuous group, so they do not always "
-        f"have the basis that is shown: {', '.join(dict.fromkeys(layers))}."
-    )
-    return [note] if layers else []

@@ -1,19 +1,16 @@
 """The pieces of work that are timed."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 import torch
 
 from .._hosts.geometric import tensor_of
 from .._hosts.host import host_of
+from .._hosts.protocols import HostLayer
 from .._tools.watching import leaves
 
-if TYPE_CHECKING:
-    from escnn.nn import R2Conv
 
-
-def expand(layers: Iterable["R2Conv"]) -> None:
+def expand(layers: Iterable[HostLayer]) -> None:
     """Each layer's filter, forward and backward."""
     for layer in layers:
         kernel = layer.expand_parameters()[0]

@@ -3,6 +3,7 @@
 import math
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from itertools import accumulate
@@ -22,6 +23,11 @@ class Timing(TypedDict):
     high: float
 
 
+def announce(step: str) -> None:
+    """Progress, as a line of its own, so that a log or a notebook shows it too."""
+    print(step, file=sys.stderr, flush=True)
+
+
 def summarise(seconds: list[float]) -> Timing:
     return {"median": statistics.median(seconds), "low": min(seconds), "high": max(seconds)}
 
@@ -37,10 +43,15 @@ def seconds_per_call(call: Callable[[], object], device: torch.device, calls: in
 
 
 def interleaved(
-    calls: Mapping[Key, Callable[[], object]], device: torch.device, rounds: int
+    calls: Mapping[Key, Callable[[], object]], device: torch.device, rounds: int, label: str = ""
 ) -> dict[Key, Timing]:
-    """Warm each call up, then take turns, so that a busy moment slows them all alike."""
+    """Warm each call up, then take turns, so that a busy moment slows them all alike.
+
+    With a label, it says how far it has got.
+    """
     counts = {}
+    if label:
+        announce(f"{label}: warming up")
     for key, call in calls.items():
         warm_up = seconds_per_call(call, device)
         if warm_up < 10 * SHORTEST_SAMPLE_SECONDS or device.type != "cpu":
@@ -48,6 +59,8 @@ def interleaved(
         counts[key] = math.ceil(SHORTEST_SAMPLE_SECONDS / warm_up)
     seconds: dict[Key, list[float]] = {key: [] for key in calls}
     for turn in range(rounds):
+        if label:
+            announce(f"{label}: round {turn + 1} of {rounds}")
         for key in list(calls)[:: -1 if turn % 2 else 1]:
             seconds[key].append(seconds_per_call(calls[key], device, counts[key]))
     return {key: summarise(values) for key, values in seconds.items()}

@@ -1,6 +1,7 @@
 """Random images made of plane waves, which can be sampled exactly at any angle."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 WAVES_PER_IMAGE = 32
 
@@ -19,11 +20,19 @@ class PlaneWaves:
         self.amplitudes = random.normal(size=(samples, channels, 2 * WAVES_PER_IMAGE))
         self.amplitudes /= np.sqrt(WAVES_PER_IMAGE)
 
-    def sample(self, points: np.ndarray) -> np.ndarray:
-        """The images at points of shape [height, width, 2]: [samples, channels, height, width]."""
-        phases = self.frequencies @ points.reshape(-1, 2).T
-        values = self.amplitudes @ np.concatenate([np.cos(phases), np.sin(phases)], axis=1)
-        return values.reshape(*values.shape[:2], *points.shape[:2])
+    def sample(self, grid: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """The images on a grid [height, width, 2], turned or not: [samples, channels, *sides].
+
+        A wave there is a function of the row times a function of the column.
+        """
+        rows, columns = grid[:, 0], grid[0] - grid[0, 0]
+        images = np.empty((*self.amplitudes.shape[:2], *grid.shape[:2]), dtype)
+        for image, amplitudes, waves in zip(images, self.amplitudes, self.frequencies, strict=True):
+            of_cos, of_sin = np.split(amplitudes[:, None], 2, axis=2)
+            down = (of_cos - 1j * of_sin) * np.exp(1j * (rows @ waves.T))
+            across = np.exp(-1j * (columns @ waves.T))
+            image[:] = down.view(float) @ across.view(float).T  # The real part of the product.
+        return images
 
 
 def pixel_positions(height: int, width: int) -> np.ndarray:

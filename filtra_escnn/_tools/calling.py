@@ -2,12 +2,12 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
-from .._hosts.geometric import geometric
+from .._hosts.geometric import geometric, is_field_type
 from .._hosts.host import host_of
 from .._hosts.protocols import FieldType
 from .watching import watching
@@ -26,6 +26,12 @@ def at_any_size() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* is off centre")
         yield
+
+
+def declared_types(parts: Iterable[object], *attributes: str) -> list[FieldType]:
+    """The distinct field types that modules hold under these names, such as "in_type"."""
+    found = (getattr(part, attribute, None) for part in parts for attribute in attributes)
+    return list(dict.fromkeys(filter(is_field_type, found)))
 
 
 def typical_tensor(module: torch.nn.Module) -> torch.Tensor:
@@ -69,7 +75,7 @@ class Caller:
         finished: list[torch.nn.Module] = []
         places = []
         try:
-            with watching(leaving=lambda module, output: finished.append(module)):
+            with watching(self.module, leaving=lambda module, output: finished.append(module)):
                 self._call(wrapping, tensors)
         except Exception as failure:
             frame = failure.__traceback__

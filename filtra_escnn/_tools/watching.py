@@ -1,28 +1,50 @@
 """Seeing what goes into and comes out of modules, whatever nests it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
+from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from .._hosts.geometric import is_geometric
 from .._torch import pytree
 
-Observer = Callable[[torch.nn.Module, object], None]
+Observer = Callable[[Module, object], None]
 
 
 @contextmanager
 def watching(
+    model: Callable[..., object],
     entering: Observer = lambda module, arguments: None,
     leaving: Observer = lambda module, output: None,
 ) -> Iterator[None]:
-    """Observe every module that is called, so that a plain function's are seen too."""
+    """Observe each call of a module, be it `layer(x)` or `layer.forward(x)`.
+
+    The second runs no hook, so the model's own `forward`s are replaced. Hooks see the modules that
+    it does not hold, such as those of a plain function.
+    """
+
+    def observed(part: Module, forward: Callable, /, *given: object, **named: object) -> object:
+        entering(part, (*given, *named.values()))
+        output = forward(*given, **named)
+        leaving(part, output)
+        return output
+
+    held = model.modules() if isinstance(model, Module) else ()
+    parts = {part for part in held if not isinstance(part, torch.jit.ScriptModule)}
     with (
         torch.compiler.set_stance("force_eager"),
-        register_module_forward_pre_hook(entering),
-        register_module_forward_hook(lambda module, arguments, output: leaving(module, output)),
+        register_module_forward_pre_hook(lambda m, x: None if m in parts else entering(m, x)),
+        register_module_forward_hook(lambda m, _, y: None if m in parts else leaving(m, y)),
+        ExitStack() as undo,
     ):
+        for part in parts:
+            own = {name: value for name, value in vars(part).items() if name == "forward"}
+            vars(part)["forward"] = partial(observed, part, part.forward)
+            undo.callback(vars(part).update, own)
+            undo.callback(vars(part).pop, "forward")
         yield
 
 

@@ -3,7 +3,8 @@ import sys
 import numpy as np
 import pytest
 
-from filtra_escnn._lab import cli
+from filtra_escnn._lab import building, cli, contenders, timing
+from filtra_escnn._lab.compare import columns
 from filtra_escnn._lab.train import command
 
 MINE = """
@@ -56,6 +57,20 @@ def broken():
 def undrawn(monkeypatch):
     """Drawing the report of `filtra train` takes longer than a small run."""
     monkeypatch.setattr(command, "pictures", lambda *_: {})
+
+
+@pytest.fixture
+def quick_compare(monkeypatch):
+    """`compare` takes two bases, and one call for each timing."""
+    monkeypatch.setattr(timing, "SHORTEST_SAMPLE_SECONDS", 1e-9)
+    monkeypatch.setattr(columns, "BUILDS", 2)
+    two = {name: contenders.CONTENDERS[name] for name in ("harmonic", "filtra")}
+    monkeypatch.setattr(building, "CONTENDERS", two)
+
+
+@pytest.fixture
+def every_basis(quick_compare, monkeypatch):
+    monkeypatch.setattr(building, "CONTENDERS", contenders.CONTENDERS)
 
 
 @pytest.fixture

@@ -48,7 +48,8 @@ def test_bad_input_gets_one_line(filtra, line, cause):
     assert cause in message and "\n" not in message and not printed
 
 
-def test_one_folder_keeps_every_report_and_shows_only_the_latest(filtra):
+@pytest.mark.slow
+def test_one_folder_keeps_every_report_and_shows_only_the_latest(filtra, quick_compare):
     def report(folder):
         return {file.name: file.read_bytes() for file in Path(folder).iterdir() if file.is_file()}
 

@@ -10,12 +10,16 @@ from commands import BASES, is_a_picture, results
 from support import ESCNN
 
 import filtra_escnn
-from filtra_escnn._lab.compare.examples import Examples
-from filtra_escnn._lab.compare.first_call import first_calls
+from filtra_escnn._lab.compare.arguments import Arguments
+from filtra_escnn._lab.compare.columns import first_calls
+from filtra_escnn._lab.compare.report import pictures
 from filtra_escnn._lab.timing import peak_bytes
 
+pytestmark = pytest.mark.usefixtures("quick_compare")
 
-def test_compare_on_the_backbone(filtra):
+
+@pytest.mark.slow
+def test_compare_on_the_backbone(filtra, every_basis):
     status, printed = filtra("compare --width 0.0625 --input 1,1,17,17 --rounds 2 --out out")
     assert status == 0
     for label in "weights", "first build", "expansion", "training step", "inference", "peak memory":
@@ -34,6 +38,7 @@ def test_compare_on_the_backbone(filtra):
     assert all(is_a_picture(f"out/{name}.png") for name in ("errors", "filters", "layers"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(off centre|ignoring sigma)")
 def test_compare_on_a_model_whose_types_are_unknown(filtra):
     status, printed = filtra("compare --model mine:build --input 2,1,16,16 --rounds 1 --out out")
@@ -135,9 +140,39 @@ def test_layers_that_the_first_call_builds_are_switched():
     lazy, eager = compared(Lazy, invariant=True), compared(Net)
     weights = {name: base["weights"] / 2 for name, base in lazy["bases"].items()}
     assert weights == {name: base["weights"] for name, base in eager["bases"].items()}
-    assert weights["harmonic"] != weights["filtra-full"]
+    assert weights["harmonic"] != weights["filtra"]
     (note,) = lazy["notes"]
     assert "first call builds: body.0, training_head.body.0" in note
+
+
+@pytest.mark.parametrize("call", [lambda m, x: m.forward(x), lambda m, x: m(input=x)])
+def test_a_layer_is_seen_however_it_is_called(call):
+    class Direct(Net):
+        def features(self, x):
+            return call(self.body[0], self.body.in_type(x)).tensor
+
+    base = compared(Direct, invariant=True)["bases"]["filtra"]
+    assert base["layers"]["body.0"]["input_shape"] == [2, 1, 9, 9]
+    assert base["error"]["on_grid"] < 1e-5
+    assert all(seconds["R2Conv"] > 0 for seconds in base["module_seconds"].values())
+
+
+def test_progress_comes_before_the_work_even_without_a_terminal(capsys):
+    heard = []
+    compared(lambda: heard.append(capsys.readouterr().err) or Net())
+    assert heard[:2] == ["Trying the model\n", "Building the model in harmonic\n"]
+    printed = capsys.readouterr()
+    for line in "Equivariance: filtra, 2 of", "Layer: body.0, 1 of 1", "Inference: round 1 of 1":
+        assert line in printed.err and not printed.out
+
+
+def test_a_constant_output_is_not_called_exact():
+    class Constant(Net):
+        def forward(self, x):
+            return 0 * super().forward(x) + 1
+
+    saved = compared(Constant, invariant=True)
+    assert saved["bases"]["filtra"]["error"] is None and "proves nothing" in saved["notes"][0]
 
 
 def test_a_layer_that_is_built_once_for_every_column_is_named():
@@ -147,18 +182,19 @@ def test_a_layer_that_is_built_once_for_every_column_is_named():
 
 
 @pytest.mark.parametrize("mirror", [False, True])
-def test_compare_over_a_continuous_group(host, mirror, tmp_path):
+def test_compare_over_a_continuous_group(host, mirror, tmp_path, every_basis):
     space = (host.dihedral if mirror else host.rotations)(-1, maximum_frequency=2)
     vectors = host.nn.FieldType(space, [space.irrep(1, 1) if mirror else space.irrep(1)] * 2)
-    saved = compared(lambda: host.nn.R2Conv(host.scalars(space), vectors, 5), out=tmp_path)
+    saved = compared(lambda: host.nn.R2Conv(host.scalars(space), vectors, 5))
     assert list(saved["bases"]) == ["harmonic", "filtra-smooth"]
     harmonic, smooth = (base["error"] for base in saved["bases"].values())
     assert smooth["on_grid"] < 1e-5 and 0 < smooth["off_grid"] < harmonic["off_grid"]
     (note,) = saved["notes"]
+    pictures(saved)["errors"].savefig(tmp_path / "errors.png")
     assert "SO(2)" in note and is_a_picture(tmp_path / "errors.png")
 
 
-def test_bases_that_cannot_build_the_model_are_left_out():
+def test_bases_that_cannot_build_the_model_are_left_out(every_basis):
     space = ESCNN.space("C8")
     ends = ESCNN.scalars(space), ESCNN.regular(space, 1)
     saved = compared(lambda: ESCNN.nn.R2Conv(*ends, 3, interpolation="bicubic"))
@@ -169,9 +205,8 @@ def test_bases_that_cannot_build_the_model_are_left_out():
 def test_the_first_calls_leave_a_model_fresh():
     model = Net().train()
     before = copy.deepcopy(model.state_dict())
-    assert first_calls(model, Examples(torch.randn(2, 1, 9, 9), torch.device("cpu")))[
-        "body.0"
-    ].shape == (2, 1, 9, 9)
+    arguments = Arguments(torch.randn(2, 1, 9, 9), torch.device("cpu"))
+    assert first_calls(model, "harmonic", arguments, [])["body.0"].shape == (2, 1, 9, 9)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 

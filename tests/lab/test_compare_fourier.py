@@ -9,16 +9,12 @@ from support import ESCNN
 
 import filtra_escnn
 from filtra_escnn._fourier.backend import Kernels
-from filtra_escnn._lab import building
-from filtra_escnn._lab.compare import columns, fourier
+from filtra_escnn._lab.compare import fourier
 
 
 @pytest.fixture(autouse=True)
-def as_on_cuda(monkeypatch):
+def as_on_cuda(quick_compare, monkeypatch):
     monkeypatch.setattr(fourier, "DEVICES", {"cpu"})
-    monkeypatch.setattr(columns, "BUILDS", 2)
-    two = {name: building.CONTENDERS[name] for name in ("harmonic", "filtra")}
-    monkeypatch.setattr(building, "CONTENDERS", two)
 
 
 class OwnFilter(ESCNN.nn.R2Conv):

@@ -8,11 +8,13 @@ from commands import results
 from support import ESCNN
 
 import filtra_escnn
-from filtra_escnn._lab.compare import breakdown
-from filtra_escnn._lab.compare.examples import Examples
+from filtra_escnn._lab.compare import breakdown, comparison
+from filtra_escnn._lab.compare.arguments import Arguments
 from filtra_escnn._lab.compare.report import pictures
 from filtra_escnn._lab.compare.verdict import verdict
 from filtra_escnn._lab.compare.whole_error import whole_error
+
+pytestmark = pytest.mark.usefixtures("quick_compare")
 
 CPU, nn = torch.device("cpu"), ESCNN.nn
 SPACE = ESCNN.space("C8")
@@ -60,7 +62,7 @@ def test_a_model_with_nested_inputs_of_several_ranks():
 
 
 def test_a_vector_input_is_rotated_too():
-    assert whole_error(Critic(leak=1.0), Examples(arguments(), CPU), True).on_grid > 0.1
+    assert whole_error(Critic(leak=1.0), Arguments(arguments(), CPU), True).on_grid > 0.1
 
 
 class Pair(torch.nn.Module):
@@ -75,7 +77,7 @@ class Pair(torch.nn.Module):
 @pytest.mark.parametrize("typed", [False, True])
 def test_the_types_of_geometric_inputs_are_found(typed):
     a, b = torch.randn(2, 1, 9, 9), torch.randn(2, 3, 9, 9)
-    examples = Examples((IMAGE(a), ACTION(b)) if typed else (a, b), CPU)
+    examples = Arguments((IMAGE(a), ACTION(b)) if typed else (a, b), CPU)
     assert whole_error(Pair(), examples, False).on_grid < 1e-5
 
 
@@ -92,7 +94,7 @@ def test_a_classifier_needs_no_hint():
             return self.head(self.body(IMAGE(x / 255)).tensor.amax(dim=(2, 3)))
 
     pictures = torch.zeros(2, 1, 9, 9, dtype=torch.uint8)
-    assert whole_error(Classifier(), Examples(pictures, CPU), False).on_grid < 1e-5
+    assert whole_error(Classifier(), Arguments(pictures, CPU), False).on_grid < 1e-5
 
 
 def test_a_type_that_nothing_shows_is_not_guessed():
@@ -101,10 +103,10 @@ def test_a_type_that_nothing_shows_is_not_guessed():
             return super().forward(observation, scale * action)
 
     with pytest.raises(TypeError, match=r"type of the input of shape \(3, 3\).*in_type"):
-        whole_error(Scaled(), Examples(arguments(), CPU), True)
+        whole_error(Scaled(), Arguments(arguments(), CPU), True)
     model = Scaled()
     model.in_type = [IMAGE, ACTION]
-    assert whole_error(model, Examples(arguments(), CPU), True).on_grid < 1e-5
+    assert whole_error(model, Arguments(arguments(), CPU), True).on_grid < 1e-5
 
 
 VIDEO = """
@@ -118,7 +120,8 @@ def examples():
 
 
 @pytest.mark.parametrize("given", ["--input 2,3,1,5,5 --input 4", "--examples mine:examples"])
-def test_the_command_takes_several_inputs(filtra, given):
+def test_the_command_takes_several_inputs(filtra, given, monkeypatch):
+    monkeypatch.setattr(comparison, "pictures", lambda results: {})
     Path("mine.py").write_text(Path("mine.py").read_text() + VIDEO)
     status, printed = filtra(f"compare --model mine:Video {given} --rounds 1 --out out")
     assert status == 0 and "Where the time goes" in printed
@@ -172,32 +175,52 @@ def test_time_is_charged_to_the_module_that_spends_it_in_both_passes(monkeypatch
     model = Outer()
     optimiser = torch.optim.SGD(model.parameters())
     optimiser.register_step_post_hook(lambda *_: Spend.apply(torch.ones(1), 100))
-    seconds = breakdown.of_training(lambda: model(torch.ones(1)), optimiser, CPU, 2)
+    seconds = breakdown.seconds_by_kind(model, lambda: model(torch.ones(1)), optimiser, CPU, 2)
     assert seconds == {"Slow": 60, "Linear": 0, breakdown.BETWEEN: 6, breakdown.OPTIMISER: 100}
 
 
+def basis(training, inference, off_grid, on_grid=1e-7):
+    def times(seconds):
+        timings = ({"median": s, "low": 0.99 * s, "high": 1.01 * s} for s in seconds)
+        return dict(zip(("dense", "auto"), timings, strict=True))
+
+    return {
+        "training_step_seconds": times(training),
+        "inference_seconds": times(inference),
+        "module_seconds": {"training_step": {"ReLU": 1, "R2Conv": 3}},
+        "error": {"on_grid": on_grid, "off_grid": off_grid},
+    }
+
+
 def test_the_verdict_gives_wins_and_losses_beyond_the_noise():
-    def basis(training, inference, off_grid):
-        def times(seconds):
-            timings = ({"median": s, "low": 0.99 * s, "high": 1.01 * s} for s in seconds)
-            return dict(zip(("dense", "auto"), timings, strict=True))
-
-        return {
-            "training_step_seconds": times(training),
-            "inference_seconds": times(inference),
-            "module_seconds": {"training_step": {"ReLU": 1, "R2Conv": 3}},
-            "error": {"on_grid": 1e-7, "off_grid": off_grid},
-        }
-
     bases = {
         "harmonic": basis([6, 2], [1, 0.97], 0.2),
         "filtra": basis([1, 4], [1, 1], 0.1),
         "filtra-full": basis([9, 3], [1, 1.5], 0.3),
     }
     assert verdict(bases) == (
-        "The fastest FILTRA basis is filtra-full: against harmonic, it trains 2.0 times as fast "
-        "and infers 1.5 times as slowly. 75% of its step goes on R2Conv. With algorithm='auto', "
-        "and the same outputs, harmonic trains 3.0 times as fast and infers about as fast. Off the "
-        "grid, the model has its least error in filtra: 0.1, against 0.2. Only training tells "
-        "which basis learns best."
+        "The fastest FILTRA basis is filtra-full: against harmonic, filtra-full trains 2.0 times "
+        "as fast and infers 1.5 times as slowly. 75% of filtra-full's step goes on R2Conv. With "
+        "algorithm='auto', and the same outputs, harmonic trains 3.0 times as fast and infers "
+        "about as fast. Off the grid, the model has its least error in filtra: 0.1, against 0.2. "
+        "Only training tells which basis learns best."
     )
+
+
+@pytest.mark.parametrize(
+    "errors,expected",
+    [
+        ((0.2, 0.1, 0.101), "least error in filtra and filtra-full: 0.1, against 0.2."),
+        ((2e-7, 1e-7, 0.1), "no basis is clearly more exact than harmonic"),
+        ((None, 0.1, 0.101), "no basis is clearly more exact than another"),
+    ],
+)
+def test_the_verdict_calls_no_tie_a_win(errors, expected):
+    columns = zip(("harmonic", "filtra", "filtra-full"), (1, 1, 1.05), errors, strict=True)
+    said = verdict({name: basis([1, t], [1, t], error) for name, t, error in columns if error})
+    assert "filtra and filtra-full tie as the fastest" in said and expected in said
+
+
+def test_the_verdict_names_a_basis_that_alone_is_broken():
+    bases = {"harmonic": basis([1, 1], [1, 1], 0), "filtra": basis([1, 1], [1, 1], 0, on_grid=0.5)}
+    assert "In filtra the model has an error on the grid" in verdict(bases)

@@ -139,3 +139,8 @@ def test_the_layers_of_a_function_are_seen():
     layer = conv(ESCNN, stride=2)
     found = diagnosis(lambda x: layer(x), 8, layer.in_type)
     assert "in one R2Conv" in found.message and found.sizes == ((7, 7), (9, 9))
+
+
+def test_a_layer_that_is_called_by_its_forward_is_seen():
+    model = Steps(lambda m, x: m.conv.forward(m.conv.in_type(x)).tensor, conv=conv(ESCNN, stride=2))
+    assert diagnosis(model, 8)[:3] == ("conv", True, ((7, 7), (9, 9)))

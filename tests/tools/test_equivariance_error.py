@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,8 @@ from support import ESCNN, grid_error, run, vector
 
 import filtra_escnn
 from filtra_escnn import assert_equivariant, equivariance_error
+from filtra_escnn._math.waves import PlaneWaves, pixel_positions
+from filtra_escnn._tools.equivariance import diagnosis
 
 
 class Tensors(torch.nn.Module):
@@ -145,7 +149,8 @@ def test_types_come_from_the_layers_that_run_first_and_last(host):
         equivariance_error(torch.relu)
 
 
-def test_several_inputs_and_outputs(host):
+def test_several_inputs_and_outputs(host, monkeypatch):
+    monkeypatch.setattr(diagnosis, "SEARCH_RADIUS", 2)
     layer = pointwise(host)
     fields = layer.in_type
 
@@ -250,3 +255,59 @@ def test_tf32_is_off_while_measuring_and_then_as_it_was(request):
         equivariance_error(lambda x: 1 / 0, scalars)
     assert seen == {(False, False)} and settings() == (True, True)
     assert torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32
+
+
+def test_the_waves_are_those_of_their_definition():
+    waves = PlaneWaves(2, 3, sigma=1.0, seed=0)
+    grid = (pixel_positions(5, 8) - [0.5, 2]) @ np.array([[0.6, 0.8], [0.8, -0.6]])
+    phases = np.einsum("skx,hwx->skhw", waves.frequencies, grid)
+    each = np.concatenate([np.cos(phases), np.sin(phases)], axis=1)
+    expected = np.einsum("sck,skhw->schw", waves.amplitudes, each)
+    np.testing.assert_allclose(waves.sample(grid), expected, atol=1e-13)
+
+
+def test_a_large_image_needs_the_memory_of_a_few_batches():
+    scalars, batch = ESCNN.scalars(ESCNN.space("C2")), 8 * 1025**2 * 4
+    equivariance_error(torch.relu, scalars, scalars, size=3)
+    tracemalloc.start()
+    report = equivariance_error(torch.relu, scalars, scalars, size=1025, samples=8)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert report.on_grid < 1e-6 and peak < 4 * batch
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_a_model_of_clips_is_told_how_to_be_measured(given):
+    def forward(m, clips):
+        batch, frames, channels, height, width = clips.shape
+        return run(m.layer, clips.flatten(0, 1))
+
+    model = Steps(forward, layer=ESCNN.layer())
+    in_type = model.layer.in_type if given else None
+    with pytest.raises((ValueError, TypeError), match=r"(?s)shape \(\d+, 11, 5, 5\).*5-D tensor"):
+        equivariance_error(model, in_type, size=5)
+    with pytest.raises(ValueError, match=r"size=\(3, 5, 5\)"):
+        equivariance_error(model, in_type, size=(3, 5, 5))
+    assert equivariance_error(lambda x: model(x[:, None]), model.layer.in_type).on_grid < 1e-5
+
+
+def test_an_output_is_moved_before_it_is_cast():
+    class OnMps(torch.Tensor):
+        """As there, a cast to float64 writes nothing, even on the way to the CPU."""
+
+        @classmethod
+        def __torch_function__(cls, function, types, given=(), named=None):
+            result = super().__torch_function__(function, types, given, named)
+            if isinstance(result, torch.Tensor) and result.dtype == torch.float64:
+                return torch.zeros(result.shape, dtype=result.dtype)
+            return result.as_subclass(torch.Tensor) if function is torch.Tensor.cpu else result
+
+    scalars = ESCNN.scalars(ESCNN.space("C4"))
+    report = equivariance_error(lambda x: x.roll(1, 3).as_subclass(OnMps), scalars, scalars, size=5)
+    assert report.on_grid > 0.5
+
+
+def test_a_model_that_returns_the_same_buffer_each_time():
+    scalars, buffer = ESCNN.scalars(ESCNN.space("C4")), torch.zeros(2, 1)
+    corner = Steps(lambda m, x: buffer.copy_(x[:, :, 0, 0]))
+    assert equivariance_error(corner, scalars, "invariant", size=5, samples=2).on_grid > 0.5

@@ -3,8 +3,8 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 import torch
 
@@ -20,38 +20,19 @@ CONTAINERS = "Sequential", "SequentialModule"
 Seconds = dict[str, float]  # By kind.
 
 
-def of_inference(call: Callable[[], object], device: torch.device, rounds: int) -> Seconds:
-    def once() -> Seconds:
-        with _Stopwatch(device).running() as stopwatch:
-            call()
-        return stopwatch.seconds
-
-    return _medians([once() for _ in range(rounds)])
-
-
-def of_training(
-    call: Callable[[], object], optimiser: torch.optim.Optimizer, device: torch.device, rounds: int
+def seconds_by_kind(
+    model: torch.nn.Module,
+    call: Callable[[], object],
+    optimiser: torch.optim.Optimizer | None,
+    device: torch.device,
+    rounds: int,
 ) -> Seconds:
-    def once() -> Seconds:
-        def forward() -> object:
-            output = call()
-            stopwatch.claim(output)
-            stopwatch.switch(OPTIMISER)
-            return output
-
-        with (
-            _Stopwatch(device).running() as stopwatch,
-            optimiser.register_step_pre_hook(lambda *_: stopwatch.switch(OPTIMISER)),
-        ):
-            steps.training_step(forward, optimiser)
-        return stopwatch.seconds
-
-    return _medians([once() for _ in range(rounds)])
-
-
-def _medians(rounds: list[Seconds]) -> Seconds:
-    kinds = dict.fromkeys(kind for seconds in rounds for kind in seconds)
-    return {kind: statistics.median(r.get(kind, 0.0) for r in rounds) for kind in kinds}
+    """Of a training step or, with no optimiser, of the call alone."""
+    watches = [_Stopwatch(device) for _ in range(rounds)]
+    for watch in watches:
+        watch.time(model, call, optimiser)
+    kinds = dict.fromkeys(kind for watch in watches for kind in watch.seconds)
+    return {kind: statistics.median(watch.seconds[kind] for watch in watches) for kind in kinds}
 
 
 class _Stopwatch:
@@ -65,11 +46,24 @@ class _Stopwatch:
         self._claimed: set[torch.autograd.graph.Node] = set()
         self._hooks = ExitStack()
 
-    @contextmanager
-    def running(self) -> Iterator["_Stopwatch"]:
-        with self._hooks, watching(self._enter, self._leave):
+    def time(
+        self,
+        model: torch.nn.Module,
+        call: Callable[[], object],
+        optimiser: torch.optim.Optimizer | None,
+    ) -> None:
+        def forward() -> object:
+            self.claim(output := call())
+            self.switch(OPTIMISER)
+            return output
+
+        with self._hooks, watching(model, self._enter, self._leave):
             self._since = time.perf_counter()
-            yield self
+            if optimiser is None:
+                call()
+            else:
+                with optimiser.register_step_pre_hook(lambda *_: self.switch(OPTIMISER)):
+                    steps.training_step(forward, optimiser)
             self.switch(BETWEEN)
 
     def switch(self, kind: str) -> None:
@@ -106,7 +100,5 @@ def _kind_of(module: torch.nn.Module, outer: str) -> str:
     if outer != BETWEEN and not (host and isinstance(module, host.nn.EquivariantModule)):
         return outer  # A part of a layer, such as its basis.
     is_library = type(module).__module__.partition(".")[0] in ("torch", "filtra_escnn", *HOST_NAMES)
-    is_layer = (host and isinstance(module, host.layers)) or not any(
-        True for _ in module.children()
-    )
+    is_layer = (host and isinstance(module, host.layers)) or not list(module.children())
     return name if is_layer or (is_library and name not in CONTAINERS) else BETWEEN

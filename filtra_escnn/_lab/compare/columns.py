@@ -1,78 +1,111 @@
 """Building the model in each basis: one column of the report each."""
 
+import math
 from typing import NamedTuple
 
 import torch
 
+from ..._checks import pair
+from ..._hosts.geometric import is_geometric
+from ..._hosts.host import host_of
+from ..._hosts.protocols import HostLayer
 from ..._math.bases import shared_filters
 from ..._tools.copying import copy_model
+from ..._tools.watching import leaves, watching
 from .. import building
 from ..building import Builder, named_layers
 from ..contenders import use_contender
-from ..timing import seconds_per_call
-from .examples import Examples
-from .first_call import first_calls
+from ..timing import announce, seconds_per_call
+from .arguments import Arguments, Calling, described, require_memory
 from .results import Agreement
-from .subject import Subject
+from .variant import Variant
 
 BUILDS = 3
 
 
 class Column(NamedTuple):
-    subjects: dict[str, Subject]  # By algorithm.
+    variants: dict[str, Variant]  # By algorithm.
     inputs: dict[str, torch.Tensor]  # By layer, on the meta device.
     build_seconds: list[float]
     agreements: dict[str, Agreement]  # By layer, for those that are tried with "fourier".
 
 
-def build_columns(build: Builder, x: Examples, notes: list[str]) -> dict[str, Column]:
-    # Untimed: the first model would pay for the imports and the groups of all the others.
-    name, model = building.specimen(build, "dense")
-    _called(model, name, x, notes)
+def build_columns(build: Builder, x: Arguments, notes: list[str]) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
 
-    seconds: dict[str, list[float]] = {name: [] for name in building.contenders_for(model, notes)}
-    columns = {}
-    for turn in range(BUILDS):
-        for name in list(seconds):
-            if turn == 0:
-                shared_filters.cache_clear()
-            try:
-                model, took = _built(build, name, x.device)
-                seconds[name].append(took)
-                if turn == BUILDS - 1:
-                    inputs = _called(model, name, x, notes)
-                    columns[name] = Column(_subjects(model, x), inputs, seconds[name], {})
-            except ValueError as error:
-                notes.append(building.left_out(name, error))
-                del seconds[name]
-    if not columns:
+    def built(name: str, seconds: list[float]) -> torch.nn.Module:
+        made: list[torch.nn.Module] = []
+        torch.manual_seed(0)
+        took = seconds_per_call(lambda: made.append(building.built(build, name, "dense")), x.device)
+        seconds.append(took)
+        return made[0]
+
+    def add_column(name: str) -> torch.nn.Module:
+        announce(f"Building the model in {name}")
+        shared_filters.cache_clear()
+        model = built(name, seconds := list[float]())
+        inputs = first_calls(model, name, x, notes)
+        auto, dense = Variant(copy_model(model), x, "auto"), Variant(model, x, "dense")
+        columns[name] = Column({"dense": dense, "auto": auto}, inputs, seconds, {})
+        return model
+
+    # Untimed: the first model would pay for the imports and the groups of all the others.
+    announce("Trying the model")
+    name, specimen = building.specimen(build, "dense")
+    first_calls(specimen, name, x, notes)
+    wanted = building.contenders_for(specimen, notes)
+    if not building.usable(add_column, wanted, False, notes, may_share=True):
         raise ValueError(notes[-1])
-    models = {name: column.subjects["dense"].model for name, column in columns.items()}
-    stay = [layer for name, model in models.items() for layer in building.unswitched(model, name)]
-    notes += building.note_on_unswitched(stay)
+    for turn in range(2, BUILDS + 1):
+        announce(f"Timing the builds: round {turn} of {BUILDS}")
+        for name, column in columns.items():
+            built(name, column.build_seconds)
     return columns
 
 
-def _built(build: Builder, contender: str, device: torch.device) -> tuple[torch.nn.Module, float]:
-    """The model, and the seconds that it took."""
-    made = []
-    torch.manual_seed(0)
-    took = seconds_per_call(lambda: made.append(building.built(build, contender, "dense")), device)
-    return made[0], took
-
-
-def _called(
-    model: torch.nn.Module, contender: str, x: Examples, notes: list[str]
+@torch.no_grad()
+def first_calls(
+    model: torch.nn.Module, contender: str, x: Arguments, notes: list[str]
 ) -> dict[str, torch.Tensor]:
-    model.to(x.device)
-    built = named_layers(model)
-    with use_contender(contender, algorithm="dense"):  # The first call may build more layers.
-        inputs = first_calls(model, x)
-    if late := [layer for layer in named_layers(model) if layer not in built]:
+    """Call the model in each mode, which may build layers. It returns each convolution's input."""
+    inputs: dict[HostLayer, torch.Tensor] = {}
+
+    def record(module: torch.nn.Module, arguments: object) -> None:
+        host = host_of(module)
+        if host is not None and isinstance(module, host.convolutions) and module not in inputs:
+            for given in filter(is_geometric, leaves(arguments).values()):
+                like = torch.empty_like(given.tensor, device="meta")
+                sizes = [_bytes_in_and_out(*entry) for entry in (*inputs.items(), (module, like))]
+                require_memory(x.shapes, sizes, x.device)
+                inputs[module] = like
+
+    early, call = named_layers(model.to(x.device)), Calling(model, x).on_examples()
+    try:
+        for training in False, True:
+            model.train(training)
+            statistics = [(buffer, buffer.clone()) for buffer in model.buffers() if training]
+            with use_contender(contender, algorithm="dense"), watching(model, record):
+                call()
+    except MemoryError:
+        raise
+    except Exception as error:
+        in_type, hint = building.input_type(model), ""
+        if in_type is not None and all(shape[1:2] != [in_type.size] for shape in x.shapes):
+            hint = f"; its first layer takes {in_type.size} channels"
+        raise ValueError(
+            f"the model fails on {described(x.shapes)} ({type(error).__name__}: {error}){hint}"
+        ) from error
+    for buffer, before in statistics:
+        if not torch.equal(buffer, before):
+            buffer.copy_(before)
+    names = {layer: name for name, layer in named_layers(model).items()}
+    if not names.keys() & inputs:
+        raise ValueError(building.NO_CONVOLUTION)
+    if late := [name for name in names.values() if name not in early]:
         notes.append(f"The build times leave out what the first call builds: {', '.join(late)}.")
-    return inputs
+    return {names[layer]: like for layer, like in inputs.items() if layer in names}
 
 
-def _subjects(model: torch.nn.Module, x: Examples) -> dict[str, Subject]:
-    auto = Subject(copy_model(model), x, "auto")
-    return {"dense": Subject(model, x, "dense"), "auto": auto}
+def _bytes_in_and_out(layer: HostLayer, x: torch.Tensor) -> float:
+    pixels = math.prod(pair(layer.stride)) ** (1 if hasattr(layer, "output_padding") else -1)
+    return x.nbytes * (1 + pixels * layer.out_type.size / layer.in_type.size)

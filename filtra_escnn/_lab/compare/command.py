@@ -12,8 +12,8 @@ from ..building import Builder
 from ..models import backbone
 from ..parts import equivariant_parts
 from ..records import checked_device
+from .arguments import random_tensors
 from .comparison import compare
-from .examples import random_tensors
 
 SHAPE = "4,1,33,33"
 

@@ -1,13 +1,12 @@
 """One model, built in each basis and measured side by side."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
-from rich.console import Console
 
 from ..._checks import whole_number
 from ..._hosts.forward import which_algorithm
@@ -19,10 +18,10 @@ from ..figures import first_filters
 from ..models import count_weights
 from ..records import checked_device, environment
 from ..steps import expand, layer_step
-from ..timing import interleaved, summarise
+from ..timing import announce, interleaved, summarise
 from . import fourier
+from .arguments import Arguments, random_tensors
 from .columns import Column, build_columns
-from .examples import Examples, random_tensors
 from .report import pictures, tables
 from .results import FORMAT, BasisResults, LayerResults, Results, default_algorithm
 from .verdict import verdict
@@ -61,6 +60,8 @@ def compare(
 ) -> Comparison:
     """Build a model once per basis, and measure its size, speed, memory and equivariance.
 
+    It prints its progress to stderr.
+
     Args:
         build: returns the model. Its layers should not name a basis.
         input_shape: that of one random input, such as (batch, channels, height, width).
@@ -96,15 +97,14 @@ def compare(
         examples = random_tensors([input_shape], device)
     else:  # A model may change its input in place.
         examples = pytree.tree_map_only(torch.Tensor, torch.clone, examples)
-    inputs = Examples(examples, device)
+    inputs = Arguments(examples, device)
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
 
     notes: list[str] = []
-    with Console(stderr=True).status("Building") as status, torch.random.fork_rng():
+    with torch.random.fork_rng():
         torch.manual_seed(0)
         columns = build_columns(build, inputs, notes)
-        status.update("Measuring")
         if device.type in fourier.DEVICES:
             fourier.add_fourier(columns, notes)
         bases = _measure(columns, device, rounds, invariant, notes)
@@ -127,45 +127,50 @@ def compare(
 def _measure(
     columns: dict[str, Column], device: torch.device, rounds: int, invariant: bool, notes: list[str]
 ) -> dict[str, BasisResults]:
-    subjects = {(n, a): s for n, column in columns.items() for a, s in column.subjects.items()}
-    dense = {name: column.subjects["dense"] for name, column in columns.items()}
+    variants = {(n, a): s for n, column in columns.items() for a, s in column.variants.items()}
+    dense = {name: column.variants["dense"] for name, column in columns.items()}
     # These come first, as the training steps change the statistics of batch normalisation.
-    errors = {name: subject.model_error(invariant, notes) for name, subject in dense.items()}
-    filters = {name: first_filters(subject.model) for name, subject in dense.items()}
+    errors = {n: dense[n].model_error(invariant, notes) for n in _each("Equivariance", dense)}
+    filters = {name: first_filters(variant.model) for name, variant in dense.items()}
+    inputs, few = next(iter(columns.values())).inputs, min(rounds, 3)
     layers = {
-        layer: _measure_layer(columns, layer, torch.randn_like(like, device=device), min(rounds, 3))
-        for layer, like in next(iter(columns.values())).inputs.items()
+        layer: _measure_layer(columns, layer, torch.randn_like(inputs[layer], device=device), few)
+        for layer in _each("Layer", inputs)
     }
 
     time = partial(interleaved, device=device, rounds=rounds)
-    expansion = time({name: partial(expand, s.layers.values()) for name, s in dense.items()})
-    training = time({key: subject.training_step for key, subject in subjects.items()})
-    inference = time({key: subject.inference() for key, subject in subjects.items()})
+    expansion = time({name: partial(expand, v.layers.values()) for name, v in dense.items()})
+    training = time({key: v.training_step for key, v in variants.items()}, label="Training steps")
+    inference = time({key: v.inference()[1] for key, v in variants.items()}, label="Inference")
     return {
         name: {
             "weights": count_weights(dense[name].model),
-            "first_build_seconds": column.build_seconds[0],
-            "build_seconds": summarise(column.build_seconds[1:]),
+            "first_build_seconds": columns[name].build_seconds[0],
+            "build_seconds": summarise(columns[name].build_seconds[1:]),
             "checkpoint_bytes": {m: dense[name].checkpoint_bytes(m) for m in ("train", "eval")},
             "filters": filters[name],
             "layers": {layer: layers[layer][name] for layer in layers},
             "error": errors[name] if all(errors.values()) else None,
             "expansion_seconds": expansion[name],
-            "training_step_seconds": {a: training[name, a] for a in column.subjects},
-            "inference_seconds": {a: inference[name, a] for a in column.subjects},
-            "peak_memory_bytes": {a: subjects[name, a].peak_memory() for a in column.subjects},
-            "module_seconds": subjects[name, default_algorithm(name)].module_seconds(
-                min(rounds, 3)
-            ),
+            "training_step_seconds": {a: training[name, a] for a in columns[name].variants},
+            "inference_seconds": {a: inference[name, a] for a in columns[name].variants},
+            "peak_memory_bytes": {a: v.peak_memory() for a, v in columns[name].variants.items()},
+            "module_seconds": variants[name, default_algorithm(name)].module_seconds(few),
         }
-        for name, column in columns.items()
+        for name in _each("Memory and modules", columns)
     }
+
+
+def _each(stage: str, names: Collection[str]) -> Iterator[str]:
+    for number, name in enumerate(names, start=1):
+        announce(f"{stage}: {name}, {number} of {len(names)}")
+        yield name
 
 
 def _measure_layer(
     columns: dict[str, Column], layer: str, x: torch.Tensor, rounds: int
 ) -> dict[str, LayerResults]:
-    built = {(n, a): s.layers[layer] for n, c in columns.items() for a, s in c.subjects.items()}
+    built = {(n, a): s.layers[layer] for n, c in columns.items() for a, s in c.variants.items()}
     calls = {key: layer_step(module, x, backward=True) for key, module in built.items()}
     calls |= {(name, "expansion"): partial(expand, [built[name, "dense"]]) for name in columns}
     times = interleaved(calls, x.device, rounds)
@@ -175,9 +180,9 @@ def _measure_layer(
             "input_shape": list(x.shape),
             "algorithm": choices[name].algorithm,
             "reason": choices[name].reason,
-            "error": column.subjects["dense"].layer_error(layer, x.shape),
+            "error": column.variants["dense"].layer_error(layer, x.shape),
             "expansion_seconds": times[name, "expansion"],
-            "step_seconds": {a: times[name, a] for a in column.subjects},
+            "step_seconds": {a: times[name, a] for a in column.variants},
             "fourier": column.agreements.get(layer),
         }
         for name, column in columns.items()

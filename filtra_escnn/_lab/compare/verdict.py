@@ -1,12 +1,14 @@
 """What a comparison comes to, in a few sentences."""
 
 from ..._math.bases import FILTRA_BASES
-from ..._tools.equivariance.measure import ROUNDING
+from ..._tools.equivariance.baseline import ROUNDING
 from ..contenders import HARMONIC
+from ..reports import listed
 from ..timing import Timing
 from .results import BasisResults, default_algorithm, worst_error
 
 NOISE = 1.1  # Timings and errors move by this factor from one run to the next.
+TIE = "about as fast"
 
 
 def verdict(bases: dict[str, BasisResults]) -> str:
@@ -15,16 +17,21 @@ def verdict(bases: dict[str, BasisResults]) -> str:
 
 
 def _on_speed(bases: dict[str, BasisResults]) -> list[str]:
-    def step(name: str) -> float:
-        return bases[name]["training_step_seconds"][default_algorithm(name)]["median"]
-
     # Another interpolation computes the same products, and could win only by chance.
-    fastest = min([name for name in bases if name in FILTRA_BASES] or bases, key=step)
+    rivals = [name for name in bases if name in FILTRA_BASES] or list(bases)
+    steps = {name: bases[name]["training_step_seconds"][default_algorithm(name)] for name in rivals}
+    fastest = min(steps, key=lambda name: steps[name]["median"])
+    tied = [name for name in steps if _speed(steps[fastest], steps[name]) == TIE]
+    lead = f"The fastest FILTRA basis is {fastest}"
+    if len(tied) > 1:
+        lead = f"Of the FILTRA bases, {listed(tied)} tie as the fastest"
     seconds = bases[fastest]["module_seconds"]["training_step"]
     kind = max(seconds, key=seconds.__getitem__)
-    share = f"{seconds[kind] / sum(seconds.values()):.0%} of its step goes on {kind}."
-    if HARMONIC not in bases or fastest == HARMONIC:
-        return [f"{fastest} trains fastest, and {share}"]
+    share = f"{seconds[kind] / sum(seconds.values()):.0%} of {fastest}'s step goes on {kind}."
+    if HARMONIC not in bases:
+        return [f"{lead}.", share]
+    if fastest == HARMONIC:
+        return [share]
 
     def against_stock(name: str) -> str:
         training, inference = (
@@ -34,7 +41,7 @@ def _on_speed(bases: dict[str, BasisResults]) -> list[str]:
         return f"trains {training} and infers {inference}"
 
     return [
-        f"The fastest FILTRA basis is {fastest}: against {HARMONIC}, it {against_stock(fastest)}.",
+        f"{lead}: against {HARMONIC}, {fastest} {against_stock(fastest)}.",
         share,
         f"With algorithm='auto', and the same outputs, {HARMONIC} {against_stock(HARMONIC)}.",
     ]
@@ -44,27 +51,24 @@ def _speed(ours: Timing, theirs: Timing) -> str:
     ratio = theirs["median"] / ours["median"]
     overlap = ours["low"] <= theirs["high"] and theirs["low"] <= ours["high"]
     if overlap or 1 / NOISE < ratio < NOISE:
-        return "about as fast"
+        return TIE
     return f"{ratio:.1f} times as fast" if ratio > 1 else f"{1 / ratio:.1f} times as slowly"
 
 
 def _on_error(bases: dict[str, BasisResults]) -> str:
     whose = "the model" if all(base["error"] for base in bases.values()) else "the worst layer"
-    on_grid = min(worst_error(base, "on_grid") for base in bases.values())
-    if not on_grid <= ROUNDING:
-        return (
-            f"In every basis {whose} has an error of {on_grid:.2g} or more on the grid, and "
-            "equivariance_error can say why."
-        )
-    errors = {name: worst_error(base, "off_grid") for name, base in bases.items()}
-    if max(errors.values()) <= ROUNDING:
+    broken = [name for name, base in bases.items() if not worst_error(base, "on_grid") <= ROUNDING]
+    if broken:
+        where = "every basis" if len(broken) == len(bases) else listed(broken)
+        return f"In {where} {whose} has an error on the grid, and equivariance_error can say why."
+    errors = {name: max(worst_error(base, "off_grid"), ROUNDING) for name, base in bases.items()}
+    if max(errors.values()) == ROUNDING:
         return f"In every basis {whose} is exact up to rounding."
-    best = min(errors, key=errors.__getitem__)
-    if HARMONIC not in bases:
-        return f"Off the grid, {whose} has its least error in {best}: {errors[best]:.2g}."
-    if errors[HARMONIC] < NOISE * errors[best]:
-        return f"Off the grid, no basis is clearly more exact than {HARMONIC} in {whose}."
-    return (
-        f"Off the grid, {whose} has its least error in {best}: {errors[best]:.2g}, "
-        f"against {errors[HARMONIC]:.2g}."
-    )
+    least = min(errors.values())
+    best = [name for name in errors if errors[name] < NOISE * least]
+    if HARMONIC in best or len(best) == len(bases):
+        rival = HARMONIC if HARMONIC in best else "another"
+        return f"Off the grid, no basis is clearly more exact than {rival} in {whose}."
+    figure = f"{least:.2g}" if least > ROUNDING else "rounding"
+    against = f", against {errors[HARMONIC]:.2g}" if HARMONIC in bases else ""
+    return f"Off the grid, {whose} has its least error in {listed(best)}: {figure}{against}."

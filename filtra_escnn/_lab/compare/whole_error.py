@@ -10,31 +10,32 @@ from ..._hosts.geometric import is_field_type, is_geometric, owner
 from ..._hosts.protocols import FieldType, GeometricTensor
 from ..._tools.calling import typical_tensor
 from ..._tools.copying import copy_model
-from ..._tools.equivariance import EquivarianceReport, equivariance_error
+from ..._tools.equivariance import EquivarianceReport
+from ..._tools.equivariance.measurement import Measurement
+from ..._tools.equivariance.report import PROVES_NOTHING
 from ..._tools.watching import leaves, watching
-from .examples import SAMPLES, Calling, Examples
+from .arguments import SAMPLES, Arguments, Calling
 
 
-def whole_error(model: torch.nn.Module, examples: Examples, invariant: bool) -> EquivarianceReport:
+def whole_error(model: torch.nn.Module, examples: Arguments, invariant: bool) -> EquivarianceReport:
     # An index or a step number, one for each image, is the same in every pose.
-    places = [n for n, x in enumerate(examples.tensors) if x.dim() > (1 if _is_real(x) else 2)]
+    places = [n for n, x in enumerate(examples.tensors) if x.dim() > 2 - x.is_floating_point()]
     for shape in (examples.shapes[place] for place in places):
         if len(shape) not in (2, 4):
             raise TypeError(f"the input of shape {tuple(shape)} is neither images nor vectors")
     posed = _Posed(copy_model(model), examples, places).eval()
     sizes = [(s[2], s[3]) if len(s) == 4 else None for s in (examples.shapes[n] for n in places)]
     out_type = "invariant" if invariant else None
-    return equivariance_error(posed, _types(posed), out_type, size=[*sizes], samples=SAMPLES)
-
-
-def _is_real(x: Tensor) -> bool:
-    return x.is_floating_point()
+    report = Measurement(posed, _types(posed), out_type, [*sizes], samples=SAMPLES).report
+    if report.is_constant:
+        raise ValueError(f"its output {PROVES_NOTHING}")
+    return report
 
 
 class _Posed(torch.nn.Module):
     """The model as a function of the inputs that a rotation changes."""
 
-    def __init__(self, model: torch.nn.Module, examples: Examples, places: list[int]) -> None:
+    def __init__(self, model: torch.nn.Module, examples: Arguments, places: list[int]) -> None:
         super().__init__()
         self.calling, self.places = Calling(model, examples), places
         self.out_type = getattr(model, "out_type", None)
@@ -44,7 +45,7 @@ class _Posed(torch.nn.Module):
         batch = len(tensors[self.places[0]])
         rows = torch.arange(len(posed[0]), device=posed[0].device) % batch
         held = [x[rows] if x.shape[:1] == (batch,) else x for x in tensors]
-        held = [x.to(posed[0].dtype) if _is_real(x) else x for x in held]
+        held = [x.to(posed[0].dtype) if x.is_floating_point() else x for x in held]
         given = dict(zip(self.places, posed, strict=True))
         return self.calling(*(given.get(place, x) for place, x in enumerate(held)))
 
@@ -59,7 +60,7 @@ def _types(posed: _Posed) -> list[FieldType]:
     like = typical_tensor(posed)
     probes = [torch.randn(examples.shapes[place]).to(like) for place in posed.places]
     seen: list[GeometricTensor] = []
-    with watching(lambda _, given: seen.extend(filter(is_geometric, leaves(given).values()))):
+    with watching(posed, lambda _, x: seen.extend(filter(is_geometric, leaves(x).values()))):
         posed(*(probe.clone() for probe in probes))
 
     types = []

@@ -1,6 +1,7 @@
 """How a symmetry of the plane acts on a batch of fields."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from ..._math.waves import transform_image
 CONTINUOUS_GROUP_ROTATIONS = 8
 
 
-class Action:
+class Action(NamedTuple):
     """A group's matrices, applied to the channels of a batch. With no fields, it leaves them."""
 
-    def __init__(self, group: PlanarGroup, fields: list[np.ndarray]) -> None:
-        self.group, self.fields = group, fields
+    group: PlanarGroup
+    fields: Sequence[np.ndarray] = ()
 
     def on_channels(self, matrix: np.ndarray, batch: np.ndarray) -> np.ndarray:
         g = self.group.find(matrix)
@@ -24,14 +25,16 @@ class Action:
             raise ValueError("out_type's group is not a subgroup of in_type's; check both gspaces")
         if not self.fields:
             return batch
-        ends = np.cumsum([field.shape[1] for field in self.fields])
-        pieces = np.split(batch.reshape(*batch.shape[:2], -1), ends[:-1], axis=1)
-        turned = [field[g] @ piece for field, piece in zip(self.fields, pieces, strict=True)]
-        return np.concatenate(turned, axis=1).reshape(batch.shape)
+        flat = batch.reshape(*batch.shape[:2], -1)
+        turned, start = np.empty(flat.shape, flat.dtype), 0
+        for field in self.fields:
+            channels = np.s_[:, start : (start := start + field.shape[1])]
+            np.matmul(field[g].astype(flat.dtype), flat[channels], out=turned[channels])
+        return turned.reshape(batch.shape)
 
     def on_images(self, matrix: np.ndarray, batch: np.ndarray) -> np.ndarray:
         """Move the pixels as well, for a matrix that maps the grid to itself."""
-        return self.on_channels(matrix, transform_image(batch, matrix))
+        return transform_image(self.on_channels(matrix, batch), matrix)
 
     def includes(self, matrix: np.ndarray) -> bool:
         return self.group.find(matrix) is not None
@@ -51,12 +54,3 @@ def action_of(field_type: FieldType, spaces: Iterable[Space]) -> Action | None:
     distinct = {id(field): field for field in fields}
     matrices = {key: group.represent(field) for key, field in distinct.items()}
     return Action(group, [matrices[id(field)] for field in fields])
-
-
-def gap(actual: np.ndarray, expected: np.ndarray) -> float:
-    """‖actual − expected‖ / ‖expected‖."""
-    if actual.shape != expected.shape:
-        return float("inf")
-    difference = np.linalg.norm(actual - expected)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return float(difference / np.linalg.norm(expected)) if difference != 0 else 0.0

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 from ..._hosts.geometric import is_geometric, tensor_of
 from ..._math.waves import transform_image
 from ..watching import leaves, watching
-from .actions import Action, gap
+from .actions import Action
+from .baseline import distance, norm, relative
 from .inputs import Inputs, Size
+from .measurement import Measurement
 from .subject import Subject, as_images
 
 KEPT_PER_SIDE = 16  # Of an activation's rows and columns, on each side of its centre.
@@ -44,16 +47,13 @@ class _Stop(BaseException):
 
 
 def first_break(
-    subject: Subject,
-    inputs: Inputs,
-    outputs: dict[str, Action],
-    matrix: np.ndarray,
-    tolerance: float,
-    last: Place | None = None,
+    measurement: Measurement, inputs: Inputs, tolerance: float, last: Place | None = None
 ) -> Break | None:
-    """Compare the passes of an input and of its image under `matrix`, up to the place `last`."""
+    """Compare the passes of turned inputs and of upright ones, up to the place `last`."""
+    matrix, outputs = inputs.matrix, measurement.actions
     reference, turned = (
-        _Recording(subject, last).of(inputs, outputs, g) for g in (np.eye(2), matrix)
+        _Recording(measurement.subject, last).of(replace(inputs, matrix=g), outputs)
+        for g in (np.eye(2), matrix)
     )
     before, suspect = None, None
     for place, sight in reference.items():
@@ -75,10 +75,12 @@ def first_break(
 
 def _error(reference: Sight, turned: Sight, matrix: np.ndarray) -> float:
     if reference.action is None:
-        return gap(turned.values, transform_image(reference.values, matrix))
-    if not reference.action.includes(matrix):
+        expected = transform_image(reference.values, matrix)
+    elif reference.action.includes(matrix):
+        expected = reference.action.on_images(matrix, reference.values)
+    else:
         return float("inf")
-    return gap(turned.values, reference.action.on_images(matrix, reference.values))
+    return relative(distance(turned.values, expected), norm(expected))
 
 
 class _Recording:
@@ -88,13 +90,11 @@ class _Recording:
         self.visits: Counter[tuple[torch.nn.Module, bool]] = Counter()
         self.running: list[torch.nn.Module] = []
 
-    def of(self, inputs: Inputs, outputs: dict[str, Action], g: np.ndarray) -> dict[Place, Sight]:
-        with suppress(_Stop), watching(self._enter, self._leave):
-            for path, output in self.subject(inputs, inputs.on_grid(g)).items():
-                place, (height, width) = Place(None, True, path, 0), output.values.shape[2:]
-                self.sights[place] = Sight(
-                    place, None, (height, width), output.values, outputs[path]
-                )
+    def of(self, inputs: Inputs, outputs: dict[str, Action]) -> dict[Place, Sight]:
+        with suppress(_Stop), watching(self.subject.model, self._enter, self._leave):
+            for path, (y, _) in self.subject(inputs).items():
+                place = Place(None, True, path, 0)
+                self.sights[place] = Sight(place, None, y.shape[2:], y.copy(), outputs[path])
         return self.sights
 
     def _enter(self, module: torch.nn.Module, arguments: object) -> None:
@@ -112,7 +112,7 @@ class _Recording:
             if tensor is None or tensor.dim() not in (2, 4) or not tensor.numel():
                 continue
             action = self.subject.action(leaf.type) if is_geometric(leaf) else None
-            values = as_images(_thinned(tensor))
+            values = as_images(_thinned(tensor)).astype(float)
             if action is None:  # Whatever the type, a symmetry keeps each pixel's length.
                 values = np.linalg.norm(values, axis=1, keepdims=True)
             place = Place(module, is_output, path, self.visits[module, is_output])

@@ -1,27 +1,25 @@
 """Saying why a model is not equivariant on the grid, and at which input sizes it would be."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 import torch
 
 from ..._checks import pair
-from .actions import Action
 from .breaks import Break, Place, first_break
 from .inputs import Inputs, Size
+from .measurement import Measurement
 from .report import Diagnosis
 from .subject import Subject
 
 SEARCH_RADIUS = 64  # In pixels. It covers seven strides of 2 in a row.
 
 
-def diagnose(
-    subject: Subject,
-    inputs: Inputs,
-    outputs: dict[str, Action],
-    symmetries: list[np.ndarray],
-    tolerance: float,
-) -> Diagnosis | None:
-    """`symmetries` are the grid's, beginning with one that fails."""
-    search = _Search(subject, inputs.few(), outputs, symmetries, tolerance)
+def diagnose(measurement: Measurement, tolerance: float) -> Diagnosis | None:
+    subject, inputs = measurement.subject, measurement.inputs
+    on_grid = [(g, element.error) for g, element in measurement.errors if element.on_grid]
+    symmetries = [g for g, _ in sorted(on_grid, key=lambda entry: entry[1] <= tolerance)]
+    search = _Search(measurement, inputs.few(), symmetries, tolerance)
     found = search.break_at(inputs.size, symmetries[0])
     if found is None:  # Only a few of the samples show the error.
         search.inputs = inputs
@@ -52,8 +50,8 @@ def diagnose(
 
 def _where(subject: Subject, found: Break) -> str:
     def called(module: torch.nn.Module | None) -> str:
-        if module is None or module is subject.module:
-            return f"the {type(subject.module).__name__} itself"
+        if module is None or module is subject.model:
+            return f"the {type(subject.model).__name__} itself"
         kind = type(module).__name__
         return (
             f"model.{subject.names[module]} ({kind})" if module in subject.names else f"one {kind}"
@@ -62,7 +60,7 @@ def _where(subject: Subject, found: Break) -> str:
     before, sight = found
     steps = []
     previous = before.place.module if before is not None and before.place.is_output else None
-    if previous not in (None, sight.maker, subject.module):
+    if previous not in (None, sight.maker, subject.model):
         steps.append(f"after {called(previous)}")
     if not sight.place.is_output:
         steps.append(f"before {called(sight.place.module)}")
@@ -81,25 +79,19 @@ def _by(size: Size) -> str:
     return f"{size[0]}×{size[1]}"
 
 
+@dataclass
 class _Search:
     """Tries sizes on the model itself, so that it needs to know nothing of how that samples."""
 
-    def __init__(
-        self,
-        subject: Subject,
-        inputs: Inputs,
-        outputs: dict[str, Action],
-        symmetries: list[np.ndarray],
-        tolerance: float,
-    ) -> None:
-        self.subject, self.inputs, self.outputs = subject, inputs, outputs
-        self.symmetries, self.tolerance = symmetries, tolerance
-        self.weak_places: list[Place] = []
-        self.passed_first_place = False
+    measurement: Measurement
+    inputs: Inputs
+    symmetries: list[np.ndarray]  # The grid's, beginning with one that fails.
+    tolerance: float
+    passed_first_place = False
 
     def break_at(self, size: Size, matrix: np.ndarray, last: Place | None = None) -> Break | None:
-        inputs = self.inputs.resized(size)
-        return first_break(self.subject, inputs, self.outputs, matrix, self.tolerance, last)
+        inputs = replace(self.inputs.resized(size), matrix=matrix)
+        return first_break(self.measurement, inputs, self.tolerance, last)
 
     def nearest_sizes(self, first_place: Place) -> tuple[Size, ...]:
         """The nearest smaller size that works, and the nearest larger one."""

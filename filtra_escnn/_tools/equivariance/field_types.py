@@ -7,13 +7,13 @@ import torch
 
 from ..._hosts.geometric import is_field_type, is_geometric
 from ..._hosts.protocols import FieldType
+from ..calling import declared_types
 from ..watching import leaves, watching
 from .actions import Action
 from .inputs import Inputs
-from .subject import Output, Subject, as_images
+from .subject import Batch, Subject, as_images
 
 INVARIANT = "invariant"
-IDENTITY = np.eye(2)
 
 
 def planar_action(subject: Subject, argument: str, field_type: object) -> Action:
@@ -25,7 +25,7 @@ def planar_action(subject: Subject, argument: str, field_type: object) -> Action
     action = subject.action(field_type)
     if action is None:
         raise TypeError(
-            f"{argument} of {type(subject.module).__name__} is {field_type}, which is not planar; "
+            f"{argument} of {type(subject.model).__name__} is {field_type}, which is not planar; "
             "only rotations and mirrors of the plane can be measured"
         )
     return action
@@ -34,29 +34,29 @@ def planar_action(subject: Subject, argument: str, field_type: object) -> Action
 def first_layers_inputs(subject: Subject, make: Callable[[FieldType], Inputs]) -> Inputs:
     """Inputs of the first layer's type, if they reach it as they are, or if it takes scalars."""
     failure = None
-    for candidate in subject.declared("in_type"):
+    for candidate in declared_types(subject.names, "in_type"):
         inputs = make(candidate)
-        batches = inputs.few().on_grid(IDENTITY)
         passage = _Passage(subject)
         try:
-            passage.run(inputs.few(), batches)
+            passage.run(inputs.few())
         except Exception as error:
             if passage.first is None and isinstance(error, AttributeError | NameError):
                 raise  # A mistake in the model, whatever the input.
             failure = failure or error
         if passage.first is not None and passage.first.field_type == candidate:
-            sent = as_images(torch.tensor(batches[0]).to(subject.like))
+            sent = as_images(subject.tensors(inputs.few())[0])
             if _is_scalar(candidate) or np.array_equal(passage.first.values, sent):
                 return inputs
             break
+    cause = f". The model raised {type(failure).__name__}: {failure}" if failure else ""
     raise TypeError(
         "in_type=None, and no first layer shows it; pass a FieldType, or a list of them for a "
-        "model with several inputs"
+        f"model with several inputs{cause}"
     ) from failure
 
 
 def output_actions(
-    subject: Subject, inputs: Inputs, outputs: dict[str, Output], out_type: object
+    subject: Subject, inputs: Inputs, outputs: dict[str, Batch], out_type: object
 ) -> dict[str, Action]:
     """How each output should transform. `out_type` is one for all, or nested like the outputs."""
     given = leaves(out_type)
@@ -65,7 +65,7 @@ def output_actions(
     for path in given.keys() - outputs:
         known = ", ".join(f"output{path}" for path in outputs)
         raise ValueError(f"out_type{path} matches no output; the module returns {known}")
-    declared = leaves(getattr(subject.module, "out_type", None))
+    declared = leaves(getattr(subject.model, "out_type", None))
 
     actions, passage = {}, None
     for path, output in outputs.items():
@@ -74,10 +74,10 @@ def output_actions(
         if field_type is None:
             if passage is None:
                 passage = _Passage(subject)
-                passage.run(inputs.few(), inputs.few().on_grid(IDENTITY))
+                passage.run(inputs.few())
             actions[path] = passage.action_on(path)
         elif isinstance(field_type, str) and field_type == INVARIANT:
-            actions[path] = Action(inputs.each[0].action.group, [])
+            actions[path] = Action(inputs.each[0].action.group)
         else:
             actions[path] = planar_action(subject, f"out_type{path}", field_type)
             channels = sum(field.shape[1] for field in actions[path].fields)
@@ -98,22 +98,22 @@ class _Passage:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.first: Output | None = None
+        self.first: Batch | None = None
         self.made: list[tuple[torch.Tensor, FieldType]] = []
         self.has_head = False  # Whether a torch layer with weights follows the last of them.
-        self.outputs: dict[str, Output] = {}
+        self.outputs: dict[str, Batch] = {}
 
-    def run(self, inputs: Inputs, batches: list[np.ndarray]) -> None:
-        with watching(self._enter, self._leave):
-            self.outputs = self.subject(inputs, batches)
+    def run(self, inputs: Inputs) -> None:
+        with watching(self.subject.model, self._enter, self._leave):
+            self.outputs = self.subject(inputs)
 
     def _enter(self, module: torch.nn.Module, arguments: object) -> None:
-        if self.first is None and module is not self.subject.module:
+        if self.first is None and module is not self.subject.model:
             for x in filter(is_geometric, leaves(arguments).values()):
-                self.first = Output(as_images(x.tensor), x.type)
+                self.first = Batch(as_images(x.tensor).copy(), x.type)
 
     def _leave(self, module: torch.nn.Module, result: object) -> None:
-        self.has_head |= module is not self.subject.module and any(
+        self.has_head |= module is not self.subject.model and any(
             True for _ in module.parameters(recurse=False)
         )
         for y in filter(is_geometric, leaves(result).values()):
@@ -131,7 +131,7 @@ class _Passage:
             action = planar_action(self.subject, f"out_type{path}", last)
             is_alone = len(self.outputs) == 1
             if is_alone and _is_scalar(last):
-                return Action(action.group, [])
+                return Action(action.group)
             if is_alone and last.size == values.shape[1] and not self.has_head:
                 return action
         raise TypeError(

@@ -1,8 +1,11 @@
 """The test images, one batch for each input of a model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..._hosts.protocols import FieldType
 from ..._math.waves import PlaneWaves, pixel_positions
@@ -11,65 +14,51 @@ from .actions import Action
 Size = tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Input:
+class Argument(NamedTuple):
     field_type: FieldType
     action: Action
     size: Size | None  # None for [batch, channels].
 
-    @property
-    def extent(self) -> Size:
-        return self.size or (1, 1)
-
 
 @dataclass(frozen=True)
 class Inputs:
-    each: tuple[Input, ...]
+    each: tuple[Argument, ...]
     samples: int
     sigma: float
     seed: int
+    matrix: np.ndarray = field(default_factory=lambda: np.eye(2))  # The symmetry that moves them.
+    # The (x, y) in the largest image about which they turn. With None, the grid turns with them.
+    pivot: np.ndarray | None = None
+    fades: bool = False  # Whether they go to zero outside a disk.
+    gain: float = 1.0
 
     @property
     def size(self) -> Size:
         """The size of the largest image."""
-        return max(entry.extent for entry in self.each)
+        return max(entry.size or (1, 1) for entry in self.each)
 
     def resized(self, size: Size) -> "Inputs":
         """With another size for the largest images."""
-        each = [replace(e, size=size) if e.size == self.size else e for e in self.each]
+        each = [e._replace(size=size) if e.size == self.size else e for e in self.each]
         return replace(self, each=tuple(each))
 
-    def few(self) -> "Inputs":
+    def few(self, most: int = 2) -> "Inputs":
         """Enough to tell equal from unequal. A batch of one would trip up a model's `squeeze`."""
-        return replace(self, samples=min(self.samples, 2))
+        return replace(self, samples=min(max(self.samples, 2), most))
 
-    def on_grid(self, matrix: np.ndarray) -> list[np.ndarray]:
-        """The images under a symmetry of the grid. A quarter turn swaps height and width."""
-        exact = np.round(matrix)
-        sides = 1 if exact[0, 0] else -1
-        return [
-            self._sample(index, matrix, pixel_positions(*entry.extent[::sides]) @ exact)
-            for index, entry in enumerate(self.each)
-        ]
+    def batches(self, dtype: DTypeLike) -> Iterator[np.ndarray]:
+        for seed, (field_type, action, size) in enumerate(self.each, self.seed):
+            waves = PlaneWaves(self.samples, field_type.size, self.sigma, seed)
+            waves.amplitudes = self.gain * action.on_channels(self.matrix, waves.amplitudes)
+            batch = waves.sample(self._grid(size or (1, 1)), dtype)
+            if size and self.fades:
+                radius = np.linalg.norm(pixel_positions(*size), axis=2) / (min(size) / 2)
+                batch *= np.cos(np.pi / 2 * np.minimum(radius, 1)) ** 2
+            yield batch if size else batch[:, :, 0, 0]
 
-    def about(self, pivot: np.ndarray, matrix: np.ndarray, fade: bool) -> list[np.ndarray]:
-        """The images under any symmetry, about a point (x, y) of the largest one.
-
-        With `fade`, they go to zero outside a disk.
-        """
-        images = []
-        for index, entry in enumerate(self.each):
-            pixels = pixel_positions(*entry.extent)
-            scale = (max(entry.extent) - 1) / max(max(self.size) - 1, 1)
-            image = self._sample(index, matrix, (pixels - scale * pivot) @ matrix)
-            if fade and entry.size is not None:
-                radius = np.linalg.norm(pixels, axis=2) / (min(entry.size) / 2)
-                image *= np.cos(np.pi / 2 * np.minimum(radius, 1)) ** 2
-            images.append(image)
-        return images
-
-    def _sample(self, index: int, matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
-        entry = self.each[index]
-        waves = PlaneWaves(self.samples, entry.field_type.size, self.sigma, self.seed + index)
-        batch = entry.action.on_channels(matrix, waves.sample(points))
-        return batch[:, :, 0, 0] if entry.size is None else batch
+    def _grid(self, size: Size) -> np.ndarray:
+        if self.pivot is None:  # A quarter turn swaps height and width.
+            exact = np.round(self.matrix)
+            return pixel_positions(*size[:: 1 if exact[0, 0] else -1]) @ exact
+        scale = (max(size) - 1) / max(max(self.size) - 1, 1)
+        return (pixel_positions(*size) - scale * self.pivot) @ self.matrix

@@ -5,6 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+PROVES_NOTHING = (
+    "hardly depends on the input, beyond its rounding, so it proves nothing. Look for a layer that "
+    "starts at zero, or for features that vanish or saturate, or measure after some training."
+)
+
 
 class ElementError(NamedTuple):
     angle: float  # In degrees, anticlockwise, after the mirror.
@@ -26,13 +31,14 @@ class Diagnosis(NamedTuple):
 
 @dataclass(frozen=True)
 class EquivarianceReport:
-    """The relative error ‖f(g·x) − g·f(x)‖ / ‖f(x)‖ for each element g but the identity.
+    """For each element g but 1, ‖f(g·x) − g·f(x)‖ over the part of f(x) that depends on x.
 
     Attributes:
         elements: an `(angle, mirrored, on_grid, error)` for each element, in degrees.
         diagnosis: None, unless there is an error on the grid. Then it has the name of the first
             `module` that breaks equivariance, whether that is `off_centre`, the nearest input
             `sizes` that work, as (height, width), and a `message` that says all this.
+        is_constant: whether no output depends on the input. Every error is then NaN.
 
     >>> import filtra_escnn
     >>> from escnn import gspaces, nn
@@ -47,6 +53,7 @@ class EquivarianceReport:
 
     elements: tuple[ElementError, ...]
     diagnosis: Diagnosis | None = None
+    is_constant: bool = False
 
     @property
     def on_grid(self) -> float:
@@ -59,7 +66,9 @@ class EquivarianceReport:
         return float(np.max([e.error for e in self.elements if not e.on_grid], initial=0.0))
 
     def require(self, on_grid: float, off_grid: float) -> None:
-        """Raise `AssertionError` if an error is above its limit."""
+        """Raise `AssertionError` if an error is above its limit, or if nothing is proved."""
+        if self.is_constant:
+            raise AssertionError(f"the output {PROVES_NOTHING}")
         for element in sorted(self.elements, key=lambda e: (not e.on_grid, -e.error)):
             limit = on_grid if element.on_grid else off_grid
             if not element.error <= limit:
@@ -74,4 +83,6 @@ class EquivarianceReport:
 
     @property
     def _explanation(self) -> str:
+        if self.is_constant:
+            return f"\nThe output {PROVES_NOTHING}"
         return "" if self.diagnosis is None else f"\n{self.diagnosis.message}"

@@ -1,4 +1,4 @@
-"""The model under measurement, as a function of arrays."""
+"""The model under measurement, as a function from test images to arrays."""
 
 from collections.abc import Callable
 from numbers import Number
@@ -7,52 +7,67 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..._hosts.geometric import is_field_type, is_geometric, tensor_of
+from ..._hosts.geometric import is_geometric, tensor_of
 from ..._hosts.protocols import FieldType
-from ..calling import Caller, typical_tensor
+from ..calling import Caller, declared_types, typical_tensor
 from ..copying import copy_model
 from ..watching import leaves
 from .actions import Action, action_of
 from .inputs import Inputs
 
+Model = Callable[..., object]
 
-class Output(NamedTuple):
-    values: np.ndarray  # [batch, channels, height, width], in float64.
+
+class Batch(NamedTuple):
+    values: np.ndarray  # [batch, channels, height, width]
     field_type: FieldType | None
 
 
 class Subject:
     """A function, or a copy of a module in eval mode."""
 
-    def __init__(self, module: Callable[..., object]) -> None:
+    def __init__(self, model: Model, dtype: torch.dtype | None = None) -> None:
         self.names: dict[torch.nn.Module, str] = {}
         self.like = torch.empty(0)
-        if isinstance(module, torch.nn.Module):
-            module = copy_model(module)
-            module.eval()
-            self.names = {part: name for name, part in module.named_modules()}
-            self.like = typical_tensor(module)
-        self.module = module
+        if isinstance(model, torch.nn.Module):
+            model = copy_model(model)
+            if dtype is not None:
+                model.train()  # A stock layer drops its filter.
+                model.to(dtype)
+            model.eval()
+            self.names = {part: name for name, part in model.named_modules()}
+            self.like = typical_tensor(model)
+        self.model = model
         self._actions: dict[FieldType, Action | None] = {}
         self._callers: dict[tuple[FieldType, ...], Caller] = {}
 
-    def declared(self, attribute: str) -> list[FieldType]:
-        """The distinct `in_type`s or `out_type`s of the modules, in the order of their making."""
-        found = (getattr(part, attribute, None) for part in self.names)
-        return list(dict.fromkeys(filter(is_field_type, found)))
-
     def action(self, field_type: FieldType) -> Action | None:
         if field_type not in self._actions:
-            known = *self._actions, *self.declared("in_type"), *self.declared("out_type")
+            known = *self._actions, *declared_types(self.names, "in_type", "out_type")
             self._actions[field_type] = action_of(field_type, [other.gspace for other in known])
         return self._actions[field_type]
 
+    def tensors(self, inputs: Inputs) -> list[torch.Tensor]:
+        batches = inputs.batches(np.float64 if self.like.dtype == torch.float64 else np.float32)
+        return [torch.from_numpy(x).to(self.like.dtype).to(self.like.device) for x in batches]
+
     @torch.no_grad()
-    def __call__(self, inputs: Inputs, batches: list[np.ndarray]) -> dict[str, Output]:
+    def __call__(self, inputs: Inputs) -> dict[str, Batch]:
         """Each tensor that the model returns, by its place in the result."""
-        in_types = tuple(entry.field_type for entry in inputs.each)
-        call = self._callers.setdefault(in_types, Caller(self.module, *in_types))
-        result = call(*[torch.tensor(batch).to(self.like) for batch in batches])
+        in_types, tensors = tuple(entry.field_type for entry in inputs.each), self.tensors(inputs)
+        call = self._callers.setdefault(in_types, Caller(self.model, *in_types))
+        device = self.like.device
+        try:  # Every call draws the same random numbers, and the user's stay as they were.
+            with torch.random.fork_rng([device] * (device.type != "cpu"), device_type=device.type):
+                result = call(*tensors)
+        except (ValueError, IndexError, RuntimeError, AssertionError) as error:
+            error.args = (
+                f"{error}\nThe module was given the shape "
+                f"{' and '.join(str(tuple(x.shape)) for x in tensors)}, and size= sets the sides. "
+                "Only images and vectors are measured, so wrap a module that takes a 5-D tensor, "
+                "as in lambda x: model(x[:, None]).",
+            )
+            raise
         outputs = {
             path: _output(path, leaf)
             for path, leaf in leaves(result).items()
@@ -62,12 +77,13 @@ class Subject:
 
 
 def as_images(tensor: torch.Tensor) -> np.ndarray:
-    """A float64 copy of shape [batch, channels, height, width], from one with 1, 2 or 4 axes."""
-    array = tensor.detach().to("cpu", torch.float64, copy=True).numpy()
+    """As [batch, channels, height, width], from 1, 2 or 4 axes. It may share the memory."""
+    tensor = tensor.detach().cpu()  # Before any cast: MPS has no float64.
+    array = tensor.to(torch.promote_types(tensor.dtype, torch.float32)).numpy()
     return array if array.ndim == 4 else array.reshape(len(array), -1, 1, 1)
 
 
-def _output(path: str, leaf: object) -> Output:
+def _output(path: str, leaf: object) -> Batch:
     tensor = tensor_of(leaf)
     if tensor is None or tensor.dim() not in (1, 2, 4):
         found = f"a {type(leaf).__name__}" if tensor is None else f"of shape {tuple(tensor.shape)}"
@@ -75,4 +91,4 @@ def _output(path: str, leaf: object) -> Output:
             f"output{path} is {found}; wrap the module to return tensors of shape [batch], "
             "[batch, channels] or [batch, channels, height, width], or tuples or dicts of them"
         )
-    return Output(as_images(tensor), leaf.type if is_geometric(leaf) else None)
+    return Batch(as_images(tensor), leaf.type if is_geometric(leaf) else None)

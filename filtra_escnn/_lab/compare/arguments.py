@@ -9,7 +9,7 @@ from torch import Tensor
 from ..._checks import whole_number
 from ..._hosts.geometric import geometric, is_field_type, is_geometric, tensor_of
 from ..._hosts.protocols import FieldType
-from ..._tools.calling import Caller
+from ..._tools.calling import Caller, declared_types
 from ..._torch import pytree
 from ..building import input_type, named_layers
 from ..memory import memory_of
@@ -18,7 +18,7 @@ SAMPLES = 8  # The batch on which equivariance is measured.
 OTHER_MEMORY = 1.5  # A training step's peak, over the inputs and outputs of its convolutions.
 
 
-class Examples:
+class Arguments:
     def __init__(self, given: object, device: torch.device) -> None:
         arguments = given if type(given) is tuple else (given,)
         self._leaves, self._nesting = pytree.tree_flatten(arguments, is_leaf=is_geometric)
@@ -34,7 +34,7 @@ class Examples:
         self.types = [leaf.type if is_geometric(leaf) else None for leaf in leaves]
         self.shapes = [list(x.shape) for x in self.tensors]
 
-    def __deepcopy__(self, memo: object) -> "Examples":
+    def __deepcopy__(self, memo: object) -> "Arguments":
         return self  # Every copy of a model is called on the same ones.
 
     def arguments(self, values: Sequence[object]) -> tuple[object, ...]:
@@ -67,7 +67,7 @@ def require_memory(shapes: list[list[int]], sizes: Sequence[float], device: torc
 class Calling(torch.nn.Module):
     """The model, as a function of plain tensors that stand in for those of the examples."""
 
-    def __init__(self, model: torch.nn.Module, examples: Examples) -> None:
+    def __init__(self, model: torch.nn.Module, examples: Arguments) -> None:
         super().__init__()
         self.model, self.examples = model, examples
         pairs = zip(examples.tensors, examples.types, strict=True)
@@ -92,8 +92,7 @@ def _likely_type(model: torch.nn.Module, x: Tensor) -> FieldType | None:
     """What to try if the model wants a GeometricTensor here."""
     own = getattr(model, "in_type", None)
     known = [*own] if isinstance(own, Sequence) else [input_type(model)]
-    known += [getattr(part, "in_type", None) for part in model.modules()]
-    for field_type in filter(is_field_type, known):
+    for field_type in *filter(is_field_type, known), *declared_types(model.modules(), "in_type"):
         if x.dim() == field_type.gspace.dimensionality + 2 and x.shape[1] == field_type.size:
             return field_type
     return None

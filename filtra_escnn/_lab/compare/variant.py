@@ -1,27 +1,27 @@
 """What `compare` measures of one built model."""
 
 import io
-import warnings
 from collections.abc import Callable
 
 import torch
 
 from ..._checks import pair
 from ..._tools.copying import copy_model
-from ..._tools.equivariance import EquivarianceReport, equivariance_error
+from ..._tools.equivariance import EquivarianceReport
+from ..._tools.equivariance.measurement import Measurement
 from .. import steps
 from ..building import named_layers
 from ..timing import peak_bytes
-from . import breakdown
-from .examples import SAMPLES, Calling, Examples
+from .arguments import SAMPLES, Arguments, Calling
+from .breakdown import seconds_by_kind
 from .results import Errors
 from .whole_error import whole_error
 
 
-class Subject:
+class Variant:
     """A model whose layers all have one algorithm, and its inputs."""
 
-    def __init__(self, model: torch.nn.Module, x: Examples, algorithm: str) -> None:
+    def __init__(self, model: torch.nn.Module, x: Arguments, algorithm: str) -> None:
         self.model, self.x, self.layers = model, x, named_layers(model)
         for layer in self.layers.values():
             layer.algorithm = algorithm
@@ -32,15 +32,17 @@ class Subject:
     def training_step(self) -> None:
         steps.training_step(self.call, self.optimiser)
 
-    def inference(self) -> Callable[[], object]:
-        return torch.no_grad()(Calling(self._copy(training=False), self.x).on_examples())
+    def inference(self) -> tuple[torch.nn.Module, Callable[[], object]]:
+        """A copy in eval mode, and its call."""
+        model = self._copy(training=False)
+        return model, torch.no_grad()(Calling(model, self.x).on_examples())
 
     def module_seconds(self, rounds: int) -> dict[str, dict[str, float]]:
-        inference, device = self.inference(), self.x.device
-        inference()  # The first call expands the filters, and finds how to pass the inputs.
+        (model, infer), device = self.inference(), self.x.device
+        infer()  # The first call expands the filters, and finds how to pass the inputs.
         return {
-            "training_step": breakdown.of_training(self.call, self.optimiser, device, rounds),
-            "inference": breakdown.of_inference(inference, device, rounds),
+            "training_step": seconds_by_kind(self.model, self.call, self.optimiser, device, rounds),
+            "inference": seconds_by_kind(model, infer, None, device, rounds),
         }
 
     def peak_memory(self) -> int:
@@ -80,9 +82,7 @@ class Subject:
             min(side, least + (side - least) % (2 * stride))
             for side, stride in zip(shape[2:], pair(layer.stride), strict=True)
         )
-        with warnings.catch_warnings():  # The real input has had its warning.
-            warnings.filterwarnings("ignore", message=".*off centre")
-            return _errors(equivariance_error(layer, size=(height, width), samples=SAMPLES))
+        return _errors(Measurement(layer, size=(height, width), samples=SAMPLES).report)
 
 
 def _errors(report: EquivarianceReport) -> Errors:

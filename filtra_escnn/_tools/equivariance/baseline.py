@@ -1,0 +1,116 @@
+"""A model's outputs on upright images, and how far those on turned images are from them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from ..._hosts.host import host_of
+from .actions import Action
+from .inputs import Inputs, Size
+from .subject import Batch, Subject
+
+ROUNDING = 1e-4  # An error on the grid below this is put down to float32.
+STEP = float(np.finfo(np.float32).eps)  # The hosts' bases are this coarse even in float64.
+BLANK = 1e-6  # The gain of a blank image. At 0, a model that divides by a norm would give NaN.
+CHUNK = 1 << 18  # Arrays are compared about this many values at a time.
+# The distances between an output's pixels that are tried, in pixels of the input.
+OUTPUT_SPACINGS = 1, 2, 3, 4, 8, 16, 32, 1 / 2, 1 / 4
+
+
+def distance(
+    actual: np.ndarray, expected: np.ndarray, move: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> float:
+    """‖actual − move(expected)‖ for two batches, with no temporary of their size."""
+    squares, parts = 0.0, max(1, min(len(expected), expected.size // CHUNK))
+    for ours, theirs in zip(*(np.array_split(x, parts) for x in (actual, expected)), strict=True):
+        if ours.shape != (theirs := move(theirs)).shape:
+            return math.inf
+        with np.errstate(invalid="ignore"):
+            difference = (ours - theirs).astype(float, copy=False).ravel("K")
+        squares += difference @ difference
+    return math.sqrt(squares)
+
+
+def norm(batch: np.ndarray) -> float:
+    return distance(batch, np.broadcast_to(batch.dtype.type(0), batch.shape))
+
+
+def relative(difference: float, scale: float) -> float:
+    return difference / scale if scale else difference and difference * math.inf
+
+
+class Baseline:
+    """Whole outputs, for the grid's symmetries. Given a size, the central pixel of such outputs."""
+
+    def __init__(self, subject: Subject, inputs: Inputs, size: Size | None = None) -> None:
+        self.subject, self.inputs, self.size = subject, inputs, size
+        if size is not None:
+            # A model may pool over the image, whose corners change when the waves turn.
+            host = host_of(subject.model)
+            is_layer = host is not None and isinstance(subject.model, host.layers)
+            fades = size == (1, 1) and not is_layer
+            self.inputs = inputs = replace(inputs, pivot=self._pivot(size), fades=fades)
+        self.outputs = {p: Batch(y.copy(), kind) for p, (y, kind) in self._run(inputs).items()}
+
+        responses = self._distances(replace(inputs, gain=BLANK, seed=inputs.seed + 1))
+        jitters = self._distances(replace(inputs, gain=1 + 2 * STEP))
+        step = min(STEP, torch.finfo(subject.like.dtype).eps)
+        self.scales: dict[str, float] = {}  # The part of each output that depends on the input.
+        self.rounding: dict[str, float] = {}  # The difference that rounding explains.
+        self.constant: list[str] = []
+        for path, (values, _) in self.outputs.items():
+            whole = norm(values)
+            spread = distance(values[1:], values[:-1]) if len(values) > 1 else math.inf
+            # A saturated output is far from its blank one, and yet the same for every image.
+            scale = min(whole, responses[path], 100 * spread)
+            clear = min(scale, spread) / 4  # A broken model is further off than this.
+            self.rounding[path] = min(4 * jitters[path] + 2 * step * whole, clear)
+            if clear <= (4 * jitters[path] / STEP + 2 * whole) * step < math.inf:
+                self.constant.append(path)
+            self.scales[path] = whole if path in self.constant else scale
+
+    def errors(self, matrix: np.ndarray, actions: dict[str, Action]) -> list[float]:
+        """One for each output. After a restriction, an output answers only to its own group."""
+        errors = []
+        for path, (actual, _) in self._run(replace(self.inputs, matrix=matrix)).items():
+            if actions[path].includes(matrix):
+                act = actions[path].on_channels if self.size else actions[path].on_images
+                difference = distance(actual, self.outputs[path].values, partial(act, matrix))
+                scale = self.scales[path]
+                if difference <= self.rounding[path] and path not in self.constant:
+                    scale = max(scale, self.rounding[path] / ROUNDING)
+                errors.append(relative(difference, scale))
+        return errors
+
+    def _run(self, inputs: Inputs) -> dict[str, Batch]:
+        if self.size is None:
+            return self.subject(inputs)
+        row, column = self.size[0] // 2, self.size[1] // 2
+        return {
+            path: Batch(values[:, :, row, column], kind)
+            for path, (values, kind) in self.subject(inputs).items()
+            if values.shape[2:] == self.size
+        }
+
+    def _distances(self, inputs: Inputs) -> dict[str, float]:
+        return {p: distance(y, self.outputs[p].values) for p, (y, _) in self._run(inputs).items()}
+
+    def _pivot(self, size: Size) -> np.ndarray:
+        """An even output has no pixel at the centre, but one half a step from it."""
+        halves = np.array([1 - size[1] % 2, size[0] % 2 - 1]) / 2
+        if not halves.any():
+            return halves
+
+        def pixel(shift: float, row: int, column: int) -> np.ndarray:
+            outputs = self.subject(replace(self.inputs.few(), pivot=shift * halves)).values()
+            return next(y[:, :, row, column].copy() for y, _ in outputs if y.shape[2:] == size)
+
+        central = pixel(0, size[0] // 2, size[1] // 2)
+        neighbour = (size[0] - 1) // 2, (size[1] - 1) // 2
+        return halves * min(
+            OUTPUT_SPACINGS, key=lambda spacing: distance(pixel(-2 * spacing, *neighbour), central)
+        )
