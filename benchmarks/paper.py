@@ -25,7 +25,7 @@ parser.add_argument("--task", choices=design.TASKS, action="append")
 parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
 parser.add_argument("--out", type=Path, default=results.FOLDER)
 options = parser.parse_args()
-finished = results.Results(options.out)
+finished = results.Records(options.out)
 
 
 @cache
@@ -33,7 +33,7 @@ def data() -> Data:
     return load(options.fashion, size=(design.SIDE, design.SIDE))
 
 
-def outcome(trial: design.Trial) -> design.Outcome:
+def record(trial: design.Trial) -> design.Record:
     if trial not in finished.runs:
         finished.add(trial, training.train(trial, data()))
         print(*astuple(trial), finished.runs[trial].test, flush=True)
@@ -43,13 +43,13 @@ def outcome(trial: design.Trial) -> design.Outcome:
 torch.set_num_threads(1)
 if options.step == "runs":
     for task in options.task or design.TASKS:
-        for trial in design.Design(outcome).trials(task):
-            outcome(trial)
+        for trial in design.Design(record).trials(task):
+            record(trial)
     print(f"Every run is in {options.out}.")
 elif options.step == "times":
     write_json(options.out / results.TIMES, timing.seconds_per_image(data()))
 else:
-    made = tables.Tables(options.out)
+    made = tables.ManualTables(options.out)
     for page in tables.PAGES:
         page.write_text(made.filled(page), encoding="utf-8")
     made.figure().savefig(tables.FIGURE, dpi=DPI)

@@ -19,13 +19,13 @@ from filtra_escnn._lab.train.data import load  # noqa: E402
 def test_a_page_agrees_with_the_results(page):
     text = page.read_text(encoding="utf-8")
     assert tables.BLOCK.search(text)
-    assert text == tables.Tables(results.FOLDER).filled(page), (
+    assert text == tables.ManualTables(results.FOLDER).filled(page), (
         "run: python benchmarks/paper.py tables"
     )
 
 
 def test_the_rows_are_the_runs_of_the_design_and_no_others():
-    runs, asked = results.Results(results.FOLDER).runs, set()
+    runs, asked = results.Records(results.FOLDER).runs, set()
 
     def read(trial):
         asked.add(trial)
@@ -37,7 +37,7 @@ def test_the_rows_are_the_runs_of_the_design_and_no_others():
     assert asked == runs.keys()
     rows = [path.read_text().splitlines()[1:] for path in results.FOLDER.glob("*.csv")]
     assert sum(map(len, rows)) == len(runs)
-    assert len({outcome.data for outcome in runs.values()}) == 1
+    assert len({record.data for record in runs.values()}) == 1
 
 
 @pytest.mark.parametrize("task, sign", [("classification", -1), ("orientation", 1)])
@@ -71,19 +71,19 @@ def test_a_run_is_appended_to_the_stored_ones(protocol, tmp_path):
     stored = shutil.copytree(results.FOLDER, tmp_path / "results")
     before = (stored / "orientation.csv").read_text()
     trial = design.Trial("orientation", "C8", 3, "filtra-bilinear", protocol, 64, 0.001)
-    outcome = training.train(trial, load(None, 64, 32, size=(design.SIDE, design.SIDE)))
-    assert 0 < outcome.test < 180 and 0 < outcome.validation < 180
-    results.Results(stored).add(trial, outcome)
-    assert results.Results(stored).runs == results.Results(results.FOLDER).runs | {trial: outcome}
+    record = training.train(trial, load(None, 64, 32, size=(design.SIDE, design.SIDE)))
+    assert 0 < record.test < 180 and 0 < record.validation < 180
+    results.Records(stored).add(trial, record)
+    assert results.Records(stored).runs == results.Records(results.FOLDER).runs | {trial: record}
     assert (stored / "orientation.csv").read_text().startswith(before)
 
 
 def test_a_new_folder_keeps_a_divergence_and_names_a_damaged_row(tmp_path):
     trial, folder = design.Trial("orientation", "C8", 3, "plain", learning_rate=1), tmp_path / "new"
-    outcome = design.Outcome(5, math.nan, None, math.nan, 1.5, "0123", "a, b")
-    results.Results(folder).add(trial, outcome)
-    assert repr(results.Results(folder).runs[trial]) == repr(outcome)
+    record = design.Record(5, math.nan, None, math.nan, 1.5, "0123", "a, b")
+    results.Records(folder).add(trial, record)
+    assert repr(results.Records(folder).runs[trial]) == repr(record)
     with (folder / "orientation.csv").open("a") as file:
         file.write("orientation,C8,3,plain,ours,9600,1,1,5,0.")
     with pytest.raises(ValueError, match="line 3 of .*orientation.csv is damaged"):
-        results.Results(folder)
+        results.Records(folder)

@@ -50,7 +50,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Record:
     """A score is NaN if the run diverged."""
 
     weights: int
@@ -65,8 +65,8 @@ class Outcome:
 class Design:
     """The learning rates depend on earlier runs, so the design unfolds as those are asked for."""
 
-    def __init__(self, outcome: Callable[[Trial], Outcome]) -> None:
-        self.outcome = outcome  # It may train the run first.
+    def __init__(self, record: Callable[[Trial], Record]) -> None:
+        self.record = record  # It may train the run first.
 
     def row(self, task: str, group: str, size: int, contender: str) -> list[Trial]:
         seeds = MAIN_ROWS.get((task, group, size), OTHER_SEEDS)
@@ -107,7 +107,7 @@ class Design:
         return {rate(rung): costs[rung] for rung in sorted(costs)}
 
     def _cost(self, trial: Trial) -> float:
-        score = self.outcome(trial).validation
+        score = self.record(trial).validation
         if math.isnan(score):
             return math.inf
         return -score if trial.task == "classification" else score

@@ -16,7 +16,7 @@ from filtra_escnn._lab.train import pairs
 
 from . import design
 from .design import CONTENDERS, GROUPS, KERNEL_SIZES, TIMED, TIMED_ROW, Design, Trial
-from .results import TIMES, Results
+from .results import TIMES, Records
 
 ROOT = Path(__file__).parents[2]
 PAGES = ROOT / "README.md", ROOT / "docs/reference/experiments.md"
@@ -43,11 +43,11 @@ def gap_cell(scores: pairs.Scores, baseline: pairs.Scores) -> str:
     return f"**{cell}**" if pairs.sign(gap) else cell
 
 
-class Tables:
+class ManualTables:
     """A page names one of these methods in a comment, and gets what it returns."""
 
     def __init__(self, folder: Path) -> None:
-        self.runs = Results(folder).runs
+        self.runs = Records(folder).runs
         self.design = Design(self.runs.__getitem__)
         self.times = json.loads((folder / TIMES).read_text())["seconds_per_image"]
 
@@ -183,5 +183,5 @@ class Tables:
         return markdown(["", *(f"{rate:g}" for rate in rates)], rows)
 
     def cost(self) -> str:
-        hours = sum(outcome.processor_seconds for outcome in self.runs.values()) / 3600
+        hours = sum(record.processor_seconds for record in self.runs.values()) / 3600
         return f"There are {len(self.runs)} runs, which took {hours:.1f} hours of one core."

@@ -16,7 +16,7 @@ from filtra_escnn._lab.train.built_in import BuiltIn
 from filtra_escnn._lab.train.data import Data, Images
 from filtra_escnn._lab.train.run import Run, epochs, score
 
-from .design import BATCH_SIZE, WIDTH, Outcome, Trial
+from .design import BATCH_SIZE, WIDTH, Record, Trial
 
 CPU = torch.device("cpu")
 
@@ -43,7 +43,7 @@ def drawn_for(trial: Trial, data: Data) -> Data:
     return replace(data, train=Images(*(tensor[index] for tensor in data.train)))
 
 
-def train(trial: Trial, data: Data) -> Outcome:
+def train(trial: Trial, data: Data) -> Record:
     run, data, start = run_of(trial), drawn_for(trial, data), time.process_time()
     torch.manual_seed(trial.seed)
     # The algorithm changes only the rounding, so the harmonic network takes the quicker one too.
@@ -53,7 +53,7 @@ def train(trial: Trial, data: Data) -> Outcome:
         as_the_authors_have_it(model)
     ((loss, _),) = epochs(model, run, data, CPU, one_cycle=trial.protocol != "paper")
     is_judge = trial.seed < (2 if trial.protocol == "paper" else 1)
-    return Outcome(
+    return Record(
         weights=weights,
         training_loss=round(loss, 4),
         validation=round(score(model, run, data, data.validation, CPU), 3) if is_judge else None,

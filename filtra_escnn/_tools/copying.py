@@ -3,16 +3,16 @@
 import copy
 import functools
 import weakref
-from collections.abc import Callable
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import torch
 
 from .._hosts.geometric import basis_descriptions, is_group_theory
-from .references import Reference, closed_over, globals_read, reachable
+from .references import Reached, closed_over, globals_read, reachable
 
 Model = TypeVar("Model", bound=torch.nn.Module)
+Part = TypeVar("Part")
 
 
 def copy_model(model: Model) -> Model:
@@ -67,7 +67,7 @@ def _identity(part: object) -> int | None:
 class _Redirection:
     """Points a copy at its own parts. What it shares with the original is rebuilt, not changed."""
 
-    def __init__(self, successors: dict[int, object], found: dict[int, Reference]) -> None:
+    def __init__(self, successors: dict[int, object], found: dict[int, Reached]) -> None:
         self.done = dict(successors)
         self.own = set(map(id, successors.values()))
         self.misled: set[int] = set()  # All that leads to a part of the original.
@@ -77,23 +77,22 @@ class _Redirection:
             self.misled |= holders
             pending += holders
 
-    def of(self, thing: object) -> object:
+    def of(self, thing: Part) -> Part:
         if id(thing) in self.misled and id(thing) not in self.done:
             self.done[id(thing)] = thing  # A cycle ends here.
             self.done[id(thing)] = self._rebuilt(thing)
-        return self.done.get(id(thing), thing)
+        return self.done.get(id(thing), thing)  # type: ignore[return-value]
 
     def _rebuilt(self, thing: object) -> object:
         if isinstance(thing, FunctionType):
             return self._function(thing)
         if isinstance(thing, MethodType):
-            return MethodType(cast(Callable, self.of(thing.__func__)), self.of(thing.__self__))
+            return MethodType(self.of(thing.__func__), self.of(thing.__self__))
         if isinstance(thing, BuiltinMethodType):
             return getattr(self.of(thing.__self__), thing.__name__)
         if type(thing) is functools.partial:
             keywords = {name: self.of(value) for name, value in thing.keywords.items()}
-            function = cast(Callable, self.of(thing.func))
-            return functools.partial(function, *map(self.of, thing.args), **keywords)
+            return functools.partial(self.of(thing.func), *map(self.of, thing.args), **keywords)
         if type(thing) is weakref.ref:
             return weakref.ref(self.of(thing()))
         if type(thing) is tuple:

@@ -21,7 +21,7 @@ LIBRARIES = {"torch", "numpy", "filtra_escnn", *HOST_NAMES, *sys.stdlib_module_n
 
 
 @dataclass
-class Reference:
+class Reached:
     target: object
     attribute: str  # The first attribute that was found to lead to it, such as "model.block.f".
     holders: list[int] = field(default_factory=list)  # The ids of what refers to it directly.
@@ -29,15 +29,15 @@ class Reference:
 
 def reachable(
     model: torch.nn.Module, ends: Callable[[object], bool] = lambda part: False
-) -> dict[int, Reference]:
+) -> dict[int, Reached]:
     """All that a model leads to, by id, without looking inside anything for which `ends` holds."""
-    found = {id(model): Reference(model, "model")}
+    found = {id(model): Reached(model, "model")}
     queue = deque(found.values())
     while queue:
         holder = queue.popleft()
         for suffix, part in _parts(holder.target):
             if id(part) not in found:
-                found[id(part)] = Reference(part, holder.attribute + suffix)
+                found[id(part)] = Reached(part, holder.attribute + suffix)
                 if not ends(part):
                     queue.append(found[id(part)])
             found[id(part)].holders.append(id(holder.target))

@@ -14,6 +14,10 @@ import filtra_escnn
 either_way = pytest.mark.parametrize("examples", [0, 1], ids=["alone", "with an example"])
 
 
+TWINS = """Conv2d BatchNorm2d ELU ConvTranspose2d Sequential MaxPool2d GraphModule GraphModule
+    Upsample Upsample GraphModule Dropout Identity GraphModule Tanh AvgPool2d GraphModule"""
+
+
 def every_module(host, basis):
     nn, space = host.nn, host.space("C8")
     image, wide = host.scalars(space), host.regular(space, 2)
@@ -53,10 +57,11 @@ def test_export_gives_torch_modules_with_equal_outputs(host, basis):
     model = every_module(host, basis)
     plain = filtra_escnn.export(model)
     assert model.training and not plain.training
-    assert all(type(module).__module__.startswith("torch.nn") for module in plain.modules())
-    x = images(model, 9)
-    expected = run(model.eval(), x)
-    assert_close(plain(x), expected)
+    assert all(type(module).__module__.startswith("torch.") for module in plain.modules())
+    assert [type(step).__name__ for step in plain] == TWINS.split()
+    for x in images(model, 10, batch=1), images(model, 9):
+        expected = run(model.eval(), x)
+        assert_close(plain(x), expected)
     for tensor in plain.state_dict().values():
         tensor.zero_()
     assert torch.equal(run(model, x), expected)
@@ -73,6 +78,20 @@ def test_the_result_scripts_exports_and_runs_in_onnxruntime():
     ).model_proto
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     assert_close(torch.from_numpy(session.run(None, {"x": x.numpy()})[0]), expected)
+
+
+@pytest.mark.parametrize("name", ["PointwiseAvgPoolAntialiased", "PointwiseMaxPoolAntialiased"])
+def test_a_pool_with_no_twin_takes_any_size_and_passes_gradients_on(host, name):
+    fields = host.regular(host.space("C4"), 1)
+    conv = host.nn.R2Conv(fields, fields, 1, basis="filtra")
+    pool = getattr(host.nn, name)(fields, 2, 2)
+    model = host.nn.SequentialModule(conv, pool, host.nn.GroupPooling(fields))
+    plain = filtra_escnn.export(model).train()
+    for shape in (1, 4, 2, 3), (3, 4, 7, 8), (2, 4, 40, 5):
+        x = torch.randn(shape)
+        assert_close(plain(x), run(model, x))
+    plain(x).sum().backward()
+    assert plain[0].weight.grad.any()
 
 
 def test_float64_stays_exact(host):

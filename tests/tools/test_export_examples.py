@@ -230,6 +230,15 @@ def test_operators_in_place_act_afresh_in_each_call():
         assert_close(plain(x.clone()), model(x))
 
 
+def test_a_block_under_autocast_is_kept():
+    def forward(m, x):
+        with torch.autocast("cpu"):
+            return m.linear(x)
+
+    model, x = Steps(forward, linear=torch.nn.Linear(3, 3)), torch.randn(4, 3)
+    assert_close(export(model, torch.randn(2, 3))(x), model(x))
+
+
 def test_random_draws_stay_random():
     state = torch.get_rng_state()
     plain = export(Steps(lambda m, x: x + torch.randn(3)), torch.zeros(2, 3))

@@ -7,12 +7,13 @@ from ..._hosts.layers import convolution_of
 from ..calling import at_any_size
 from ..copying import copy_model
 from ..precision import full_precision
+from .sample import Nested, sample_of
 
 
 @at_any_size()
 @full_precision()
 @torch.no_grad()
-def export(model: torch.nn.Module, *examples: object) -> torch.nn.Module:
+def export(model: torch.nn.Module, *examples: Nested) -> torch.nn.Module:
     """Turn a model into a module on plain tensors that needs neither this package nor escnn.
 
     The result gives the model's outputs in eval mode and shares no storage with it. The model is
@@ -26,7 +27,8 @@ def export(model: torch.nn.Module, *examples: object) -> torch.nn.Module:
     Returns:
         With examples, a `torch.fx.GraphModule` with its filters expanded and batch normalisation
         folded in. It takes any batch size and image size that keep the model on the examples' path.
-        With none, `torch.nn` modules in the model's order, which `torch.jit.script` takes.
+        With none, each module's twin in `torch.nn`, or a `GraphModule` for one that has no twin.
+        Either runs torch's dense convolutions, whatever a layer's `algorithm`.
 
     Raises:
         TypeError: there is no such module, or it would give other outputs. The cause is named.
@@ -56,6 +58,13 @@ def export(model: torch.nn.Module, *examples: object) -> torch.nn.Module:
         if convolution_of(layer) is not None:
             layer.algorithm = "dense"
     model.eval()
-    plain = traced(model, examples, "model") if examples else plain_modules(model, "model")
-    plain.eval()
-    return plain
+    if not examples:
+        plain = plain_modules(model, "model")
+        plain.eval()  # An override may return nothing.
+        return plain
+    parameters = dict(model.named_parameters())
+    sample = sample_of(model, examples)
+    sample.outputs(model)
+    if late := [name for name, _ in model.named_parameters() if name not in parameters]:
+        raise TypeError(f"model.{late[0]} is made in the first call; call the model once first")
+    return traced(model, sample, "model").eval()

@@ -1,22 +1,22 @@
 """Finishing a graph as a module that moves, saves and compiles like any other."""
 
+import itertools
 import sys
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
 from ..._torch import METADATA_CHECK
-from .constants import Constants
 from .folding import operator_of
-from .memory import changed_by, owner
+from .memory import allocator, changed_by
+from .precomputing import Precomputed
 
 aten = torch.ops.aten
 DROPOUTS = aten.dropout, aten.dropout_, aten.feature_dropout, aten.feature_dropout_
 # For the commonest operators, torch's function of the same signature is quicker to call.
-FUNCTIONS: dict[object, object] = {
-    getattr(aten, name): getattr(torch, name)
-    for name in ("conv2d", "conv_transpose2d", "batch_norm", "relu", "relu_", "max_pool2d", "cat")
-}
+QUICKER = "conv2d", "conv_transpose2d", "batch_norm", "relu", "relu_", "max_pool2d", "cat"
+FUNCTIONS = {getattr(aten, name): getattr(torch, name) for name in QUICKER}
 
 
 def remove_idle_nodes(graph: Graph) -> None:
@@ -36,44 +36,38 @@ def _is_idle(node: Node) -> bool:
 
 
 def assembled(
-    graph: Graph, constants: Constants, first_input: Node, like: torch.Tensor
+    graph: Graph, known: Precomputed, program: ExportedProgram, first: Node, like: torch.Tensor
 ) -> GraphModule:
+    """`first` is the first input, and `like` its example."""
     _reshape_for_view(graph)
-    _follow(graph, first_input, like)
+    _follow(graph, first, like)
     _respell(graph)
-    root = torch.nn.Module()
-    for node, value in constants.items():
-        if node.users:
-            node.target = _store(root, value, f"{next(iter(node.users)).name}_{node.name}")
-        else:
-            graph.erase_node(node)
-    for node in graph.nodes:
+    tensors: dict[str, torch.Tensor] = {}
+    for node in list(graph.nodes):
         node.meta.clear()  # It holds fake tensors, which cannot be copied.
-    return GraphModule(root, graph)
+        if node in known and node.users:
+            node.target = _store(tensors, known[node], f"{next(iter(node.users)).name}_{node.name}")
+        elif node in known:
+            graph.erase_node(node)
+    return GraphModule(tensors | dict(program.graph_module.named_children()), graph)
 
 
 def _reshape_for_view(graph: Graph) -> None:
     """A trace omits a `contiguous` that did nothing, but a channels-last input would need it."""
     changed_later: set[Node] = set()
     for node in reversed(graph.nodes):
-        if node.target is aten.view.default and owner(node) not in changed_later:
+        if node.target is aten.view.default and allocator(node) not in changed_later:
             node.target = aten.reshape.default
         changed_later |= changed_by(node)
 
 
-def _follow(graph: Graph, first_input: Node, like: torch.Tensor) -> None:
+def _follow(graph: Graph, first: Node, like: torch.Tensor) -> None:
     """Where a node names the example's device or float dtype, make it take the input's."""
-    for node in list(graph.nodes):
-        for attribute in "device", "dtype":
-            if attribute == "dtype" and not like.is_floating_point():
-                continue
-            if node.op == "call_function" and node.kwargs.get(attribute) == getattr(
-                like, attribute
-            ):
-                with graph.inserting_before(node):
-                    node.update_kwarg(
-                        attribute, graph.call_function(getattr, (first_input, attribute))
-                    )
+    followed = ["device", "dtype"] if like.is_floating_point() else ["device"]
+    for node, name in itertools.product(graph.nodes, followed):
+        if node.op == "call_function" and node.kwargs.get(name) == getattr(like, name):
+            with graph.inserting_before(node):
+                node.update_kwarg(name, graph.call_function(getattr, (first, name)))
 
 
 def _respell(graph: Graph) -> None:
@@ -86,15 +80,10 @@ def _respell(graph: Graph) -> None:
             node.target = FUNCTIONS.get(kind, kind)
 
 
-def _store(root: torch.nn.Module, value: torch.Tensor | torch.nn.Module, name: str) -> str:
-    """The name of a constant in `root`. A layer that is called twice keeps one filter."""
-    if isinstance(value, torch.nn.Module):
-        root.add_module(name, value)
-    elif not value.is_floating_point():
-        root.register_buffer(name, value)
-    else:
-        for other_name, other in root.named_parameters():
-            if (other.dtype, other.device) == (value.dtype, value.device) and other.equal(value):
-                return other_name
-        root.register_parameter(name, torch.nn.Parameter(value, requires_grad=False))
+def _store(tensors: dict[str, torch.Tensor], value: torch.Tensor, name: str) -> str:
+    """The name that a tensor is kept under. A layer that is called twice keeps one filter."""
+    for other_name, other in tensors.items():
+        if (other.dtype, other.device) == (value.dtype, value.device) and other.equal(value):
+            return other_name
+    tensors[name] = torch.nn.Parameter(value, False) if value.is_floating_point() else value
     return name

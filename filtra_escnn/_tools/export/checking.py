@@ -3,13 +3,13 @@
 import torch
 
 from ..watching import leaves
-from .examples import Examples
+from .sample import Nested, Sample
 
 
-def difference(plain: torch.nn.Module, examples: Examples, expected: object) -> str | None:
+def mismatch(plain: torch.nn.Module, sample: Sample, expected: Nested) -> str | None:
     """How the module's outputs differ from the model's, beyond rounding. None if they do not."""
     try:
-        actual = leaves(examples.unwrapped().outputs(plain))
+        actual = leaves(Sample(sample.arguments).outputs(plain))
     except Exception as error:
         return f"the result fails with {type(error).__name__}: {error}"
     wanted = leaves(expected)

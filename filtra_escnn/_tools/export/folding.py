@@ -6,7 +6,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from .constants import Constants
+from .precomputing import Precomputed
 
 aten = torch.ops.aten
 Affine = tuple[
@@ -18,46 +18,46 @@ TRANSPOSED = aten.conv_transpose1d, aten.conv_transpose2d, aten.conv_transpose3d
 ARITHMETIC = aten.mul, aten.mul_, aten.div, aten.div_, aten.add, aten.add_, aten.sub, aten.sub_
 
 
-def fold(graph: Graph, constants: Constants) -> None:
+def fold(graph: Graph, known: Precomputed) -> None:
     for node in list(graph.nodes):
         layer = node.args[0] if node.args else None
-        if not isinstance(layer, Node) or not _is_foldable(layer, constants):
+        if not isinstance(layer, Node) or not _is_foldable(layer, known):
             continue
         readers = [user for user in layer.users if operator_of(user) is not aten.sym_size]
-        if readers != [node] or not _is_affine(node, layer.meta["val"], constants):
+        if readers != [node] or not _is_affine(node, layer.meta["val"], known):
             continue
-        others = map_arg(node.args[1:], lambda other: constants.tensor(other).cpu().double())
+        others = map_arg(node.args[1:], lambda other: known[other].cpu().double())
         affine = _scale_and_shift(node.target, others, layer.meta["val"])
         if all(values.isfinite().all() for values in affine):
-            _absorb(layer, affine, constants)
+            _absorb(layer, affine, known)
             node.replace_all_uses_with(layer)
             graph.erase_node(node)
 
 
-def operator_of(node: Node) -> object:
+def operator_of(node: Node) -> Callable | None:
     """The operator, whichever of its overloads the node calls."""
     return getattr(node.target, "overloadpacket", None)
 
 
-def _is_foldable(layer: Node, constants: Constants) -> bool:
+def _is_foldable(layer: Node, known: Precomputed) -> bool:
     """Whether it has fixed weights, and its output has the channels on axis 1."""
     kind = operator_of(layer)
     if kind not in (aten.linear, *CONVOLUTIONS, *TRANSPOSED) or layer.kwargs:
         return False
-    if not all(part is None or part in constants for part in layer.args[1:3]):
+    if not all(part is None or part in known for part in layer.args[1:3]):
         return False
-    return layer.meta["val"].dim() == constants.tensor(layer.args[1]).dim()
+    return layer.meta["val"].dim() == known[layer.args[1]].dim()
 
 
-def _is_affine(node: Node, y: torch.Tensor, constants: Constants) -> bool:
+def _is_affine(node: Node, y: torch.Tensor, known: Precomputed) -> bool:
     """Whether a node only scales and shifts each channel of y, which is its first argument."""
-    if not constants.keys() >= set(node.all_input_nodes[1:]):
+    if not known.keys() >= set(node.all_input_nodes[1:]):
         return False
     if node.target is aten.batch_norm.default:
         return not node.args[5]  # Training.
-    if operator_of(node) not in ARITHMETIC or node.kwargs or node.args[1] not in constants:
+    if operator_of(node) not in ARITHMETIC or node.kwargs or node.args[1] not in known:
         return False
-    values = constants.tensor(node.args[1])
+    values = known[node.args[1]]
     shape = (1,) * (y.dim() - values.dim()) + values.shape
     return values.dtype == y.dtype and shape == _one_pixel(y)
 
@@ -73,16 +73,16 @@ def _scale_and_shift(function: Callable, others: tuple, y: torch.Tensor) -> Affi
     return slope(torch.ones_like(zeros))[0].flatten(), shift.flatten()
 
 
-def _absorb(layer: Node, affine: Affine, constants: Constants) -> None:
+def _absorb(layer: Node, affine: Affine, known: Precomputed) -> None:
     scale, shift = affine
     x, old_weight, old_bias = (*layer.args, None)[:3]
-    weight = constants.tensor(old_weight)
+    weight = known[old_weight]
     factors = scale[:, None]
     if operator_of(layer) in TRANSPOSED:  # Its filter is [inputs, outputs of one group, ...].
         by_group = scale.view(-1, weight.shape[1])
         factors = by_group.repeat_interleave(len(weight) // len(by_group), 0)
     factors = factors.view(*factors.shape, *[1] * (weight.dim() - 2))
-    bias = shift if old_bias is None else shift + scale * constants.tensor(old_bias).cpu()
+    bias = shift if old_bias is None else shift + scale * known[old_bias].cpu()
     with layer.graph.inserting_before(layer):
-        new = [constants.add(layer.graph, t.to(weight)) for t in (weight.cpu() * factors, bias)]
+        new = [known.add(layer.graph, t.to(weight)) for t in (weight.cpu() * factors, bias)]
     layer.args = (x, *new, *layer.args[3:])

@@ -7,7 +7,7 @@ from torch.fx import Node
 from ..._torch import may_return_its_argument, written_arguments
 
 
-def owner(node: Node) -> Node:
+def allocator(node: Node) -> Node:
     """The node that allocated this one's memory, past any views and operators in place."""
     while node.target is operator.getitem or may_return_its_argument(node):
         source = node.kwargs.get("out", node.args[0])
@@ -18,5 +18,5 @@ def owner(node: Node) -> Node:
 
 
 def changed_by(node: Node) -> set[Node]:
-    """The owners of the memory that a node writes to."""
-    return {owner(written) for written in written_arguments(node) if isinstance(written, Node)}
+    """The allocators of the memory that a node writes to."""
+    return {allocator(written) for written in written_arguments(node) if isinstance(written, Node)}

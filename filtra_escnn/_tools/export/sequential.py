@@ -1,10 +1,8 @@
-"""Exporting a layer or a sequence of layers with no examples, one module at a time."""
+"""Exporting with no examples: each step of a sequence becomes its twin, or else is traced."""
 
-import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from operator import methodcaller
 
 import torch
 from torch.nn.utils.prune import BasePruningMethod
@@ -12,15 +10,15 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from ..._hosts import HOST_NAMES
-from ..._hosts.exporters import EXPORTERS, probe_sizes
 from ..._hosts.geometric import is_field_type
 from ..._hosts.host import host_of
+from ..._hosts.twins import TWINS
 from ..._torch import forward_hooks, own_modules
 from ..calling import Caller, typical_tensor
 from ..copying import copy_model
 from ..watching import leaves
-from .checking import difference
-from .examples import Examples
+from .checking import mismatch
+from .sample import Sample
 from .tracing import traced
 
 # These hooks only work a module's weights out from its other parameters.
@@ -38,7 +36,6 @@ def plain_modules(module: torch.nn.Module, name: str) -> torch.nn.Module:
         }
         return torch.nn.Sequential(OrderedDict(steps))
 
-    forms = _written_forms(module) if all(map(_is_unaltered, module.modules())) else iter(())
     refusal = TypeError(
         f"{name} ({type(module).__name__}) cannot be exported without knowing its input; pass "
         "examples too, as in export(model, x)"
@@ -47,18 +44,18 @@ def plain_modules(module: torch.nn.Module, name: str) -> torch.nn.Module:
     try:
         probe = next(probes)
     except Exception as error:
-        for form in forms:  # Nothing can be run to check it, so its author is trusted.
-            return form
+        for twin in _twins(module):  # Nothing can be run to check it, so its author is trusted.
+            return twin
         raise (refusal if isinstance(error, StopIteration) else error) from None
     expected = probe.outputs(module)
-    for form in forms:
-        if difference(form.eval(), probe, expected) is None:
-            return form
-    form = traced(module, probe.wrapped(probe.tensors), name)
+    for twin in _twins(module):
+        if mismatch(twin.eval(), probe, expected) is None:
+            return twin
+    plain = traced(module, probe, name)
     other = next(probes, None)
-    if other is not None and difference(form, other, other.outputs(module)) is not None:
+    if other is not None and mismatch(plain, other, other.outputs(module)) is not None:
         raise refusal  # The trace is tied to the probe's size, which is not the user's.
-    return form
+    return plain
 
 
 def _is_sequence(module: torch.nn.Module) -> bool:
@@ -81,34 +78,39 @@ def _is_torchs(module: torch.nn.Module) -> bool:
     return all(type(part).__module__.startswith("torch.") for part in module.modules())
 
 
-def _written_forms(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+def _twins(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
     """Ours, then the module's own `export`. Neither counts if a subclass has a newer `forward`."""
     host, cls = host_of(module), type(module)
-    if host is None:
+    if host is None or not all(map(_is_unaltered, module.modules())):
         return
-    writers: list[Callable[[], torch.nn.Module]] = [
-        functools.partial(exporter, module)
-        for class_name, exporter in EXPORTERS.items()
-        if hasattr(host.nn, class_name) and cls.forward is getattr(host.nn, class_name).forward
-    ]
+    listed = TWINS.keys() & vars(host.nn)
+    makers = [TWINS[name] for name in listed if cls.forward is vars(host.nn)[name].forward]
     author = next(base for base in cls.__mro__ if {"forward", "export"} & vars(base).keys())
     if "export" in vars(author) or author.__module__.startswith(HOST_NAMES):
-        writers.append(lambda: methodcaller("export")(copy_model(module)))
-    for write in writers:
-        with suppress(Exception):  # It does not cover this module, which is traced instead.
-            form = write()
+        makers.append(lambda module: copy_model(module).export())
+    for make in makers:
+        with suppress(Exception):  # It does not cover this module.
+            twin = make(module)
             # A host's own classes would need the host. The user's are the user's choice.
-            if not any(type(m).__module__.startswith(HOST_NAMES) for m in form.modules()):
-                yield form
+            if not any(type(m).__module__.startswith(HOST_NAMES) for m in twin.modules()):
+                yield twin
 
 
-def _probes(module: torch.nn.Module) -> Iterator[Examples]:
+def _probes(module: torch.nn.Module) -> Iterator[Sample]:
     """Random inputs of the module's `in_type`, in those of a few sizes that it accepts."""
     in_types = list(filter(is_field_type, leaves(getattr(module, "in_type", None)).values()))
     like, random = typical_tensor(module), torch.Generator().manual_seed(0)
     caller = Caller(module, *in_types)
-    for sides in probe_sizes(module, in_types[0].gspace.dimensionality) if in_types else ():
+    for sides in _sizes(module, in_types[0].gspace.dimensionality) if in_types else ():
         inputs = tuple(torch.randn(2, t.size, *sides, generator=random).to(like) for t in in_types)
         with suppress(AssertionError, IndexError, RuntimeError, ValueError):  # A wrong size.
-            Examples(inputs, (None,) * len(inputs)).outputs(caller)
-            yield Examples(inputs, caller.wrapping)
+            Sample(inputs).outputs(caller)
+            yield Sample(inputs, caller.wrapping)
+
+
+def _sizes(module: torch.nn.Module, dimensions: int) -> list[tuple[int, ...]]:
+    """A mask's, and then some in which no stride is centred on both sides of the first."""
+    masks = [part.mask for part in module.modules() if type(part).__name__ == "MaskModule"]
+    sizes = [tuple(mask.shape[2:]) for mask in masks if isinstance(mask, torch.Tensor)]
+    sizes += [(12, 13, 14)[:dimensions], (32,) * dimensions]
+    return sizes if dimensions > 2 else [*sizes, (129,) * dimensions, (256,) * dimensions]

@@ -11,16 +11,16 @@ from torch.fx.proxy import GraphAppendingTracer
 
 from ..._torch import graph_assert, pytree
 from .capture import Notes
-from .examples import Examples, Extent
 from .formulas import can_be_written, write
+from .sample import Extent, Sample
 
 ADVICE = "export the model with an example like this input"
 
 
-def write_arguments(graph: Graph, model: torch.nn.Module, examples: Examples) -> dict[str, Proxy]:
+def write_arguments(graph: Graph, model: torch.nn.Module, sample: Sample) -> dict[str, Proxy]:
     """Returns the tensors among them, by name. Anything else must equal the example."""
     tracer, inputs = GraphAppendingTracer(graph), {}
-    for name, argument in zip(_names(model), examples.arguments, strict=False):
+    for name, argument in zip(_names(model), sample.arguments, strict=False):
         placeholder = Proxy(graph.placeholder(name), tracer)
         for path, leaf in pytree.tree_flatten_with_path(argument)[0]:
             label, value = name + pytree.keystr(path), pytree.key_get(placeholder, path)
@@ -34,13 +34,13 @@ def write_arguments(graph: Graph, model: torch.nn.Module, examples: Examples) ->
 def write_checks(
     graph: Graph,
     inputs: dict[str, Proxy],
-    examples: Examples,
+    sample: Sample,
     notes: Notes,
     ones: Collection[Extent],
 ) -> None:
     """`ones` may be 1 wherever they may be 2, which a trace does not vouch for by itself."""
     sizes, labels, seen = {}, {}, {}
-    for label, example, formulas in zip(inputs, examples.tensors, notes.sizes, strict=True):
+    for label, example, formulas in zip(inputs, sample.tensors, notes.sizes, strict=True):
         graph_assert(inputs[label].dim() == len(formulas), f"{label} needs {len(formulas)} axes")
         for axis, formula in enumerate(formulas):
             size, name = inputs[label].size(axis), f"{label}.shape[{axis}]"
@@ -51,8 +51,8 @@ def write_checks(
             seen[formula] = example.shape[axis]
 
     def symbols(extent: Extent) -> list[sympy.Expr]:
-        pairs = zip(examples.tensors, notes.sizes, strict=True)
-        found = [formulas[axis] for x, formulas in pairs for axis in examples.axes(x, extent)]
+        pairs = zip(sample.tensors, notes.sizes, strict=True)
+        found = [formulas[axis] for x, formulas in pairs for axis in sample.axes(x, extent)]
         return [formula for formula in found if formula in sizes]
 
     several = [] if "batch" in ones else [batch >= 2 for batch in symbols("batch")]

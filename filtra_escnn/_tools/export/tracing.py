@@ -1,4 +1,4 @@
-"""Exporting a model by recording what it does with examples."""
+"""Exporting a model by recording what it does with a sample of its input."""
 
 import traceback
 from collections.abc import Collection, Iterator
@@ -13,31 +13,24 @@ from ..._torch import own_buffers, own_parameters, pytree
 from ..copying import copy_model
 from .assembly import assembled, remove_idle_nodes
 from .capture import Notes, capture
-from .checking import difference
-from .constants import Constants, copy_varying, state_of
-from .examples import EXTENTS, Examples, Extent, examples_for
+from .checking import mismatch
 from .folding import fold
 from .memory import changed_by
+from .precomputing import Precomputed, copy_varying, state_of
+from .sample import EXTENTS, Extent, Sample
 from .signature import write_arguments, write_checks
 
 
-def traced(model: torch.nn.Module, arguments: tuple[object, ...], name: str) -> GraphModule:
+def traced(model: torch.nn.Module, sample: Sample, name: str) -> GraphModule:
     """The freest and fastest module that gives the model's outputs. `name` is for errors."""
     if HOST_MODULES == "stock":
         raise TypeError(
             f"{name} ({type(model).__name__}) cannot be exported with FILTRA_HOST_MODULES=stock, "
             "because torch.export cannot follow the hosts' own modules; unset it"
         )
-    parameters = dict(model.named_parameters())
-    examples = examples_for(model, arguments)
-    expected = examples.outputs(model)
-    for key, _ in model.named_parameters():
-        if key not in parameters:
-            raise TypeError(f"{name}.{key} is made in the first call; call the model once first")
-
-    fault = None
-    for candidate in _candidates(model, examples, name):
-        fault = difference(candidate, examples, expected)
+    expected, fault = sample.outputs(model), None
+    for candidate in _candidates(model, sample, name):
+        fault = mismatch(candidate, sample, expected)
         if fault is None:
             return candidate
     raise TypeError(
@@ -46,46 +39,46 @@ def traced(model: torch.nn.Module, arguments: tuple[object, ...], name: str) -> 
     )
 
 
-def _candidates(model: torch.nn.Module, examples: Examples, name: str) -> Iterator[GraphModule]:
+def _candidates(model: torch.nn.Module, sample: Sample, name: str) -> Iterator[GraphModule]:
     """With a free batch if that works, and each first folded and then not."""
-    if examples.batch == 1:
+    if sample.batch == 1:
         with suppress(TypeError):  # It may take a batch of one and no other.
-            yield from _modules(model, examples.resized("batch", 2), name)
-    yield from _modules(model, examples, name)
+            yield from _modules(model, sample.resized("batch", 2), name)
+    yield from _modules(model, sample, name)
 
 
-def _modules(model: torch.nn.Module, examples: Examples, name: str) -> Iterator[GraphModule]:
-    program, notes = _record(copy_model(model), examples, name)
+def _modules(model: torch.nn.Module, sample: Sample, name: str) -> Iterator[GraphModule]:
+    program, notes = _record(copy_model(model), sample, name)
 
     def build(ones: Collection[Extent], folds: bool) -> GraphModule:
-        graph, constants = Graph(), Constants()
-        arguments = write_arguments(graph, model, examples)
-        write_checks(graph, arguments, examples, notes, ones)
+        graph, known = Graph(), Precomputed()
+        arguments = write_arguments(graph, model, sample)
+        write_checks(graph, arguments, sample, notes, ones)
         inputs = [x.node for x in arguments.values()]
-        outputs = copy_varying(program, graph, inputs, constants)
+        outputs = copy_varying(program, graph, inputs, known)
         graph.output(pytree.tree_map(outputs.__getitem__, notes.outputs))
         remove_idle_nodes(graph)
         if folds:
-            fold(graph, constants)
-        return assembled(graph, constants, inputs[0], examples.tensors[0])
+            fold(graph, known)
+        return assembled(graph, known, program, inputs[0], sample.tensors[0])
 
     # A batch of one and an image of one pixel are admitted if the model is seen to agree on them.
     trials = {}
     for extent in EXTENTS:
         with suppress(Exception):
-            one = examples.resized(extent, 1)
+            one = sample.resized(extent, 1)
             trials[extent] = one, one.outputs(model)
     for folds in True, False:  # Folding changes the rounding, and so perhaps an argmax.
         module = build(trials, folds)
-        ones = [extent for extent, trial in trials.items() if difference(module, *trial) is None]
+        ones = [extent for extent, trial in trials.items() if mismatch(module, *trial) is None]
         yield module if len(ones) == len(trials) else build(ones, folds)
 
 
-def _record(model: torch.nn.Module, examples: Examples, name: str) -> tuple[ExportedProgram, Notes]:
+def _record(model: torch.nn.Module, sample: Sample, name: str) -> tuple[ExportedProgram, Notes]:
     """`capture`, with a refusal that names the module or the tensor that stands in its way."""
     before = _tensors(model, name)
     try:
-        program, notes = capture(model, examples)
+        program, notes = capture(model, sample)
     except Exception as error:
         names = {id(module): key for key, module in model.named_modules(prefix=name)}
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -102,7 +95,7 @@ def _record(model: torch.nn.Module, examples: Examples, name: str) -> tuple[Expo
     # A graph has no memory of its last call: it may not read a tensor that a call changes.
     keys = {id(tensor): key for key, tensor in before.items()}
     after = _tensors(model, name)
-    written = {owner for node in program.graph.nodes for owner in changed_by(node)}
+    written = set().union(*map(changed_by, program.graph.nodes))
     for node, tensor in state_of(program).items():
         key = keys.get(id(tensor))
         if node in written or (key is not None and node.users and after.get(key) is not tensor):

@@ -1,0 +1,67 @@
+"""Working out once all that does not depend on the inputs, such as each layer's filter."""
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Graph, Node
+from torch.fx.node import Argument, map_arg
+
+from .memory import allocator, changed_by
+
+
+class Precomputed(dict[Argument, torch.Tensor]):
+    """The tensors behind a graph's `get_attr` nodes."""
+
+    def add(self, graph: Graph, value: torch.Tensor) -> Node:
+        node = graph.create_node("get_attr", "constant")
+        self[node] = value
+        return node
+
+
+def state_of(program: ExportedProgram) -> dict[Node, torch.Tensor]:
+    """The model's tensors."""
+    tensors = {**program.state_dict, **program.constants}
+    targets = {spec.arg.name: spec.target for spec in program.graph_signature.input_specs}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    return {node: tensors[target] for node in placeholders if (target := targets[node.name])}
+
+
+def copy_varying(
+    program: ExportedProgram, graph: Graph, inputs: list[Node], known: Precomputed
+) -> list[Argument]:
+    """Append to `graph` the program's nodes that differ between calls, and return its outputs."""
+    values: dict[Node, Argument] = {**state_of(program)}
+    *nodes, output = program.graph.nodes
+    given = [node for node in nodes if node.op == "placeholder" and node not in values]
+    copies = dict(zip(given, inputs, strict=True))
+    varying = _varying(nodes, set(given))
+
+    def in_graph(node: Node) -> Argument:
+        if node.op == "get_attr":  # The subgraph of an operator such as `torch.cond`.
+            return graph.node_copy(node)
+        value = copies[node] if node in varying else values[node]
+        if not isinstance(value, torch.Tensor):
+            return value
+        # A copy, since a later constant may overwrite it.
+        return known.add(graph, value.detach().clone(memory_format=torch.contiguous_format))
+
+    for node in nodes:
+        if node.op == "get_attr":
+            values[node] = program.graph_module.get_submodule(node.target)  # type: ignore[assignment]
+        elif node.op == "call_function" and node in varying:
+            copies[node] = graph.node_copy(node, in_graph)
+        elif node.op == "call_function":
+            arguments, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
+            values[node] = node.target(*arguments, **keywords)
+    return list(map_arg(output.args[0], in_graph))
+
+
+def _varying(nodes: list[Node], varying: set[Node]) -> set[Node]:
+    """All that follows from these or a random draw, or from memory that those are written to."""
+    count = -1
+    while count != len(varying):
+        count = len(varying)
+        for node in nodes:
+            is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+            if is_random or not varying.isdisjoint([allocator(node), *node.all_input_nodes]):
+                varying |= {node, *changed_by(node)}
+    return varying
