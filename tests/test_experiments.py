@@ -66,6 +66,7 @@ def test_under_the_papers_protocol_a_weight_is_a_tap():
     torch.testing.assert_close(kernel[0].flatten().sort().values, weights.sort().values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["ours", "paper"])
 def test_a_run_is_appended_to_the_stored_ones(protocol, tmp_path):
     stored = shutil.copytree(results.FOLDER, tmp_path / "results")

@@ -1,4 +1,5 @@
 import cProfile
+import functools
 import pstats
 import types
 import warnings
@@ -51,10 +52,16 @@ def test_restricted_fields_convert_exactly(host):
     assert_close(convert(converted, "harmonic")[0].filter, layer.filter, atol=1e-5, rtol=0)
 
 
+@functools.cache
+def whitening(size):
+    return torch.from_numpy(np.linalg.cholesky(tap_covariance(size, 2)))
+
+
+@torch.no_grad()
 def response(layer):
     """Its norm is that of the layer's response to typical images."""
-    whiten = torch.from_numpy(np.linalg.cholesky(tap_covariance(layer.kernel_size, 2)))
-    return (layer.expand_parameters()[0].detach().double().flatten(2) @ whiten).flatten()
+    kernel = layer.expand_parameters()[0].double().flatten(2)
+    return (kernel @ whitening(layer.kernel_size)).flatten()
 
 
 def slow_residual(old, new):
@@ -79,7 +86,9 @@ def slow_residual(old, new):
     ],
 )
 def test_the_fit_has_the_closest_response(host, old, new):
-    layer = host.nn.R2Conv(host.mixed("C8"), host.mixed("C8"), 5, basis=old)
+    source = host.mixed("C8")
+    target = host.nn.FieldType(source.gspace, source.representations[1:])
+    layer = host.nn.R2Conv(source, target, 5, basis=old)
     converted, residuals = convert(layer, new)
     reached = relative_gap(response(converted), response(layer))
     assert residuals[""] == pytest.approx(reached, rel=1e-4) and reached > 1e-4

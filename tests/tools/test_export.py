@@ -67,6 +67,7 @@ def test_export_gives_torch_modules_with_equal_outputs(host, basis):
     assert torch.equal(run(model, x), expected)
 
 
+@pytest.mark.slow
 def test_the_result_scripts_exports_and_runs_in_onnxruntime():
     model = every_module(ESCNN, "filtra").eval()
     plain, x = filtra_escnn.export(model), images(model, 9)
@@ -103,7 +104,13 @@ def test_float64_stays_exact(host):
     assert_close(filtra_escnn.export(model)(x), run(model.eval(), x), rtol=0, atol=1e-13)
 
 
-@pytest.mark.parametrize("name", module_cases.CASES)
+QUICK = "InnerBatchNorm", "IIDBatchNorm2d", "PointwiseMaxPool", "GroupPooling", "NormNonLinearity"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in module_cases.CASES],
+)
 def test_every_other_module_exports_and_scripts(name):
     # The two hosts share these modules' forward passes, so each takes half of the cases.
     host = list(HOSTS.values())[len(name) % 2]

@@ -43,7 +43,10 @@ def exported(name, host):
     return model.eval(), plain
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name != "wide-resnet")) for name in NETWORKS],
+)
 def test_the_batch_and_the_image_size_are_free(name, host, request):
     if name == "encoder" and torch.__version__ < "2.10":
         request.applymarker(pytest.mark.xfail(reason="a map of one pixel ties the trace to it"))
@@ -55,6 +58,7 @@ def test_the_batch_and_the_image_size_are_free(name, host, request):
     assert plain.code.count("torch.batch_norm") == (3 if name == "wide-resnet" else 0)
 
 
+@pytest.mark.slow
 def test_the_results_run_without_this_package(tmp_path):
     converted = {}
     for name in NETWORKS:
