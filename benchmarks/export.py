@@ -23,11 +23,25 @@ class LargestOfEachField(torch.nn.Module):
         return x.unflatten(1, (-1, self.size)).amax(2)
 
 
+def convolution_with(kernel: torch.Tensor, groups: int = 1, **options) -> torch.nn.Conv2d:
+    outputs, inputs, *size = kernel.shape
+    layer = torch.nn.Conv2d(inputs * groups, outputs, size, groups=groups, bias=False, **options)
+    layer.weight.data = kernel
+    return layer
+
+
 def in_torch_nn(module: torch.nn.Module) -> torch.nn.Module:
     """Replace each layer by its twin: `Conv2d`, `BatchNorm2d`, `ReLU`, `MaxPool2d` and so on."""
     kind = type(module).__name__
     if kind == "GroupPooling":
         return LargestOfEachField(module.in_type.representations[0].size)
+    if kind.startswith("PointwiseAvgPoolAntialiased"):
+        options = {"stride": module.stride, "padding": module.padding}
+        return convolution_with(module.filter, groups=module.in_type.size, **options)
+    if kind == "DisentangleModule":
+        units = torch.eye(module.in_type.size)[:, :, None, None]
+        matrix = filtra_escnn.export(module)(units).transpose(0, 1).contiguous()
+        return torch.nn.Identity() if matrix.equal(units) else convolution_with(matrix)
     if kind == "SequentialModule":
         return torch.nn.Sequential(*map(in_torch_nn, module.children()))
     if hasattr(module, "evaluate_output_shape"):

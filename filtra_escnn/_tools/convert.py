@@ -58,11 +58,9 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
     residuals: dict[str, float] = {}
     # Old parameter → new, so that layers which shared one still do.
     successors: dict[Tensor, torch.nn.Parameter] = {}
-    skipped = {
-        f"{type(module).__name__} has no FILTRA basis"
-        for module in converted.modules()
-        if basis != HARMONIC and is_other_layer(module)
-    }
+    # escnn hashes each basis by value, so a walk over the modules is slow.
+    others = () if basis == HARMONIC else filter(is_other_layer, converted.modules())
+    skipped = {f"{type(module).__name__} has no FILTRA basis" for module in others}
     for name, layer, host in layers(converted):
         if basis != HARMONIC and (
             reason := basis_refusal(host, basis, layer.in_type, layer.out_type)

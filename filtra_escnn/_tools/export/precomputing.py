@@ -46,7 +46,7 @@ def copy_varying(
 
     for node in nodes:
         if node.op == "get_attr":
-            values[node] = program.graph_module.get_submodule(node.target)  # type: ignore[assignment]
+            values[node] = program.graph_module.get_submodule(node.target)
         elif node.op == "call_function" and node in varying:
             copies[node] = graph.node_copy(node, in_graph)
         elif node.op == "call_function":
