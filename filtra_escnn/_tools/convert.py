@@ -149,5 +149,5 @@ def _responses(host: Host, layer: HostLayer) -> list[Tensor]:
     responses = [layer.expand_parameters()[0]]
     with suppress(Exception):  # Its forward takes other arguments.
         x = (x / x.std()).to(layer.weights)
-        responses.append(layer.forward(geometric(x, layer.in_type)).tensor.flatten())
+        responses.append(layer.forward(geometric(x, layer.in_type)).tensor.flatten(1))
     return responses
