@@ -95,7 +95,7 @@ def own_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
     return module._buffers
 
 
-def forward_hooks(module: torch.nn.Module) -> list[object]:
+def forward_hooks(module: torch.nn.Module) -> list[Callable]:
     """The hooks that run before and after `forward`."""
     return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
 

@@ -12,12 +12,15 @@ Vectors = tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None]
 
 def covers(fields: Tensor, vectors: Vectors) -> bool:
     """For contiguous [batch, fields, ...]."""
-    given = [vector for vector in vectors if vector is not None]
-    if not suitable.is_readable(fields, *given):
+    if not suitable.is_readable(fields):
         return False
     batch, count = fields.shape[:2]
-    is_large = fields.numel() >= max(suitable.FEWEST_VALUES, SHORTEST_FIELD * batch * count)
-    return is_large and all(vector.shape == (count,) and vector.is_contiguous() for vector in given)
+    if fields.numel() < max(suitable.FEWEST_VALUES, SHORTEST_FIELD * batch * count):
+        return False
+    given = [vector for vector in vectors if vector is not None]
+    return all(
+        suitable.holds_floats(v) and v.shape == (count,) and v.is_contiguous() for v in given
+    )
 
 
 def normalise(

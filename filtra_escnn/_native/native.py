@@ -109,16 +109,11 @@ class Resampling(ctypes.Structure):
     )
 
 
-class Reordering(ctypes.Structure):
-    _fields_ = (*_fields(POINTER, "input output"), *_fields(INDEX, "batch channels area threads"))
-
-
 KERNELS: dict[str, type[ctypes.Structure]] = {
     **dict.fromkeys(["pack", "forward", "input_gradient", "weight_gradient"], Convolving),
     "max_pool": Pooling,
     "batch_norm": Normalising,
     **dict.fromkeys(["resample", "resample_gradient"], Resampling),
-    "reorder": Reordering,
 }
 
 

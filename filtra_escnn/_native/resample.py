@@ -1,7 +1,8 @@
 """Average pooling and bilinear upsampling. On NCHW, torch's own are scalar."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -9,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import native
-from .linear import Map, apply_linear
 from .structs import Structs
 from .suitable import is_large_nchw, is_readable
 
 Pair = tuple[int, int]
+Transpose = Callable[[Tensor], Tensor]
 FEWEST_PLANES = 8  # The vectors run across the planes.
 WIDEST_WINDOW = 8  # Each term is divided before it is added, so a long sum would drift.
 
@@ -39,7 +40,7 @@ def avg_pool2d(x: Tensor, size: Pair, stride: Pair, padding: Pair, ceil_mode: bo
         return torch.ops.aten.avg_pool2d_backward.default(gradient, like, *window, True, None)
 
     axes = list(map(_averaging, shape[2:], sides, size, stride, padding))
-    return _resample(x, axes, torchs_gradient)
+    return _Resample.apply(x, axes, torchs_gradient)
 
 
 def bilinear(
@@ -56,34 +57,40 @@ def bilinear(
         return backward(gradient, sides, shape, align_corners, *scales)
 
     axes = list(map(_interpolating, shape[2:], sides, scales, [align_corners] * 2))
-    return _resample(x, axes, torchs_gradient)
+    return _Resample.apply(x, axes, torchs_gradient)
 
 
 def _suits(x: Tensor) -> bool:
     return is_readable(x) and is_large_nchw(x) and x.shape[0] * x.shape[1] >= FEWEST_PLANES
 
 
-def _resample(x: Tensor, axes: list[_Axis], torchs_gradient: Map) -> Tensor:
-    shape = x.shape
+class _ResampleContext(Protocol):
+    shape: torch.Size
+    axes: list[_Axis]
+    torchs_gradient: Transpose
 
-    def run(kernel: str, input: Tensor, output: Tensor) -> None:
-        sizes = shape[0] * shape[1], torch.get_num_threads()
-        pointers = input.data_ptr(), output.data_ptr()
-        native.run(kernel, native.Resampling(*pointers, *sizes, *(axis.struct for axis in axes)))
 
-    def forward(x: Tensor) -> Tensor:
-        y = x.new_empty((*shape[:2], *(axis.struct.output for axis in axes)))
-        run("resample", x, y)
+class _Resample(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: _ResampleContext, x: Tensor, axes: list[_Axis], torchs: Transpose) -> Tensor:
+        ctx.shape, ctx.axes, ctx.torchs_gradient = x.shape, axes, torchs
+        y = x.new_empty((*x.shape[:2], *(axis.struct.output for axis in axes)))
+        _run("resample", x, y, axes)
         return y
 
-    def transpose(gradient: Tensor) -> Tensor:
+    @staticmethod
+    def backward(ctx: _ResampleContext, gradient: Tensor) -> tuple[Tensor, None, None]:
         if torch.is_grad_enabled() or not is_readable(gradient) or gradient.stride(3) != 1:
-            return torchs_gradient(gradient)
-        result = gradient.new_empty(shape)
-        run("resample_gradient", result, gradient.contiguous())
-        return result
+            return ctx.torchs_gradient(gradient), None, None
+        of_x = gradient.new_empty(ctx.shape)
+        _run("resample_gradient", of_x, gradient.contiguous(), ctx.axes)
+        return of_x, None, None
 
-    return apply_linear(x, forward, transpose)
+
+def _run(kernel: str, x: Tensor, y: Tensor, axes: list[_Axis]) -> None:
+    sizes = x.shape[0] * x.shape[1], torch.get_num_threads()
+    taps = (axis.struct for axis in axes)
+    native.run(kernel, native.Resampling(x.data_ptr(), y.data_ptr(), *sizes, *taps))
 
 
 @functools.lru_cache

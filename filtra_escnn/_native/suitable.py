@@ -10,12 +10,12 @@ FEWEST_VALUES = 32768  # Below this many, the call costs more than it saves.
 MOST_PIXELS = 2**30  # The max-pool finds its indices in 32 bits.
 
 
-def is_readable(*tensors: Tensor) -> bool:
-    """Whether the library may read them: nothing is watching, and they are floats in memory."""
-    return native.INSTRUCTION_SET is not None and is_eager() and all(map(_holds_floats, tensors))
+def is_readable(x: Tensor) -> bool:
+    """Whether the library may take it from torch."""
+    return native.INSTRUCTION_SET is not None and is_eager() and holds_floats(x)
 
 
-def _holds_floats(x: Tensor) -> bool:
+def holds_floats(x: Tensor) -> bool:
     # Sharded training frees a parameter's storage and leaves its shape as it was.
     is_float = x.is_cpu and x.dtype == torch.float32
     return is_float and is_ordinary(x) and x.untyped_storage().nbytes() > 0

@@ -11,14 +11,14 @@ from .protocols import BatchNorm, Key, NamedBatchNorm
 def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
     """`NormBatchNorm` and its induced twin, which use the running variance in training too."""
     channels = by_size(module, "{}_indices")
-    variances = [attribute(module, "{}_running_var", group.key) for group in channels.groups]
+    variances = [attribute(module, "{}_running_var", each.key) for each in channels.sets]
     if module.training:
         share = count_batch(module.num_batches_tracked, module.momentum, x.dtype)
         squares = channels.split(x.detach().square().mean(_pixels(x, 2))[None])
-        for i, group in enumerate(channels.groups):
-            subfields = group.size // sizes_of(group.key)[1]
+        for i, each in enumerate(channels.sets):
+            subfields = each.size // sizes_of(each.key)[1]
             track(variances[i], squares[i].mean(2) * _unbiasing(x, subfields), share)
-    scales = [_scale(module, group.key, variances[i]) for i, group in enumerate(channels.groups)]
+    scales = [_scale(module, each.key, variances[i]) for i, each in enumerate(channels.sets)]
     return like(x, x * _over_pixels(channels.spread(scales)[0], x))
 
 
@@ -31,7 +31,7 @@ def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
             channels.split(values[None]) for values in torch.var_mean(x.detach(), _pixels(x, 2))
         )
     means, scales, biases = [], [], []
-    for i, (name, fields, size) in enumerate(channels.groups):
+    for i, (name, fields, size) in enumerate(channels.sets):
         variance = attribute(module, "{}_running_var", name)
         mean = bias = variance.new_zeros(fields, size)
         has_trivial = module._has_trivial[name]
@@ -63,8 +63,8 @@ def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
     if module.training:
         share = count_batch(module.num_batches_tracked, module.momentum, x.dtype)
     parts = []
-    for group, fields in zip(channels.groups, channels.split(x), strict=True):
-        name = str(group.key)
+    for each, fields in zip(channels.sets, channels.split(x), strict=True):
+        name = str(each.key)
         fields = _change_basis(module, "{}_change_of_basis_inv", name, fields)
         to_channels = attribute(module, "vars_propagator_{}", name).T
         trivial = _trivial_rows(representations[name], module.in_type.gspace, to_channels)

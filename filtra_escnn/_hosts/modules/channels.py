@@ -1,18 +1,18 @@
-"""Taking a tensor apart into groups of fields, and putting it together again.
+"""Taking a tensor apart into sets of fields, and putting it together again.
 
-The hosts keep each group's channels in a buffer: the two ends if they are adjacent, and otherwise
+The hosts keep each set's channels in a buffer: the two ends if they are adjacent, and otherwise
 all of them. Slicing by those ends reads them back from the device. Here the widths come from
 Python, and a buffer is only ever used as an index.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..._torch import transforms_are_active
-from .protocols import Grouped, Key
+from .protocols import Branching, Key, Partitioned
 
 
 class FieldSet(NamedTuple):
@@ -26,18 +26,18 @@ class FieldSet(NamedTuple):
 
 
 class Channels(NamedTuple):
-    """Groups that cover a tensor's channels, in the order of their first ones."""
+    """Sets that cover a tensor's channels, in the order of their first ones."""
 
-    module: Grouped
-    groups: list[FieldSet]
-    buffer: str  # The name of a group's buffer, with {} for its key.
+    module: Partitioned
+    sets: list[FieldSet]
+    buffer: str  # The name of a set's buffer, with {} for its key.
 
     def split(self, x: Tensor) -> list[Tensor]:
-        """[batch, channels, ...] to each group's [batch, fields, size, ...]."""
+        """[batch, channels, ...] to each set's [batch, fields, size, ...]."""
         if not self.are_adjacent():
             x = x.index_select(1, self.order(x.device))
-        parts = x.split([g.width for g in self.groups], 1) if len(self.groups) > 1 else [x]
-        return [parts[i].unflatten(1, (g.fields, g.size)) for i, g in enumerate(self.groups)]
+        parts = x.split([each.width for each in self.sets], 1) if len(self.sets) > 1 else [x]
+        return [parts[i].unflatten(1, (each.fields, each.size)) for i, each in enumerate(self.sets)]
 
     def join(self, parts: list[Tensor]) -> Tensor:
         """The inverse of `split`."""
@@ -46,30 +46,30 @@ class Channels(NamedTuple):
         return y if self.are_adjacent() else y.index_select(1, self.order(y.device).argsort())
 
     def spread(self, *columns: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """Each column has every group's [fields], or [fields, size]. It becomes [channels]."""
+        """Each column has every set's [fields], or [fields, size]. It becomes [channels]."""
         parts = []
-        for i, (_, fields, size) in enumerate(self.groups):
+        for i, (_, fields, size) in enumerate(self.sets):
             values = torch.stack([column[i] for column in columns])
             parts.append(values.reshape(len(columns), fields, -1).expand(-1, -1, size))
         return self.join(parts).contiguous().unbind()
 
     def are_adjacent(self) -> bool:
-        return all(self.module._contiguous[g.key] for g in self.groups)
+        return all(self.module._contiguous[each.key] for each in self.sets)
 
     def order(self, device: torch.device) -> Tensor:
         indices = []
-        for group in self.groups:
-            kept = attribute(self.module, self.buffer, group.key)
-            indices.append(index_of(kept, self.module._contiguous[group.key], group.width, device))
+        for each in self.sets:
+            kept = attribute(self.module, self.buffer, each.key)
+            indices.append(index_of(kept, self.module._contiguous[each.key], each.width, device))
         return torch.cat(indices)
 
 
 def index_of(kept: Tensor, adjacent: bool, width: int, device: torch.device) -> Tensor:
-    """All of a group's channels, from the buffer that a host keeps for it."""
+    """All of a set's channels, from the buffer that a host keeps for it."""
     return torch.arange(width, device=device) + kept[0] if adjacent else kept
 
 
-def attribute(module: object, pattern: str, key: Key) -> Tensor:
+def attribute(module: Partitioned | Branching, pattern: str, key: Key) -> Tensor:
     return getattr(module, attribute_name(pattern, key))
 
 
@@ -77,31 +77,21 @@ def attribute_name(pattern: str, key: Key) -> str:
     return pattern.format(key).replace(".", "^")  # torch allows no dot in a name.
 
 
-def by_size(module: Grouped, buffer: str) -> Channels:
+def by_size(module: Partitioned, buffer: str) -> Channels:
     """The channels of a module whose keys are a field's size, or that and a subfield's."""
-    counts = getattr(module, "_nfields", None)
-    if counts is None:
-        counts = count(field.size for field in module.in_type.representations)
-    groups = [FieldSet(key, counts[key], sizes_of(key)[0]) for key in module._contiguous]
-    return Channels(module, groups, buffer)
+    sets = [FieldSet(key, module._nfields[key], sizes_of(key)[0]) for key in module._contiguous]
+    return Channels(module, sets, buffer)
 
 
-def by_name(module: Grouped, sizes: dict[str, int], buffer: str) -> Channels:
+def by_name(module: Partitioned, sizes: dict[str, int], buffer: str) -> Channels:
     """The channels of a module whose keys are the names of representations."""
-    groups = [FieldSet(key, module._nfields[key], sizes[str(key)]) for key in module._contiguous]
-    return Channels(module, groups, buffer)
+    sets = [FieldSet(key, module._nfields[key], sizes[str(key)]) for key in module._contiguous]
+    return Channels(module, sets, buffer)
 
 
 def sizes_of(key: Key) -> tuple[int, int]:
     """The size of a field, and of its subfields. Only an induced field has more than one."""
     return key if isinstance(key, tuple) else (int(key), int(key))
-
-
-def count(sizes: Iterable[int]) -> dict[Key, int]:
-    counts: dict[Key, int] = {}  # torch.compile cannot follow a Counter.
-    for size in sizes:
-        counts[size] = counts.get(size, 0) + 1
-    return counts
 
 
 def like(x: Tensor, y: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """`FieldType` and `GeometricTensor` in a graph. Outside one, each call stays the host's."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, cast
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Protocol
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -12,16 +12,26 @@ from ..host import Host
 from ..protocols import FieldType, GeometricTensor, Representation, Space
 from .calling import points_of
 
+Subgroup = Hashable  # Each group has its own way to name them.
+
 
 class _Type(FieldType, Protocol):
     _hash: int
 
-    def index_select(self, index: list[int]) -> FieldType: ...
-
 
 class _Restrictable(Protocol):
+    """A gspace or a representation."""
+
+    name: str
     restrict: Callable
-    _keep_restriction: Callable
+    _keep_restriction: Callable[[Subgroup], str]
+
+
+class _RestrictableType(Protocol):
+    gspace: _Restrictable
+    representations: Sequence[_Restrictable]
+
+    def index_select(self, index: list[int]) -> FieldType: ...
 
 
 def equality(host: Host, stock: Callable) -> Callable:
@@ -43,7 +53,7 @@ def identity_first(host: Host, stock: Callable) -> Callable:
     """Each new field type compares all its fields, and the hosts compare even one with itself."""
 
     @functools.wraps(stock)
-    def equal(first: Representation, second: object) -> bool:
+    def equal(first: Representation, second: Representation) -> bool:
         return first is second or stock(first, second)
 
     return equal
@@ -107,7 +117,7 @@ def boundaries(first: int) -> Callable[..., property]:
 
 def restriction(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
-    def restrict(fields: _Type, id: object) -> FieldType:
+    def restrict(fields: _RestrictableType, id: Subgroup) -> FieldType:
         if not is_dynamo_compiling():
             return stock(fields, id)
         distinct = {field.name: field for field in fields.representations}
@@ -120,8 +130,8 @@ def restriction(host: Host, stock: Callable) -> Callable:
     return restrict
 
 
-def _restricted(whole: Space | Representation, id: object) -> object:
-    return getattr(whole, cast(_Restrictable, whole)._keep_restriction(id))
+def _restricted(whole: _Restrictable, id: Subgroup) -> Space | Representation:
+    return getattr(whole, whole._keep_restriction(id))
 
 
 def restriction_keeper(host: Host, absent: Callable) -> Callable:
@@ -131,7 +141,7 @@ def restriction_keeper(host: Host, absent: Callable) -> Callable:
     """
 
     @run_while_compiling
-    def _keep_restriction(whole: _Restrictable, id: object) -> str:
+    def _keep_restriction(whole: _Restrictable, id: Subgroup) -> str:
         name, result = f"_restricted_{repr(id).encode().hex()}", whole.restrict(id)
         # A gspace comes with two maps between the groups.
         vars(whole).setdefault(name, result[0] if isinstance(result, tuple) else result)
@@ -140,9 +150,9 @@ def restriction_keeper(host: Host, absent: Callable) -> Callable:
     return _keep_restriction
 
 
-def as_container(host: Host, stock: Callable) -> type:
+def as_container(host: Host, stock: Callable) -> Callable:
     """torch.export takes and returns only tensors, and containers that are registered with it."""
-    cls = cast(type, stock)
+    cls = host.nn.GeometricTensor
 
     def flatten(x: GeometricTensor) -> tuple[list[Tensor], FieldType]:
         return [x.tensor, *points_of(x)], x.type
@@ -151,7 +161,7 @@ def as_container(host: Host, stock: Callable) -> type:
         names = map(pytree.GetAttrKey, ("tensor", "coords"))
         return list(zip(names, flatten(x)[0], strict=False)), x.type
 
-    def unflatten(values: Iterable[object], fields: FieldType) -> GeometricTensor:
+    def unflatten(values: Iterable[Tensor], fields: FieldType) -> GeometricTensor:
         x: GeometricTensor = object.__new__(cls)  # torch puts in other things than tensors.
         tensor, coords, *_ = *values, None
         vars(x).update(tensor=tensor, type=fields)

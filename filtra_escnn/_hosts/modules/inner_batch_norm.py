@@ -4,7 +4,7 @@ A call takes one of three routes:
 
 1. In inference, one batch norm over all the channels may stand for the inner norms.
 2. In training, large fields go to our kernels: the library on the CPU, or pieces on a GPU.
-3. Everything else is torch's batch norm on each group of fields, as in the hosts.
+3. Everything else is torch's batch norm on each set of fields, as in the hosts.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ Norm = nn.BatchNorm3d
 
 def normalise(module: InnerBatchNorm, x: Tensor) -> Tensor:
     channels = by_size(module, "indices_{}")
-    norms = [module.get_submodule(f"batch_norm_[{group.size}]") for group in channels.groups]
+    norms = [module.get_submodule(f"batch_norm_[{each.size}]") for each in channels.sets]
     # Users hook and replace single norms. Those must be called, and may keep their outputs.
     plain = [norm for norm in norms if type(norm) is Norm and _torch.is_called_plainly(norm)]
     if len(plain) < len(norms):

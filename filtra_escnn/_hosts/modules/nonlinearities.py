@@ -3,16 +3,22 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import cast
 
 import torch
 from torch import Tensor
 
 from ..host import Host
-from ..protocols import FieldType, GeometricTensor
+from ..protocols import GeometricTensor
 from .calling import checked_tensor, shared_points
 from .channels import Channels, FieldSet, by_size, like, sizes_of
-from .protocols import Dropout, Gated, GatedByOwnFields, Module, Nonlinearity, NormNonlinearity
+from .protocols import (
+    Dropout,
+    GatedByInput,
+    GatedByOwnFields,
+    Module,
+    Nonlinearity,
+    NormNonlinearity,
+)
 
 GATES = "gate"  # The hosts' key for them.
 
@@ -20,10 +26,10 @@ GATES = "gate"  # The hosts' key for them.
 def by_norm(module: NormNonlinearity, x: Tensor) -> Tensor:
     channels = by_size(module, "indices_{}")
     if module.log_bias is not None:
-        biases = _deal(module.log_bias.exp().reshape(1, -1), channels.groups)
+        biases = _deal(module.log_bias.exp().reshape(1, -1), channels.sets)
     parts = []
     for i, fields in enumerate(channels.split(x)):
-        subfields = fields.unflatten(2, (-1, sizes_of(channels.groups[i].key)[1]))
+        subfields = fields.unflatten(2, (-1, sizes_of(channels.sets[i].key)[1]))
         norms = torch.linalg.vector_norm(subfields, dim=3, keepdim=True)
         shifted = norms if module.log_bias is None else norms - _leading(biases[i], norms)
         factors = module._function(shifted) / torch.maximum(norms, module.eps)
@@ -34,18 +40,18 @@ def by_norm(module: NormNonlinearity, x: Tensor) -> Tensor:
 def gated(module: GatedByOwnFields, x: Tensor) -> Tensor:
     """`GatedNonLinearity1` and its induced twin, whose gates are among the input's fields."""
     gates = FieldSet(GATES, module.bias.numel(), getattr(module, "quotient_size", 1))
-    groups = [
+    sets = [
         gates if key == GATES else FieldSet(key, module._nfields[key], sizes_of(key)[0])
         for key in module._contiguous
     ]
-    parts = Channels(module, groups, "input_indices_{}").split(x)
+    parts = Channels(module, sets, "input_indices_{}").split(x)
     position = list(module._contiguous).index(GATES)
     opened = _open(module, parts.pop(position))
-    gated = groups[:position] + groups[position + 1 :]
+    gated = sets[:position] + sets[position + 1 :]
     parts = _gate(parts, opened, gated)
     if not module.drop_gates:
         parts.insert(position, opened)
-    channels = Channels(module, gated if module.drop_gates else groups, "output_indices_{}")
+    channels = Channels(module, gated if module.drop_gates else sets, "output_indices_{}")
     return channels.join(parts).to(x.dtype).contiguous()
 
 
@@ -53,40 +59,42 @@ def gated_by_another_input(host: Host, stock: Callable) -> Callable:
     geometric_tensor = host.nn.GeometricTensor
 
     @functools.wraps(stock)
-    def forward(module: Gated, gates: GeometricTensor, input: GeometricTensor) -> GeometricTensor:
-        gates_type, input_type = cast(tuple[FieldType, FieldType], module.in_type)
+    def forward(
+        module: GatedByInput, gates: GeometricTensor, input: GeometricTensor
+    ) -> GeometricTensor:
+        gates_type, input_type = module.in_type
         values, x = checked_tensor(gates, gates_type, "gates"), checked_tensor(input, input_type)
         if values.shape[0] != x.shape[0] or values.shape[2:] != x.shape[2:]:
             raise AssertionError(
                 f"gates has the shape {values.shape}; use the batch and pixels of input, {x.shape}"
             )
         channels = by_size(module, "indices_{}")
-        parts = _gate(channels.split(x), _open(module, values.unsqueeze(2)), channels.groups)
+        parts = _gate(channels.split(x), _open(module, values.unsqueeze(2)), channels.sets)
         y = channels.join(parts).to(x.dtype).contiguous()
         return geometric_tensor(y, module.out_type, *shared_points([input, gates]))
 
     return forward
 
 
-def _open(module: Gated, gates: Tensor) -> Tensor:
+def _open(module: GatedByOwnFields | GatedByInput, gates: Tensor) -> Tensor:
     function = getattr(module, "function", torch.sigmoid)  # Only a fork of escnn has the option.
     return function(gates - _leading(module.bias.reshape(1, -1), gates))
 
 
-def _gate(parts: list[Tensor], gates: Tensor, groups: list[FieldSet]) -> list[Tensor]:
+def _gate(parts: list[Tensor], gates: Tensor, sets: list[FieldSet]) -> list[Tensor]:
     """Each subfield times its gate. `gates` is [batch, fields, subfields, ...]."""
     return [
         (fields.unflatten(2, (gates.shape[2], -1)) * own.unsqueeze(3)).flatten(2, 3)
-        for fields, own in zip(parts, _deal(gates, groups), strict=True)
+        for fields, own in zip(parts, _deal(gates, sets), strict=True)
     ]
 
 
-def _deal(values: Tensor, groups: list[FieldSet]) -> list[Tensor]:
-    """Each group's share of axis 1. The hosts deal gates and biases to small fields first."""
-    counts = {group.key: group.fields for group in groups}
+def _deal(values: Tensor, sets: list[FieldSet]) -> list[Tensor]:
+    """Each set's share of axis 1. The hosts deal gates and biases to small fields first."""
+    counts = {each.key: each.fields for each in sets}
     keys = sorted(counts)
     shares = values.split([counts[key] for key in keys], 1)
-    return [shares[keys.index(group.key)] for group in groups]
+    return [shares[keys.index(each.key)] for each in sets]
 
 
 def _leading(values: Tensor, x: Tensor) -> Tensor:
@@ -114,7 +122,7 @@ def field_dropout(module: Dropout, x: Tensor) -> Tensor:
         return x
     channels = by_size(module, "indices_{}")
     factors = []
-    for _, fields, size in channels.groups:
+    for _, fields, size in channels.sets:
         # Drawn as the hosts draw them, so that a seed drops the same fields.
         draws = torch.rand(
             x.shape[0], fields, 1, *x.shape[2:], dtype=torch.float32, device=x.device

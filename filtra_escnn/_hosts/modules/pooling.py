@@ -11,7 +11,7 @@ from .channels import Channels, FieldSet, by_size, sizes_of
 from .protocols import (
     AveragePool,
     BlurredMaxPool,
-    Grouped,
+    Fieldwise,
     MaxPool,
     NormMaxPool,
     Pair,
@@ -57,23 +57,32 @@ def norm_max_pool(module: NormMaxPool, x: Tensor) -> Tensor:
     return channels.join(parts).contiguous()
 
 
-def group_pool(module: Grouped, x: Tensor) -> Tensor:
-    channels = by_size(module, "in_indices_{}")
+def group_pool(module: Fieldwise, x: Tensor) -> Tensor:
+    channels = _input_channels(module)
     return _scalars(channels, [_largest(module, fields) for fields in channels.split(x)])
 
 
-def norm_pool(module: Grouped, x: Tensor) -> Tensor:
+def norm_pool(module: Fieldwise, x: Tensor) -> Tensor:
     """Each field's norm; for an induced field, the largest of its subfields'."""
-    channels = by_size(module, "in_indices_{}")
+    channels = _input_channels(module)
     parts = []
-    for group, fields in zip(channels.groups, channels.split(x), strict=True):
-        norms = torch.linalg.vector_norm(fields.unflatten(2, (-1, sizes_of(group.key)[1])), dim=3)
+    for each, fields in zip(channels.sets, channels.split(x), strict=True):
+        norms = torch.linalg.vector_norm(fields.unflatten(2, (-1, sizes_of(each.key)[1])), dim=3)
         # The norm keeps its result for the gradient, and an in-place ReLU may follow.
         parts.append(norms.clone() if norms.shape[2] == 1 else _largest(module, norms))
     return _scalars(channels, parts)
 
 
-def _largest(module: Grouped, fields: Tensor) -> Tensor:
+def _input_channels(module: Fieldwise) -> Channels:
+    if hasattr(module, "_nfields"):  # Only the induced pool has counted its fields.
+        return by_size(module, "in_indices_{}")
+    sizes = [field.size for field in module.in_type.representations]
+    counts = {key: sum([size == key for size in sizes]) for key in module._contiguous}
+    sets = [FieldSet(key, count, sizes_of(key)[0]) for key, count in counts.items()]
+    return Channels(module, sets, "in_indices_{}")
+
+
+def _largest(module: Fieldwise, fields: Tensor) -> Tensor:
     """`amax` is much the faster, but shares a derivative between ties, which the hosts do not."""
     is_constant = _torch.is_eager() and not fields.requires_grad
     if is_constant or (_torch.is_exporting() and not module.training):
@@ -82,5 +91,5 @@ def _largest(module: Grouped, fields: Tensor) -> Tensor:
 
 
 def _scalars(channels: Channels, parts: list[Tensor]) -> Tensor:
-    groups = [FieldSet(group.key, group.fields, 1) for group in channels.groups]
-    return Channels(channels.module, groups, "out_indices_{}").join(parts).contiguous()
+    sets = [FieldSet(each.key, each.fields, 1) for each in channels.sets]
+    return Channels(channels.module, sets, "out_indices_{}").join(parts).contiguous()

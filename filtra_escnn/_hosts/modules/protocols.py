@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ..protocols import FieldType
 
 Pair = tuple[int, int]
-Key = int | Pair | str  # Of a group of fields: their size, that and a subfield's, or a name.
+Key = int | Pair | str  # Of a set of fields: their size, that and a subfield's, or a name.
 
 
 class Module(Protocol):
@@ -17,18 +17,22 @@ class Module(Protocol):
     training: bool
 
 
-class Grouped(Module, Protocol):
-    """A module that treats its fields in groups, under keys such as their size."""
+class Partitioned(Protocol):
+    """A module that treats its fields in sets, under keys such as their size."""
 
-    _contiguous: dict[Key, bool]  # In the order of each group's first channel.
+    _contiguous: dict[Key, bool]  # In the order of each set's first channel.
     _nfields: dict[Key, int]
 
 
-class InnerBatchNorm(Grouped, Protocol):
+class Fieldwise(Module, Partitioned, Protocol):
+    pass
+
+
+class InnerBatchNorm(Fieldwise, Protocol):
     def get_submodule(self, target: str) -> nn.Module: ...
 
 
-class BatchNorm(Grouped, Protocol):
+class BatchNorm(Fieldwise, Protocol):
     affine: bool
     eps: float
     momentum: float | None
@@ -72,7 +76,7 @@ class BlurredMaxPool(MaxPool, Protocol):
     _pad: Pair
 
 
-class NormMaxPool(Grouped, Window, Protocol):
+class NormMaxPool(Fieldwise, Window, Protocol):
     pass
 
 
@@ -80,25 +84,28 @@ class Nonlinearity(Module, Protocol):
     _function: Callable[[Tensor], Tensor]
 
 
-class NormNonlinearity(Grouped, Nonlinearity, Protocol):
+class NormNonlinearity(Fieldwise, Nonlinearity, Protocol):
     log_bias: Tensor | None
     eps: Tensor
 
 
-class Gated(Grouped, Protocol):
+class GatedByOwnFields(Fieldwise, Protocol):
     bias: Tensor
-
-
-class GatedByOwnFields(Gated, Protocol):
     drop_gates: bool
 
 
-class Dropout(Grouped, Protocol):
+class GatedByInput(Partitioned, Protocol):
+    in_type: tuple[FieldType, FieldType]  # Of the gates, and of what they multiply.
+    out_type: FieldType
+    bias: Tensor
+
+
+class Dropout(Fieldwise, Protocol):
     p: float
     inplace: bool
 
 
-class Disentangling(Grouped, Protocol):
+class Disentangling(Fieldwise, Protocol):
     _sizes: dict[str, int]
 
 
@@ -110,3 +117,5 @@ class Branching(Protocol):
 class Merging(Protocol):
     out_type: FieldType
     _labels: list[list[str]]
+
+    def get_submodule(self, target: str) -> nn.Module: ...

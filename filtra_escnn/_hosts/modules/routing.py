@@ -18,8 +18,8 @@ def disentangle(module: Disentangling, x: Tensor) -> Tensor:
     channels = by_name(module, module._sizes, "fiber_indices_{}")
     positions = channels.split(torch.arange(x.shape[1], device=x.device)[None])
     sources = [
-        positions[i].index_select(2, attribute(module, "change_of_basis_{}", group.key).argmax(1))
-        for i, group in enumerate(channels.groups)
+        positions[i].index_select(2, attribute(module, "change_of_basis_{}", each.key).argmax(1))
+        for i, each in enumerate(channels.sets)
     ]
     return like(x, x.index_select(1, channels.join(sources)[0]))
 
@@ -34,7 +34,7 @@ def branch(host: Host, stock: Callable) -> Callable:
         if all(module._contiguous[other] for other in [*earlier, label]):
             y = x.narrow(1, sum([module.out_type[other].size for other in earlier]), width)
         else:
-            ends = getattr(module, f"indices_{label}")
+            ends = attribute(module, "indices_{}", label)
             y = x[:, index_of(ends, module._contiguous[label], width, x.device)]
         return geometric_tensor(y, module.out_type[label], *points_of(input))
 
@@ -47,7 +47,7 @@ def merge(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
     def forward(module: Merging, input: dict[str, GeometricTensor]) -> GeometricTensor:
         outputs = [
-            getattr(module, f"submodule_{i}")(*[input[label] for label in labels])
+            module.get_submodule(f"submodule_{i}")(*[input[label] for label in labels])
             for i, labels in enumerate(module._labels)
         ]
         y = torch.cat([output.tensor for output in outputs], 1).contiguous()
@@ -70,7 +70,7 @@ def indexing(host: Host, stock: Callable) -> Callable:
     concatenate = host.nn.tensor_directsum
 
     @functools.wraps(stock)
-    def get(self: GeometricTensor, slices: object) -> GeometricTensor:
+    def get(self: GeometricTensor, slices: slice | int | tuple) -> GeometricTensor:
         if isinstance(slices, tuple) and len(slices) > 1 and isinstance(slices[0], (slice, int)):
             samples, fields, *pixels = slices
             stepped = isinstance(fields, slice) and fields.step not in (None, 1)

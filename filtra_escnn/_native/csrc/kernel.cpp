@@ -4,7 +4,6 @@
 #include "input_gradient.h"
 #include "max_pool.h"
 #include "one_pixel.h"
-#include "reorder.h"
 #include "resample.h"
 #include "weight_gradient.h"
 
@@ -32,7 +31,6 @@ EXPORT bool filtra_max_pool(const Pooling* p) { return run(max_pool, p); }
 EXPORT bool filtra_batch_norm(const Normalising* p) { return run(batch_norm, p); }
 EXPORT bool filtra_resample(const Resampling* p) { return run(resample<kForward>, p); }
 EXPORT bool filtra_resample_gradient(const Resampling* p) { return run(resample<kBackward>, p); }
-EXPORT bool filtra_reorder(const Reordering* p) { return run(reorder, p); }
 
 EXPORT Index filtra_packed_floats(const Tables* plan) { return Chunks(*plan).floats(); }
 

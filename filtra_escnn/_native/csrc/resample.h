@@ -1,6 +1,5 @@
 // A linear map of NCHW planes that acts on each axis by a few taps, such as an average pool or
-// bilinear upsampling, and its transpose. A tile's "pixels" are planes, so each number is added up
-// in the order of torch's scalar loops.
+// bilinear upsampling, and its transpose. A tile's "pixels" are planes.
 #pragma once
 
 #include "lanes.h"
