@@ -15,7 +15,8 @@ from .suitable import is_large_nchw, is_readable
 
 Pair = tuple[int, int]
 Transpose = Callable[[Tensor], Tensor]
-FEWEST_PLANES = 8  # The vectors run across the planes.
+# For each thread. The vectors run across the planes, and with fewer torch is the faster.
+PLANES_TO_AVERAGE, PLANES_TO_INTERPOLATE = 4, 16
 WIDEST_WINDOW = 8  # Each term is divided before it is added, so a long sum would drift.
 
 
@@ -30,7 +31,8 @@ class _Axis(Structs):
 def avg_pool2d(x: Tensor, size: Pair, stride: Pair, padding: Pair, ceil_mode: bool) -> Tensor:
     window = size, stride, padding, ceil_mode
     are_pairs = all(isinstance(sides, tuple) and len(sides) == 2 for sides in window[:3])
-    if not (are_pairs and not ceil_mode and max(size) <= WIDEST_WINDOW and _suits(x)):
+    is_usual = are_pairs and not ceil_mode and max(size) <= WIDEST_WINDOW
+    if not (is_usual and _suits(x, PLANES_TO_AVERAGE)):
         return F.avg_pool2d(x, *window)
     # On an empty batch, torch only checks the arguments and works out the shape.
     shape, sides = x.shape, F.avg_pool2d(x.detach()[:0], *window).shape[2:]
@@ -46,7 +48,7 @@ def avg_pool2d(x: Tensor, size: Pair, stride: Pair, padding: Pair, ceil_mode: bo
 def bilinear(
     x: Tensor, size: Pair | None, scale: float | Sequence[float] | None, align_corners: bool
 ) -> Tensor:
-    if not _suits(x):
+    if not _suits(x, PLANES_TO_INTERPOLATE):
         return F.interpolate(x, size, scale, "bilinear", align_corners)
     empty = F.interpolate(x.detach()[:0], size, scale, "bilinear", align_corners)
     shape, sides = x.shape, empty.shape[2:]
@@ -60,8 +62,9 @@ def bilinear(
     return _Resample.apply(x, axes, torchs_gradient)
 
 
-def _suits(x: Tensor) -> bool:
-    return is_readable(x) and is_large_nchw(x) and x.shape[0] * x.shape[1] >= FEWEST_PLANES
+def _suits(x: Tensor, planes: int) -> bool:
+    is_large = is_readable(x) and is_large_nchw(x)
+    return is_large and x.shape[0] * x.shape[1] >= planes * torch.get_num_threads()
 
 
 class _ResampleContext(Protocol):

@@ -10,7 +10,7 @@ from module_cases import hosts_own_code
 from support import ESCNN, run
 from torch.testing import assert_close
 
-from filtra_escnn._native import native, suitable
+from filtra_escnn._native import native, resample, suitable
 
 pytestmark = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
 
@@ -32,6 +32,7 @@ def kernels_that_match(module, x, function=output_and_gradient):
     """They are as close to the hosts' results in float64 as the hosts' own in float32 are."""
     with (
         mock.patch.object(suitable, "FEWEST_VALUES", 0),
+        mock.patch.multiple(resample, PLANES_TO_AVERAGE=0, PLANES_TO_INTERPOLATE=0),
         mock.patch.object(native, "run", wraps=native.run) as kernel,
     ):
         actual = function(module, x)

@@ -35,6 +35,12 @@ LARGE = 2, 32, 33  # A batch and its sides, at which two regular fields reach th
 built = functools.cache(build)
 
 
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """With many, the library would want more planes to resample."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+
+
 def outcome(use, module, x):
     torch.manual_seed(1)
     return use(module, x.detach().requires_grad_()), module.state_dict()
