@@ -44,9 +44,11 @@ for host in HOSTS.values():
     torch.save(model, file := io.BytesIO())
     file.seek(0)
     torch.testing.assert_close(run(torch.load(file, weights_only=False), x), expected)
-    torch.testing.assert_close(filtra_escnn.export(model)(x), expected)
-    with pytest.raises(TypeError, match="FILTRA_HOST_MODULES=stock.*unset it"):
-        filtra_escnn.export(model, x)
+    body = nn.SequentialModule(*list(model.children())[:-1])
+    torch.testing.assert_close(filtra_escnn.export(body)(x), run(body, x))
+    for arguments in (model,), (body, x):
+        with pytest.raises(TypeError, match="FILTRA_HOST_MODULES=stock.*unset it"):
+            filtra_escnn.export(*arguments)
 
     harmonic = build().eval()
     for basis, options in ("filtra-full", {}), ("harmonic", {"algorithm": "auto"}):
