@@ -173,6 +173,9 @@ graph_assert = torch._assert
 METADATA_CHECK = torch.ops.aten._assert_tensor_metadata.default
 
 
+assert_on_device = torch._assert_async
+
+
 def tensors_are_fake() -> bool:
     """Whether tensors have no values. torch.export gets there before `is_exporting` is true."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None

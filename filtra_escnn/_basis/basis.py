@@ -31,6 +31,7 @@ class Layer(torch.nn.Module):
 class Basis(ABC):
     """Turns a layer's flat `weights` into a filter, and its `bias` into one value per channel."""
 
+    was_empty = False  # Whether its layer had no values yet, on the meta device, when it was made.
     is_smooth = False  # Whether the modes span its filters.
     group: Group | None  # None, with no fields, for a harmonic basis of any other group.
     sources: list[Fields]
@@ -44,6 +45,9 @@ class Basis(ABC):
     @abstractmethod
     def first_rows(self, layer: Layer, weights: Tensor, of_cosets: bool) -> Tensor:
         """Between regular fields, each output field's row for the identity, or for each coset."""
+
+    def is_exact_on_the_grid(self) -> bool:
+        return True
 
     def rotating_filters(self) -> dict[Irrep, np.ndarray]:
         """Filters of each irrep, [filters, irrep size, taps], that span a basis with no modes."""

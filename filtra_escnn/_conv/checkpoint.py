@@ -16,6 +16,7 @@ from torch import Tensor
 from .._basis.expansion import Expansion
 from .._math.fields import FieldKind, Fields
 from .._math.group import TRIVIAL, Group
+from .._torch import run_while_compiling
 from .options import describe
 
 MARKER_START = "filtra_format_"
@@ -37,8 +38,13 @@ class Marker(NamedTuple):
         return cls(key, record + f", groups={groups}" * (groups > 1))
 
     def tensor(self, like: Tensor) -> Tensor:
-        bits = np.unpackbits(np.frombuffer(f"{RECORD_START}{self.record}".encode(), np.uint8))
-        return torch.tensor(bits * 2.0 - 1, dtype=like.dtype, device=like.device)
+        return torch.tensor(signs_of(self.record), dtype=like.dtype, device=like.device)
+
+
+@run_while_compiling
+def signs_of(record: str) -> tuple[float, ...]:
+    bits = np.unpackbits(np.frombuffer(f"{RECORD_START}{record}".encode(), np.uint8))
+    return tuple((bits * 2.0 - 1).tolist())
 
 
 def find_key(keys: Iterable[str], prefix: str = "") -> str | None:

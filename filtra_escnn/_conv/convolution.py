@@ -12,6 +12,7 @@ from .._basis.basis import Basis, FiltraBasis, Layer
 from .._checks import require_one_of
 from .._fourier import call
 from .._torch import is_eager, is_exporting, is_recording, tensors_are_fake
+from .checkpoint import Marker
 from .convolvers import Convolver, Dense, Fourier
 from .frozen import Frozen, freeze
 from .geometry import Geometry
@@ -37,7 +38,10 @@ class Convolution:
         self.plans = "algorithm='dense'" if algorithm == "dense" else plans(geometry, basis)
         if isinstance(self.plans, str):
             self._fall_back(self.plans)
-        self._watches_centring = isinstance(basis, FiltraBasis)
+        self.marker: Marker | None = None
+        if isinstance(basis, FiltraBasis):
+            self.marker = Marker.of(basis.expansion, geometry.groups)
+        self._watches_centring = self.marker is not None
         self._prepared = _Prepared((), self.dense, None)
 
     def forward(self, layer: Layer, x: Tensor, own_filter: bool) -> Tensor:

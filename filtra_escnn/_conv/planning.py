@@ -22,7 +22,7 @@ def plans(geometry: Geometry, basis: Basis) -> list[Plan] | str:
         return "it is not a planar convolution"
     if not isinstance(group, PlanarGroup) or geometry.kernel_size > MAX_KERNEL_SIZE:
         return "its kernel, its group or its frequencies are beyond the limits of this package"
-    found = list(_plans(geometry, basis, group))
+    found = list(_plans(geometry, basis, group)) if basis.is_exact_on_the_grid() else []
     return found or "its basis has no symmetry that is exact on the grid"
 
 

@@ -12,9 +12,16 @@ from .._math.bases import FILTRA_BASES, HARMONIC
 from .._torch import own_buffers, own_modules
 from .expansion import FiltraBasisExpansion
 from .host import Host
-from .layers import EXPANDED, attach, convolution_of, geometry_arguments, geometry_of, is_filtra
+from .layers import (
+    EXPANDED,
+    attach,
+    convolution_of,
+    geometry_arguments,
+    geometry_of,
+    is_filtra,
+    refresh_marker,
+)
 from .protocols import HostLayer
-from .saving import refresh_marker
 
 _FIT = "change `weights` and `bias`, or call filtra_escnn.set_base_filters"
 # What cannot be set on a layer of ours, and what to do instead.
@@ -35,7 +42,7 @@ def reset_parameters(layer: HostLayer) -> None:
         layer.basisexpansion.initialize(layer.weights)
     if layer.bias is not None:
         torch.nn.init.zeros_(layer.bias)
-    refresh_marker(layer)  # `to_empty` loses it.
+    refresh_marker(layer)  # A loader may have left it empty.
 
 
 class Derived:

@@ -20,9 +20,8 @@ from .attributes import reset_parameters
 from .expansion import FiltraBasisExpansion, basis_refusal, checked_host
 from .harmonic import is_pristine, unshare
 from .host import Host
-from .layers import attach
+from .layers import attach, refresh_marker
 from .protocols import FieldType, HostLayer
-from .saving import refresh_marker
 
 NEW_ARGUMENTS = "basis", "interpolation", "algorithm", "device", "dtype"
 Device = torch.device | str | None
@@ -59,7 +58,9 @@ def constructor(host: Host, stock: Callable) -> Callable:
             bound.arguments["recompute"] = True
             stock(*bound.args, **bound.kwargs)
         unshare(layer.basisexpansion)
-        layer.to(device=device or layer.weights.device, dtype=dtype or layer.weights.dtype)
+        if device is None and not layer.weights.is_meta:  # Accelerate empties only parameters.
+            device = layer.weights.device
+        layer.to(device=device, dtype=dtype or layer.weights.dtype)
         if options.algorithm != "dense":
             attach(host, layer, options.algorithm)
 

@@ -109,7 +109,10 @@ class FiltraBasisExpansion(torch.nn.Module):
             self._expansion.move(tensor.device, tensor.dtype)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> torch.nn.Module:
-        self._follow(fn(self._anchor))
+        try:
+            self._follow(fn(self._anchor))
+        except NotImplementedError:  # A loader has put real weights into a layer built on meta.
+            self._follow(fn(torch.empty(0, device="cpu", dtype=self._anchor.dtype)))
         return super()._apply(fn, recurse)
 
     def __getstate__(self) -> dict[str, object]:

@@ -6,9 +6,15 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .._conv.convolution import Convolution
+from .._conv.convolvers import Expanded
 from .host import Host, host_of
-from .layers import PLAIN_EXPANSIONS, convolution_of
+from .layers import convolution_of, delegate
+from .loaders import settle
 from .protocols import GeometricTensor, HostLayer
+
+# The patched `expand_parameters` of each class. A layer that has any other makes its own filter.
+PLAIN_EXPANSIONS: list[Callable] = []
 
 
 def forward(host: Host, stock: Callable) -> Callable:
@@ -25,12 +31,24 @@ def forward(host: Host, stock: Callable) -> Callable:
             )
         if input.type is not layer.in_type and not input.type == layer.in_type:
             raise ValueError(f"input has the type {input.type}; this layer takes {layer.in_type}")
+        if convolution.basis.was_empty:
+            convolution = settle(host, layer, convolution)
         output = convolution.forward(layer, input.tensor, _has_own_filter(layer))
         if convolution.geometry.stride:
             return geometric_tensor(output, layer.out_type)
         return geometric_tensor(output, layer.out_type, input.coords)
 
     return method
+
+
+def expand_parameters(host: Host, stock: Callable) -> Callable:
+    def ours(layer: HostLayer, convolution: Convolution) -> Expanded:
+        if convolution.basis.was_empty:
+            convolution = settle(host, layer, convolution)
+        return convolution.dense.expand(layer)
+
+    PLAIN_EXPANSIONS.append(delegate(ours)(host, stock))
+    return PLAIN_EXPANSIONS[-1]
 
 
 def _has_own_filter(layer: HostLayer) -> bool:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,16 @@ from .._basis.basis import Basis, Layer
 from .._conv.geometry import Geometry
 from .._math.bases import SMOOTH
 from .._math.fields import irrep_filters, sort_fields
-from .._math.grid import tap_covariance
+from .._math.grid import tap_covariance, tap_sources
 from .._math.group import Irrep
 from .._torch import own_modules
 from .expansion import basis_refusal
 from .host import Host
 from .protocols import FieldType, HostLayer
 from .repairs import zeros_of
+
+# The share of a filter that a plan may lose. The hosts sample in float32, and scale faint rings up.
+LARGEST_ASYMMETRY = 2e-6
 
 
 class _Block(NamedTuple):
@@ -74,17 +77,37 @@ class HarmonicBasis(Basis):
         runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
         return [(int(run[0]), int(run[-1]) + 1) for run in runs]
 
-    def rotating_filters(self) -> dict[Irrep, np.ndarray]:
-        """The sampled rings. They are read from the layer, so they follow its `sigma`."""
-        found = defaultdict(list)
+    def _sampled(self) -> Iterator[tuple[Tensor, np.ndarray, np.ndarray]]:
+        """Each block's elements and its two fields' matrices, unless they have no values yet."""
         for block in self._blocks:
             elements = getattr(self._expansion, block.module).sampled_basis
-            if self.group is None or type(elements) is not Tensor or elements.is_meta:
-                return {}
-            ends = [self._matrices[name] for name in (block.in_name, block.out_name)]
-            for some in (
-                elements.detach().cpu().split(256)
-            ):  # A large basis is gigabytes in float64.
+            if type(elements) is Tensor and not (elements.is_meta or self.was_empty):
+                ends = self._matrices[block.in_name], self._matrices[block.out_name]
+                yield elements.detach().cpu(), *ends
+
+    def is_exact_on_the_grid(self) -> bool:
+        if self.group is None:
+            return False
+        on_grid = self.group.on_grid
+        moves = [tap_sources(self._grid[0], matrix) for matrix in self.group.matrices[on_grid]]
+        for elements, *ends in self._sampled():
+            # One filter with all of them in it. K(x) = ρ_out(h) K(h⁻¹x) ρ_in(h)⁻¹
+            mixed = torch.arange(1, len(elements) + 1, device="cpu").square().sin().to(elements)
+            kernel = torch.tensordot(mixed, elements, 1).double().numpy().transpose(2, 0, 1)
+            ins, outs = (self.group.represent(generators)[on_grid] for generators in ends)
+            gaps = outs[:, None] @ kernel[moves] @ np.linalg.inv(ins)[:, None] - kernel
+            allowed = max(LARGEST_ASYMMETRY, torch.finfo(elements.dtype).eps)
+            if np.linalg.norm(gaps) > allowed * np.linalg.norm(kernel[moves]):
+                return False
+        return True
+
+    def rotating_filters(self) -> dict[Irrep, np.ndarray]:
+        """The sampled rings. They are read from the layer, so they follow its `sigma`."""
+        if self.group is None:
+            return {}
+        found = defaultdict(list)
+        for elements, *ends in self._sampled():
+            for some in elements.split(256):  # A large basis is gigabytes in float64.
                 for irrep, filters in irrep_filters(self.group, some.double().numpy(), *ends):
                     found[irrep].append(filters)
         return {irrep: np.concatenate(filters) for irrep, filters in found.items()}
@@ -155,6 +178,9 @@ def unshare(expansion: torch.nn.Module) -> None:
         for key, table in vars(own).items():
             vars(own)[key] = table.copy() if isinstance(table, dict | set) else table
         own.register_buffer("sampled_basis", own.get_buffer("sampled_basis").clone())
+    for module in expansion.modules():  # safetensors saves no other tensors.
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            module.register_buffer(name, buffer.contiguous())
 
 
 def take_basis(expansion: torch.nn.Module, state: Mapping[str, Tensor], prefix: str) -> bool:

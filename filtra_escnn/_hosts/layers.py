@@ -12,7 +12,6 @@ from torch import Tensor
 from .._basis.basis import Basis, FiltraBasis
 from .._conv.checkpoint import Marker
 from .._conv.convolution import Convolution
-from .._conv.convolvers import Expanded
 from .._conv.geometry import ORDINARY, TRANSPOSED, Geometry
 from .._conv.options import describe
 from .._torch import own_buffers
@@ -23,24 +22,27 @@ from .protocols import HostLayer
 
 # What a stock layer stores in eval mode. Ours work these out on request.
 EXPANDED = "filter", "matrix", "expanded_bias"
-# The patched `expand_parameters` of each class. A layer that has any other makes its own filter.
-PLAIN_EXPANSIONS: list[Callable] = []
 
 
 def convolution_of(layer: torch.nn.Module) -> Convolution | None:
     return layer.__dict__.get("_convolution")
 
 
+def marker_of(layer: torch.nn.Module) -> Marker | None:
+    convolution = convolution_of(layer)
+    return None if convolution is None else convolution.marker
+
+
 def is_filtra(layer: torch.nn.Module) -> bool:
-    convolution = convolution_of(layer)
-    return convolution is not None and isinstance(convolution.basis, FiltraBasis)
+    return marker_of(layer) is not None
 
 
-def marker_of(layer: HostLayer) -> Marker | None:
+def refresh_marker(layer: HostLayer) -> None:
+    """Vouch for the weights: they are the layer's own, or a checkpoint's that has been checked."""
     convolution = convolution_of(layer)
-    if convolution is None or not isinstance(convolution.basis, FiltraBasis):
-        return None
-    return Marker.of(convolution.basis.expansion, convolution.geometry.groups)
+    if convolution is not None and (marker := convolution.marker):
+        layer.register_buffer(marker.key, marker.tensor(layer.weights))
+        convolution.basis.was_empty = layer.weights.is_meta
 
 
 def geometry_arguments(host: Host, layer: HostLayer) -> dict[str, object]:
@@ -65,19 +67,28 @@ def new_convolution(host: Host, layer: HostLayer, algorithm: str) -> Convolution
         basis = FiltraBasis(expansion._expansion, geometry.groups)
     else:
         basis = HarmonicBasis(host, layer, geometry)
+    basis.was_empty = layer.weights.is_meta
     return Convolution(geometry, basis, algorithm)
 
 
-def attach(host: Host, layer: HostLayer, algorithm: str) -> None:
+def attach(host: Host, layer: HostLayer, algorithm: str) -> Convolution:
     """Have a `Convolution` run this layer from now on."""
     convolution = new_convolution(host, layer, algorithm)
-    if isinstance(convolution.basis, HarmonicBasis):
+    is_harmonic = isinstance(convolution.basis, HarmonicBasis)
+    if is_harmonic:
         unshare(layer.basisexpansion)
-        layer.basisexpansion.to(layer.weights)  # Another layer may have moved the shared blocks.
+    if not convolution.basis.was_empty:  # Until then, a loader expects the host's own buffers.
+        drop_expanded(layer)
+        if is_harmonic:  # Another layer may have moved the shared blocks.
+            layer.basisexpansion.to(layer.weights)
+    vars(layer).update(_convolution=convolution, algorithm=algorithm)
+    return convolution
+
+
+def drop_expanded(layer: HostLayer) -> None:
     for name in EXPANDED:
         own_buffers(layer).pop(name, None)
         vars(layer).pop(name, None)
-    vars(layer).update(_convolution=convolution, algorithm=algorithm)
 
 
 def delegate(ours: Callable) -> Callable[[Host, Callable], Callable]:
@@ -94,14 +105,6 @@ def delegate(ours: Callable) -> Callable[[Host, Callable], Callable]:
         return method
 
     return replacement
-
-
-def expand_parameters(host: Host, stock: Callable) -> Callable:
-    def ours(layer: HostLayer, convolution: Convolution) -> Expanded:
-        return convolution.dense.expand(layer)
-
-    PLAIN_EXPANSIONS.append(delegate(ours)(host, stock))
-    return PLAIN_EXPANSIONS[-1]
 
 
 def train(layer: HostLayer, convolution: Convolution, mode: bool = True) -> HostLayer:

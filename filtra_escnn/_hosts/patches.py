@@ -6,7 +6,7 @@ adapter registers `FiltraBasisExpansion` with the host's abstract class for expa
 
 import sys
 
-from . import attributes, construct, forward, layers, reducers, repairs, saving
+from . import attributes, construct, forward, layers, loaders, reducers, repairs, saving
 from .attributes import derived
 from .host import OTHER_LAYERS, Host, Patch, registered
 from .layers import delegate
@@ -61,7 +61,7 @@ def _forward(names: str, replacement: Replacement, why: str) -> Patch:
 PATCHES = (
     Patch(LAYERS, "__init__", construct.constructor, "it takes basis= and its companions"),
     Patch(LAYERS, "forward", forward.forward, DELEGATES),
-    Patch(LAYERS, "expand_parameters", layers.expand_parameters, DELEGATES),
+    Patch(LAYERS, "expand_parameters", forward.expand_parameters, DELEGATES),
     Patch(LAYERS, "evaluate_output_shape", delegate(layers.output_shape), DELEGATES),
     Patch(LAYERS, "export", delegate(layers.export), DELEGATES),
     Patch(LAYERS, "train", delegate(layers.train), DERIVED),
@@ -76,6 +76,7 @@ PATCHES = (
     Patch(CONVOLUTIONS, "check_equivariance", delegate(layers.check_equivariance), WAVES),
     Patch(LAYERS, "_save_to_state_dict", saving.save, "a checkpoint records what its weights mean"),
     Patch(LAYERS, "_load_from_state_dict", saving.load, "one with another meaning is refused"),
+    Patch(LAYERS, "_apply", loaders.apply, "to_empty keeps the record"),
     Patch(LAYERS, "__getstate__", saving.get_state, "a pickle names no private class"),
     Patch(LAYERS, "__setstate__", saving.set_state, "the Convolution is made anew"),
     Patch(OTHERS, "__init__", construct.stays_harmonic, "use_basis says what it cannot switch"),

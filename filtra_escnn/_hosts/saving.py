@@ -13,15 +13,19 @@ from .._torch import own_buffers
 from .expansion import FiltraBasisExpansion
 from .harmonic import take_basis
 from .host import Host
-from .layers import EXPANDED, attach, convolution_of, fitted_parameters, marker_of
+from .layers import (
+    EXPANDED,
+    attach,
+    convolution_of,
+    drop_expanded,
+    fitted_parameters,
+    marker_of,
+    refresh_marker,
+)
+from .loaders import settle
 from .protocols import HostLayer
 
 State = dict[str, Tensor]
-
-
-def refresh_marker(layer: HostLayer) -> None:
-    if marker := marker_of(layer):
-        layer.register_buffer(marker.key, marker.tensor(layer.weights))
 
 
 def save(host: Host, stock: Callable) -> Callable:
@@ -31,8 +35,11 @@ def save(host: Host, stock: Callable) -> Callable:
         convolution = convolution_of(layer)
         if convolution is None or keep_vars:  # torch's tracers ask for the layer's own tensors.
             return
-        if marker := marker_of(layer):
-            # Written afresh, since `to_empty` or an initialiser may have overwritten the buffer.
+        marker, has_stocks = convolution.marker, not own_buffers(layer).keys().isdisjoint(EXPANDED)
+        if convolution.basis.was_empty and (marker or has_stocks):  # They may be half loaded.
+            return
+        if marker:
+            # Written afresh, since an initialiser may have overwritten the buffer.
             destination[prefix + marker.key] = marker.tensor(destination[prefix + marker.key])
             return
         # What a new stock layer expects to find, and uses in eval mode.
@@ -70,6 +77,8 @@ def load(host: Host, stock: Callable) -> Callable:
             for key in weight_keys(state, prefix):  # Or a parametrisation would load its own.
                 del state[key]
             return
+        if convolution is not None:
+            drop_expanded(layer)
         # A stock layer in training mode has no place for these either, and makes them anew.
         for name in set(EXPANDED) - own_buffers(layer).keys():
             state.pop(prefix + name, None)
@@ -84,6 +93,8 @@ def load(host: Host, stock: Callable) -> Callable:
             layer.register_buffer("expanded_bias", layer.expand_parameters()[1])
         if convolution is not None:
             convolution.forget()
+            if convolution.basis.was_empty and find_key(state, prefix):
+                refresh_marker(layer)
         if convolution is not None and take_basis(
             layer.basisexpansion, state, f"{prefix}_basisexpansion."
         ):
@@ -127,8 +138,11 @@ def _from_stock_linear(host: Host, layer: HostLayer, state: State, prefix: str) 
 def get_state(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
     def __getstate__(layer: HostLayer) -> dict[str, object]:
+        convolution = convolution_of(layer)
+        if convolution is not None and convolution.basis.was_empty:
+            settle(host, layer, convolution)
         # The convolution is made anew from the attributes, so its classes are free to change.
-        return stock(layer) | ({} if convolution_of(layer) is None else {"_convolution": None})
+        return stock(layer) | ({} if convolution is None else {"_convolution": None})
 
     return __getstate__
 
@@ -138,7 +152,11 @@ def set_state(host: Host, stock: Callable) -> Callable:
     def __setstate__(layer: HostLayer, state: dict[str, object]) -> None:
         stock(layer, {k: v for k, v in state.items() if not k.startswith("_filtra_")})
         if "_convolution" in state or "_filtra_route" in state:  # The latter is format 1.
-            attach(host, layer, str(state["algorithm"]))
+            algorithm = str(state["algorithm"])
+            # Whether a harmonic basis has a plan is worked out anew, and the model must still open.
+            convolution = attach(host, layer, "auto" if algorithm == "fourier" else algorithm)
+            if algorithm == "fourier" and not isinstance(convolution.plans, str):
+                layer.algorithm = algorithm
         if "_filtra_route" in state:
             refresh_marker(layer)
 

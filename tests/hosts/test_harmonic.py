@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import pickle
 
 import escnn.group
 import pytest
@@ -186,3 +187,29 @@ def test_a_checkpoint_brings_its_own_rings(host):
     before = bystander.expand_parameters()[0]
     target.load_state_dict(source.state_dict())
     assert agree(target, source) and torch.equal(bystander.expand_parameters()[0], before)
+
+
+@pytest.mark.parametrize(
+    "group, size, dilation, takes_the_kernel",
+    [
+        ("C8", 4, 3, False),
+        ("C6", 4, 3, False),
+        ("C4", 5, 4, False),
+        ("C8", 3, 2, True),
+        ("C3", 3, 2, True),
+    ],
+)
+def test_the_kernel_is_taken_only_where_the_sampled_rings_are_symmetric(
+    group, size, dilation, takes_the_kernel
+):
+    fields = ESCNN.regular(ESCNN.space(group), 2)
+    layer = ESCNN.nn.R2ConvTransposed(fields, fields, size, dilation=dilation, algorithm="auto")
+    x = images(layer)
+    if takes_the_kernel:
+        layer.algorithm = "fourier"
+    else:
+        with pytest.raises(ValueError, match="no symmetry that is exact on the grid"):
+            layer.algorithm = "fourier"
+        vars(layer)["algorithm"] = "fourier"  # As in a model that was pickled by 0.5.0.
+        layer = pickle.loads(pickle.dumps(layer))
+    assert relative_gap(run(layer, x), layer.export().double()(x.double())) < 1e-5

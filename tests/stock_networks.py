@@ -1,0 +1,50 @@
+"""Runs networks in a process that never imports filtra_escnn: python stock_networks.py FOLDER"""
+
+import sys
+from pathlib import Path
+
+import torch
+
+BENCHMARKS = str(Path(__file__).parent.parent / "benchmarks")
+sys.path.append(BENCHMARKS)
+from published import tensors  # noqa: E402
+
+
+def convolutions(model):
+    return {name: m for name, m in model.named_modules() if hasattr(m, "expand_parameters")}
+
+
+def step(model, leaves):
+    """The outputs and the gradients of a training step at the benchmark's size, then inference."""
+    torch.manual_seed(1)
+    inputs = model.inputs(model.batch, model.size)
+    outputs = tensors(model.train()(*inputs))
+    gradients = torch.autograd.grad(sum((y * torch.randn(y.shape)).sum() for y in outputs), leaves)
+    with torch.no_grad():
+        return [y.detach() for y in outputs], gradients, tensors(model.eval()(*inputs))
+
+
+def with_given_weights(model, given):
+    """A FILTRA layer comes as its filter and its bias, which the stock layer then expands to."""
+    parameters, filters = given
+    for module in model.modules():
+        getattr(module, "reset_running_stats", lambda: None)()
+    own = dict(model.named_parameters())
+    with torch.no_grad():
+        leaves = [own[name].copy_(value) for name, value in parameters.items()]
+    for name, expanded in filters.items():
+        leaves += [tensor.requires_grad_() for tensor in expanded if tensor is not None]
+        convolutions(model)[name].expand_parameters = lambda expanded=expanded: expanded
+    return step(model, leaves)
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, BENCHMARKS)  # The tests have a networks.py too.
+    from networks import STOCK, build
+
+    for file in Path(sys.argv[1]).glob("*.given"):
+        fields, contenders = torch.load(file)
+        model = build(file.stem, STOCK, fields)
+        torch.save(
+            [with_given_weights(model, given) for given in contenders], file.with_suffix(".pt")
+        )

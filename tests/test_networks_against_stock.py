@@ -1,0 +1,86 @@
+"""The networks behind the headline figures, at their full size, against an unpatched host."""
+
+import copy
+from unittest import mock
+
+import pytest
+import torch
+from networks import NETWORKS, tensors
+from stock_networks import convolutions, step
+from support import ROOT, python, relative_gap
+
+import filtra_escnn
+from filtra_escnn._native import native
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(native.INSTRUCTION_SET not in ("avx2", "avx512"), reason="needs AVX2"),
+    pytest.mark.filterwarnings("ignore:.* is off centre"),
+]
+BASES = "harmonic", "filtra-smooth"
+# A rounding error can tip a ReLU or a maximum, and that moves a gradient far more than an output.
+OUTPUTS, GRADIENTS = 1e-4, 2e-2
+
+
+def build(name, basis):
+    with filtra_escnn.use_basis(basis, algorithm="auto"):
+        return NETWORKS[name](NETWORKS[name].usual_host, NETWORKS[name].fields)
+
+
+def for_stock(model, basis):
+    """The parameters that a stock model shares, and the filters of the layers where it does not."""
+    layers = {} if basis == "harmonic" else convolutions(model)
+    named = model.named_parameters()
+    shared = {name: value for name, value in named if name.rpartition(".")[0] not in layers}
+    return shared, {name: layer.expand_parameters() for name, layer in layers.items()}
+
+
+def test_outputs_and_gradients_are_those_of_stock(tmp_path):
+    models = {name: [build(name, basis) for basis in BASES] for name in NETWORKS}
+    given = {name: list(map(for_stock, pair, BASES)) for name, pair in models.items()}
+    for name, contenders in given.items():
+        torch.save((NETWORKS[name].fields, contenders), tmp_path / f"{name}.given")
+    python(ROOT / "tests/stock_networks.py", tmp_path)
+
+    reached, gaps = set(), {}
+    for name, pair in models.items():
+        results = torch.load(tmp_path / f"{name}.pt")
+        for basis, model, (shared, filters), stock in zip(
+            BASES, pair, given[name], results, strict=True
+        ):
+            parameters = list(model.parameters())
+            with mock.patch.object(native, "run", wraps=native.run) as library:
+                outputs, gradients, inferred = step(model, parameters)
+            called = {call.args[0] for call in library.call_args_list}
+            assert called >= {"forward", "input_gradient", "weight_gradient"}, name
+            reached |= called
+            leaves = [
+                *shared.values(),
+                *(t for both in filters.values() for t in both if t is not None),
+            ]
+            expected = torch.autograd.grad(leaves, parameters, stock[1])
+            gaps[name, basis] = (
+                max(map(relative_gap, outputs + inferred, stock[0] + stock[2])),
+                max(map(relative_gap, gradients, expected)),
+            )
+    assert all(output < OUTPUTS and gradient < GRADIENTS for output, gradient in gaps.values()), (
+        gaps
+    )
+    assert reached >= {"batch_norm", "max_pool", "resample", "resample_gradient"}
+
+
+def test_inductor_compiles_a_network_with_the_kernel_in_it():
+    model = build("narrow-classifier", "filtra-smooth")
+    eager, inputs = copy.deepcopy(model), model.inputs(model.batch, model.size)
+
+    def results(model, call):
+        (y,) = tensors(call(*inputs))
+        return y, *torch.autograd.grad(y.square().sum(), list(model.parameters()))
+
+    torch.compiler.reset()
+    with mock.patch.object(native, "run", wraps=native.run) as library:
+        output, *gradients = results(model, torch.compile(model, fullgraph=True))
+    assert {call.args[0] for call in library.call_args_list} >= {"forward", "weight_gradient"}
+    expected, *others = results(eager, eager)
+    assert relative_gap(output, expected) < OUTPUTS
+    assert all(gap < GRADIENTS for gap in map(relative_gap, gradients, others))
