@@ -13,7 +13,6 @@ from torch import Tensor
 from .. import _torch
 from .._conv.checkpoint import Marker, signs_of
 from .._conv.convolution import Convolution
-from .._torch import own_buffers
 from .host import Host
 from .layers import attach, marker_of, refresh_marker
 from .protocols import HostLayer
@@ -24,7 +23,7 @@ def settle(host: Host, layer: HostLayer, convolution: Convolution) -> Convolutio
     if layer.weights.is_meta or _torch.transforms_are_active() or _torch.is_exporting():
         return convolution
     if convolution.marker is not None:
-        _require_record(convolution.marker, own_buffers(layer)[convolution.marker.key])
+        _require_record(convolution.marker, layer.get_buffer(convolution.marker.key))
     if _torch.is_recording() or type(layer.weights) is not torch.nn.Parameter:
         return convolution
     return attach(host, layer, convolution.algorithm)
@@ -53,7 +52,7 @@ def apply(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
     def method(layer: HostLayer, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> HostLayer:
         marker = marker_of(layer)
-        is_lost = marker is not None and own_buffers(layer)[marker.key].is_meta
+        is_lost = marker is not None and layer.get_buffer(marker.key).is_meta
         stock(layer, fn, recurse)
         if is_lost:
             refresh_marker(layer)
