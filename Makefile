@@ -10,14 +10,17 @@ BIN := $(VENV)/bin
 SOURCES := Makefile pyproject.toml setup.py stand_ins/escnn.txt $(wildcard filtra_escnn/_native/csrc/*) \
 	$(wildcard stand_ins/*/*.toml stand_ins/*/*.py stand_ins/lie-learn/lie_learn/representations/SO3/*.py)
 
-.PHONY: demo test lint benchmark gpu gpu-deps
+.PHONY: demo test test-all lint benchmark gpu gpu-deps
 
 demo: $(VENV)/demo-ready
 	$(BIN)/filtra train --architecture small --width 1 --epochs 4 --out out/demo
 
-test: $(VENV)/test-ready $(VENV)/oldest-triton-ready
+test: $(VENV)/test-ready
 	$(BIN)/python -m compileall -q filtra_escnn
-	$(BIN)/pytest -n 2 --ignore tests/fourier/test_triton_sass.py
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-all: test $(VENV)/oldest-triton-ready
+	$(BIN)/pytest -n 2 -m slow --ignore tests/fourier/test_triton_sass.py
 	PYTHONPATH=$(VENV)/oldest-triton $(BIN)/pytest tests/fourier/test_triton_sass.py
 
 lint: $(VENV)/test-ready
@@ -25,6 +28,9 @@ lint: $(VENV)/test-ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Every contender keeps its freed memory, so that none faults its pages in again at each step.
+benchmark: export MALLOC_TRIM_THRESHOLD_ := 4000000000
+benchmark: export MALLOC_MMAP_THRESHOLD_ := 30000000
 benchmark: $(VENV)/benchmark-ready
 	for script in layer fields convolution peer networks export; do $(BIN)/python benchmarks/$$script.py || exit; done
 

@@ -75,6 +75,7 @@ def algorithm(python, imports=("filtra_escnn", "escnn")):
     return call(python, "-c", CHECK.format(*imports), cwd=python.parent).split()[0]
 
 
+@pytest.mark.slow
 def test_the_requirements_and_then_a_wheel_and_other_packages(source, venv, tmp_path):
     installed = install(venv, "-r", "requirements.txt", cwd=source, **NO_COMPILER)
     assert installed["torch"] == distribution("torch").version
@@ -94,6 +95,7 @@ def test_the_requirements_and_then_a_wheel_and_other_packages(source, venv, tmp_
     assert "compare" in call(venv.with_name("filtra"), "--help", cwd=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="the real lie-learn needs numpy 1")
 def test_a_git_url_with_the_real_lie_learn(source, venv, tmp_path):
     url = f"filtra-escnn[escnn-deps] @ git+file://localhost{source}"

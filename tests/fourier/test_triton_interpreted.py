@@ -16,7 +16,10 @@ from reference_backend import Reference
 
 from filtra_escnn._fourier.cuda import backend as cuda
 
-pytestmark = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed"),
+]
 FORMATS = torch.contiguous_format, torch.channels_last
 TOLERANCES = {"float32": TOLERANCE, "tf32": 3e-3, "float16": 3e-3, "bfloat16": 2e-2}
 
