@@ -20,7 +20,6 @@ Model = Annotated[
 class Imported(NamedTuple):
     function: Callable[[], torch.nn.Module]
     package: str
-    folder: Path  # It was imported from here.
 
 
 def imported(option: str, value: str) -> Imported:
@@ -38,7 +37,7 @@ def imported(option: str, value: str) -> Imported:
         raise ValueError(f"{option}: importing {name} from {folder} fails ({cause})") from None
     if not callable(getattr(module, function, None)):
         raise ValueError(f"{option} {value}: {module.__file__} has no function {function!r}")
-    return Imported(getattr(module, function), name.partition(".")[0], folder)
+    return Imported(getattr(module, function), name.partition(".")[0])
 
 
 def sides(option: str, value: str, example: str) -> list[int]:

@@ -12,6 +12,7 @@ from steps import Steps
 from support import ESCNN, run
 
 from filtra_escnn import assert_equivariant, equivariance_error
+from filtra_escnn._tools.equivariance import diagnosis
 
 pytestmark = pytest.mark.filterwarnings("error:.*(once training|proves nothing)")
 SPACE = ESCNN.space("C4")
@@ -38,7 +39,8 @@ class Classifier(torch.nn.Module):
 
 
 @pytest.mark.parametrize("norm", [ESCNN.nn.InnerBatchNorm, ESCNN.nn.IdentityModule])
-def test_a_deep_fresh_classifier_does_not_hide_behind_its_bias(norm):
+def test_a_deep_fresh_classifier_does_not_hide_behind_its_bias(norm, monkeypatch):
+    monkeypatch.setattr(diagnosis, "SEARCH_RADIUS", 1)
     with pytest.raises(AssertionError, match=r"(?s)not equivariant.*body\.0 .*off centre"):
         assert_equivariant(Classifier(27, stride=2, norm=norm), size=8, samples=4)
 

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..._checks import whole_number
-from ..._hosts.geometric import geometric, is_field_type, is_geometric, tensor_of
+from ..._hosts.geometric import is_field_type, is_geometric, tensor_of
 from ..._hosts.protocols import FieldType
-from ..._tools.calling import Caller, declared_types
+from ..._tools.calling import Caller, declared_types, wrap
+from ..._tools.watching import leaves
 from ..._torch import pytree
 from ..building import input_type, named_layers
 from ..memory import memory_of
@@ -20,27 +22,30 @@ OTHER_MEMORY = 1.5  # A training step's peak, over the inputs and outputs of its
 
 class Arguments:
     def __init__(self, given: object, device: torch.device) -> None:
-        arguments = given if type(given) is tuple else (given,)
-        self._leaves, self._nesting = pytree.tree_flatten(arguments, is_leaf=is_geometric)
-        found = {n: x for n, leaf in enumerate(self._leaves) if (x := tensor_of(leaf)) is not None}
-        if not found:
+        self._given, self.device = given if type(given) is tuple else (given,), device
+        found = [(leaf, tensor_of(leaf)) for leaf in leaves(self._given).values()]
+        self.tensors = [x.detach().to(device) for _, x in found if x is not None]
+        self.types = tuple(a.type if is_geometric(a) else None for a, x in found if x is not None)
+        self.shapes = [list(x.shape) for x in self.tensors]
+        if not self.tensors:
             raise TypeError(
                 f"examples is a {type(given).__name__} with no tensor; use a tensor, or a tuple "
                 "of the model's arguments"
             )
-        self._places, self.device = list(found), device
-        self.tensors = [x.detach().to(device) for x in found.values()]
-        leaves = (self._leaves[place] for place in found)
-        self.types = [leaf.type if is_geometric(leaf) else None for leaf in leaves]
-        self.shapes = [list(x.shape) for x in self.tensors]
 
-    def __deepcopy__(self, memo: object) -> "Arguments":
+    def __deepcopy__(self, memo: dict) -> "Arguments":
         return self  # Every copy of a model is called on the same ones.
 
-    def arguments(self, values: Sequence[object]) -> tuple[object, ...]:
-        """With these in the places of the tensors."""
-        replaced = dict(enumerate(self._leaves)) | dict(zip(self._places, values, strict=True))
-        return pytree.tree_unflatten(list(replaced.values()), self._nesting)
+    def passed_to(self, model: torch.nn.Module, *tensors: Tensor) -> object:
+        """The model's output, with these in the places of the tensors."""
+        values = iter(wrap(tensors, self.types))
+        return model(
+            *pytree.tree_map(
+                lambda leaf: leaf if tensor_of(leaf) is None else next(values),
+                self._given,
+                is_leaf=is_geometric,
+            )
+        )
 
 
 def random_tensors(shapes: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, ...]:
@@ -64,28 +69,17 @@ def require_memory(shapes: list[list[int]], sizes: Sequence[float], device: torc
         )
 
 
-class Calling(torch.nn.Module):
-    """The model, as a function of plain tensors that stand in for those of the examples."""
+def caller_of(model: torch.nn.Module, x: Arguments) -> Caller:
+    """The model, as a function of plain tensors that stand in for those of the arguments."""
+    pairs = zip(x.tensors, x.types, strict=True)
+    guesses = [None if given else _likely_type(model, tensor) for tensor, given in pairs]
+    return Caller(partial(x.passed_to, model), *guesses)
 
-    def __init__(self, model: torch.nn.Module, examples: Arguments) -> None:
-        super().__init__()
-        self.model, self.examples = model, examples
-        pairs = zip(examples.tensors, examples.types, strict=True)
-        guesses = [None if given else _likely_type(model, x) for x, given in pairs]
-        self._caller = Caller(self._call, *guesses)
 
-    def _call(self, *values: Tensor) -> object:
-        pairs = zip(values, self.examples.types, strict=True)
-        typed = [geometric(x, given) if given else x for x, given in pairs]
-        return self.model(*self.examples.arguments(typed))
-
-    def forward(self, *tensors: Tensor) -> object:
-        return self._caller(*tensors)
-
-    def on_examples(self) -> Callable[[], object]:
-        dtype = next((layer.weights.dtype for layer in named_layers(self.model).values()), None)
-        tensors = [x.to(dtype=dtype) if x.is_floating_point() else x for x in self.examples.tensors]
-        return lambda: self.forward(*tensors)
+def call_of(model: torch.nn.Module, x: Arguments) -> Callable[[], object]:
+    dtype = next((layer.weights.dtype for layer in named_layers(model).values()), None)
+    tensors = [t.to(dtype=dtype) if t.is_floating_point() else t for t in x.tensors]
+    return partial(caller_of(model, x), *tensors)
 
 
 def _likely_type(model: torch.nn.Module, x: Tensor) -> FieldType | None:

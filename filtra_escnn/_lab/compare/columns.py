@@ -16,7 +16,7 @@ from .. import building
 from ..building import Builder, named_layers
 from ..contenders import use_contender
 from ..timing import announce, seconds_per_call
-from .arguments import Arguments, Calling, described, require_memory
+from .arguments import Arguments, call_of, described, require_memory
 from .results import Agreement
 from .variant import Variant
 
@@ -79,7 +79,7 @@ def first_calls(
                 require_memory(x.shapes, sizes, x.device)
                 inputs[module] = like
 
-    early, call = named_layers(model.to(x.device)), Calling(model, x).on_examples()
+    early, call = named_layers(model.to(x.device)), call_of(model, x)
     try:
         for training in False, True:
             model.train(training)

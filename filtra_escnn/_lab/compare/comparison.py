@@ -22,8 +22,9 @@ from ..timing import announce, interleaved, summarise
 from . import fourier
 from .arguments import Arguments, random_tensors
 from .columns import Column, build_columns
+from .errors import layer_error, model_error
 from .report import pictures, tables
-from .results import FORMAT, BasisResults, LayerResults, Results, default_algorithm
+from .results import FORMAT, ColumnResults, ComparisonResults, LayerResults, default_algorithm
 from .verdict import verdict
 
 
@@ -35,7 +36,7 @@ class Comparison:
         results: a dict, as results.json holds it. `results["bases"][name]` has a basis's figures.
     """
 
-    results: Results
+    results: ComparisonResults
 
     def __str__(self) -> str:
         return reports.as_text(tables(self.results))
@@ -108,14 +109,18 @@ def compare(
         if device.type in fourier.DEVICES:
             fourier.add_fourier(columns, notes)
         bases = _measure(columns, device, rounds, invariant, notes)
-    notes = list(dict.fromkeys(notes))
-    settings: dict[str, object] = {"input_shape": inputs.shapes[0], "input_shapes": inputs.shapes}
-    settings |= {"device": str(device), "rounds": rounds, "invariant": invariant}
-    results: Results = {
+    results: ComparisonResults = {
         "format": FORMAT,
         "environment": environment(device),
-        "settings": settings | {"model": getattr(build, "__name__", repr(build))},
-        "notes": notes,
+        "settings": {
+            "input_shape": inputs.shapes[0],
+            "input_shapes": inputs.shapes,
+            "device": str(device),
+            "rounds": rounds,
+            "invariant": invariant,
+            "model": getattr(build, "__name__", repr(build)),
+        },
+        "notes": list(dict.fromkeys(notes)),
         "bases": bases,
         "verdict": verdict(bases),
     }
@@ -126,11 +131,14 @@ def compare(
 
 def _measure(
     columns: dict[str, Column], device: torch.device, rounds: int, invariant: bool, notes: list[str]
-) -> dict[str, BasisResults]:
+) -> dict[str, ColumnResults]:
     variants = {(n, a): s for n, column in columns.items() for a, s in column.variants.items()}
     dense = {name: column.variants["dense"] for name, column in columns.items()}
     # These come first, as the training steps change the statistics of batch normalisation.
-    errors = {n: dense[n].model_error(invariant, notes) for n in _each("Equivariance", dense)}
+    errors = {
+        name: model_error(dense[name].model, dense[name].x, invariant, notes)
+        for name in _each("Equivariance", dense)
+    }
     filters = {name: first_filters(variant.model) for name, variant in dense.items()}
     inputs, few = next(iter(columns.values())).inputs, min(rounds, 3)
     layers = {
@@ -180,7 +188,7 @@ def _measure_layer(
             "input_shape": list(x.shape),
             "algorithm": choices[name].algorithm,
             "reason": choices[name].reason,
-            "error": column.variants["dense"].layer_error(layer, x.shape),
+            "error": layer_error(built[name, "dense"], x.shape),
             "expansion_seconds": times[name, "expansion"],
             "step_seconds": {a: times[name, a] for a in column.variants},
             "fourier": column.agreements.get(layer),

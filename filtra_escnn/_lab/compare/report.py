@@ -1,6 +1,7 @@
 """The tables and pictures of a comparison."""
 
 from collections.abc import Callable
+from itertools import cycle
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,14 +10,14 @@ from ..contenders import COLOURS
 from ..figures import draw_filters
 from ..reports import Report, Table, machine, number
 from ..timing import Timing
-from .results import BasisResults, LayerResults, Results, errors_of, worst_error
+from .results import ColumnResults, ComparisonResults, LayerResults, errors_of, worst_error
 
 
-def tables(results: Results) -> Report:
+def tables(results: ComparisonResults) -> Report:
     bases = results["bases"]
     first = next(iter(bases.values()))
 
-    def row(label: str, cell: Callable[[BasisResults], str]) -> list[str]:
+    def row(label: str, cell: Callable[[ColumnResults], str]) -> list[str]:
         return [label, *map(cell, bases.values())]
 
     def by_algorithm(name: str) -> list[list[str]]:
@@ -69,7 +70,7 @@ def tables(results: Results) -> Report:
     ]
 
 
-def _by_kind(bases: dict[str, BasisResults]) -> Table:
+def _by_kind(bases: dict[str, ColumnResults]) -> Table:
     def share(seconds: dict[str, float], kind: str) -> float:
         return seconds.get(kind, 0) / sum(seconds.values())
 
@@ -83,7 +84,7 @@ def _by_kind(bases: dict[str, BasisResults]) -> Table:
     return Table(title, ["kind of module", *bases], rows)
 
 
-def _choices(bases: dict[str, BasisResults], name: str) -> list[list[str]]:
+def _choices(bases: dict[str, ColumnResults], name: str) -> list[list[str]]:
     """A row for each choice that the bases made for one layer."""
     made: dict[tuple[str, str], list[str]] = {}
     for basis, base in bases.items():
@@ -106,16 +107,16 @@ def _milliseconds(timing: Timing) -> str:
     return f"{number(1e3 * timing['median'])} ±{spread:.0%}"
 
 
-def pictures(results: Results) -> dict[str, Figure]:
+def pictures(results: ComparisonResults) -> dict[str, Figure]:
     bases = results["bases"]
     filters = draw_filters({name: base["filters"] for name, base in bases.items()})
     return {"errors": _draw_errors(bases), "filters": filters, "layers": _draw_layer_times(bases)}
 
 
-def _draw_errors(bases: dict[str, BasisResults]) -> Figure:
+def _draw_errors(bases: dict[str, ColumnResults]) -> Figure:
     figure = Figure(figsize=(6.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    for (name, base), marker in zip(bases.items(), "osD^v", strict=False):
+    for (name, base), marker in zip(bases.items(), cycle("osD^v")):
         worst: dict[float, float] = {}
         for element in (e for part in errors_of(base) for e in part["elements"]):
             if not element["mirrored"]:
@@ -128,7 +129,7 @@ def _draw_errors(bases: dict[str, BasisResults]) -> Figure:
     return figure
 
 
-def _draw_layer_times(bases: dict[str, BasisResults]) -> Figure:
+def _draw_layer_times(bases: dict[str, ColumnResults]) -> Figure:
     first = next(iter(bases.values()))
     names, algorithms = list(first["layers"]), list(first["training_step_seconds"])
     figure = Figure(figsize=(11, 1.5 + 0.45 * len(names)), layout="constrained")

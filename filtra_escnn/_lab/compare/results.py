@@ -35,7 +35,7 @@ class LayerResults(TypedDict):
     fourier: Agreement | None  # None where algorithm="fourier" was not run.
 
 
-class BasisResults(TypedDict):
+class ColumnResults(TypedDict):
     weights: int
     first_build_seconds: float
     build_seconds: Timing
@@ -50,12 +50,12 @@ class BasisResults(TypedDict):
     module_seconds: dict[str, dict[str, float]]  # Of a training step and of inference, by kind.
 
 
-class Results(TypedDict):
+class ComparisonResults(TypedDict):
     format: int
     environment: Environment
-    settings: dict[str, object]
+    settings: dict[str, str | int | list[int] | list[list[int]]]
     notes: list[str]
-    bases: dict[str, BasisResults]
+    bases: dict[str, ColumnResults]
     verdict: str
 
 
@@ -63,10 +63,10 @@ def default_algorithm(contender: str) -> str:
     return "dense" if contender == HARMONIC else "auto"
 
 
-def errors_of(base: BasisResults) -> list[Errors]:
+def errors_of(base: ColumnResults) -> list[Errors]:
     """The model's or, failing that, each layer's."""
     return [base["error"]] if base["error"] else [x["error"] for x in base["layers"].values()]
 
 
-def worst_error(base: BasisResults, where: Literal["on_grid", "off_grid"]) -> float:
+def worst_error(base: ColumnResults, where: Literal["on_grid", "off_grid"]) -> float:
     return float(np.max([errors[where] for errors in errors_of(base)]))

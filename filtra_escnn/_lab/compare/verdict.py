@@ -5,18 +5,18 @@ from ..._tools.equivariance.baseline import ROUNDING
 from ..contenders import HARMONIC
 from ..reports import listed
 from ..timing import Timing
-from .results import BasisResults, default_algorithm, worst_error
+from .results import ColumnResults, default_algorithm, worst_error
 
 NOISE = 1.1  # Timings and errors move by this factor from one run to the next.
 TIE = "about as fast"
 
 
-def verdict(bases: dict[str, BasisResults]) -> str:
+def verdict(bases: dict[str, ColumnResults]) -> str:
     sentences = [*_on_speed(bases), _on_error(bases)]
     return " ".join([*sentences, "Only training tells which basis learns best."])
 
 
-def _on_speed(bases: dict[str, BasisResults]) -> list[str]:
+def _on_speed(bases: dict[str, ColumnResults]) -> list[str]:
     # Another interpolation computes the same products, and could win only by chance.
     rivals = [name for name in bases if name in FILTRA_BASES] or list(bases)
     steps = {name: bases[name]["training_step_seconds"][default_algorithm(name)] for name in rivals}
@@ -55,7 +55,7 @@ def _speed(ours: Timing, theirs: Timing) -> str:
     return f"{ratio:.1f} times as fast" if ratio > 1 else f"{1 / ratio:.1f} times as slowly"
 
 
-def _on_error(bases: dict[str, BasisResults]) -> str:
+def _on_error(bases: dict[str, ColumnResults]) -> str:
     whose = "the model" if all(base["error"] for base in bases.values()) else "the worst layer"
     broken = [name for name, base in bases.items() if not worst_error(base, "on_grid") <= ROUNDING]
     if broken:

@@ -14,7 +14,7 @@ from .actions import Action
 Size = tuple[int, int]
 
 
-class Argument(NamedTuple):
+class InputKind(NamedTuple):
     field_type: FieldType
     action: Action
     size: Size | None  # None for [batch, channels].
@@ -22,7 +22,7 @@ class Argument(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    each: tuple[Argument, ...]
+    each: tuple[InputKind, ...]
     samples: int
     sigma: float
     seed: int
@@ -44,7 +44,7 @@ class Inputs:
 
     def few(self, most: int = 2) -> "Inputs":
         """Enough to tell equal from unequal. A batch of one would trip up a model's `squeeze`."""
-        return replace(self, samples=min(max(self.samples, 2), most))
+        return replace(self, samples=min(self.samples, most))
 
     def batches(self, dtype: DTypeLike) -> Iterator[np.ndarray]:
         for seed, (field_type, action, size) in enumerate(self.each, self.seed):

@@ -13,7 +13,7 @@ from ..calling import at_any_size
 from ..precision import full_precision
 from .baseline import Baseline
 from .field_types import first_layers_inputs, output_actions, planar_action
-from .inputs import Argument, Inputs, Size
+from .inputs import InputKind, Inputs, Size
 from .report import ElementError, EquivarianceReport
 from .subject import Model, Subject
 from .training import settle_norms
@@ -91,7 +91,7 @@ def _elements(groups: list[PlanarGroup]) -> Iterator[tuple[PlanarGroup, int]]:
 
 def _each_input(
     subject: Subject, in_type: FieldType | Sequence[FieldType], size: Sizes
-) -> Iterator[Argument]:
+) -> Iterator[InputKind]:
     in_types = in_type if isinstance(in_type, Sequence) else [in_type]
     sizes: list = size if isinstance(size, list) and in_types is in_type else [size] * len(in_types)
     if not in_types or len(sizes) != len(in_types):
@@ -102,9 +102,9 @@ def _each_input(
         action = planar_action(subject, "in_type", field_type)
         sides = given if isinstance(given, tuple | list) else (given, given)
         if given is None or field_type.gspace.dimensionality == 0:
-            yield Argument(field_type, action, None)
+            yield InputKind(field_type, action, None)
         elif len(sides) != 2:
             raise ValueError(f"size={given!r} is not an image's; use a side or (height, width)")
         else:
             height, width = (whole_number("size", side, 1) for side in sides)
-            yield Argument(field_type, action, (height, width))
+            yield InputKind(field_type, action, (height, width))
