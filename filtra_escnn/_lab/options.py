@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-import torch
 from typer import Option
 
 MAX_WIDTH = 64
@@ -18,7 +17,7 @@ Model = Annotated[
 
 
 class Imported(NamedTuple):
-    function: Callable[[], torch.nn.Module]
+    function: Callable
     package: str
 
 

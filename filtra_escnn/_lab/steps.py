@@ -7,7 +7,7 @@ import torch
 from .._hosts.geometric import tensor_of
 from .._hosts.host import host_of
 from .._hosts.protocols import HostLayer
-from .._tools.watching import leaves
+from .._tools.watching import Nested, leaves
 
 
 def expand(layers: Iterable[HostLayer]) -> None:
@@ -39,13 +39,13 @@ def layer_step(
     return call
 
 
-def training_step(forward: Callable[[], object], optimiser: torch.optim.Optimizer) -> None:
+def training_step(forward: Callable[[], Nested], optimiser: torch.optim.Optimizer) -> None:
     _loss(forward()).backward()
     optimiser.step()
     optimiser.zero_grad()
 
 
-def _loss(output: object) -> torch.Tensor:
+def _loss(output: Nested) -> torch.Tensor:
     tensors = map(tensor_of, leaves(output).values())
     terms = [t.square().mean() for t in tensors if t is not None and t.requires_grad]
     if not terms:

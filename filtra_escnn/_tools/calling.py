@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -10,12 +10,12 @@ import torch
 from .._hosts.geometric import geometric, is_field_type
 from .._hosts.host import host_of
 from .._hosts.protocols import FieldType
-from .watching import watching
+from .watching import Leaf, Model, Nested, watching
 
 Wrapping = tuple[FieldType | None, ...]  # The type that each input is given; None leaves it plain.
 
 
-def wrap(tensors: Sequence[torch.Tensor], wrapping: Wrapping) -> list[object]:
+def wrap(tensors: Sequence[torch.Tensor], wrapping: Wrapping) -> list[Leaf]:
     pairs = zip(tensors, wrapping, strict=True)
     return [x if field_type is None else geometric(x, field_type) for x, field_type in pairs]
 
@@ -28,7 +28,7 @@ def at_any_size() -> Iterator[None]:
         yield
 
 
-def declared_types(parts: Iterable[object], *attributes: str) -> list[FieldType]:
+def declared_types(parts: Iterable[torch.nn.Module], *attributes: str) -> list[FieldType]:
     """The distinct field types that modules hold under these names, such as "in_type"."""
     found = (getattr(part, attribute, None) for part in parts for attribute in attributes)
     return list(dict.fromkeys(filter(is_field_type, found)))
@@ -43,7 +43,7 @@ def typical_tensor(module: torch.nn.Module) -> torch.Tensor:
 class Caller:
     """Models take either kind, whatever their base class, so the first call tries both."""
 
-    def __init__(self, module: Callable[..., object], *in_types: FieldType | None) -> None:
+    def __init__(self, module: Model, *in_types: FieldType | None) -> None:
         self.module = module
         order = 1 if host_of(module) else -1
         kinds = [(in_type, None)[::order] for in_type in in_types]
@@ -54,7 +54,7 @@ class Caller:
         """The one that works, once a call has."""
         return self._wrappings[0]
 
-    def __call__(self, *tensors: torch.Tensor) -> object:
+    def __call__(self, *tensors: torch.Tensor) -> Nested:
         failures: dict[Wrapping, Exception] = {}
         for wrapping in self._wrappings:
             try:
@@ -67,7 +67,7 @@ class Caller:
         # The right kind of input gets furthest, and its error is the model's own.
         raise failures[max(failures, key=lambda wrapping: self._progress(wrapping, tensors))]
 
-    def _call(self, wrapping: Wrapping, tensors: tuple[torch.Tensor, ...]) -> object:
+    def _call(self, wrapping: Wrapping, tensors: tuple[torch.Tensor, ...]) -> Nested:
         return self.module(*wrap(tensors, wrapping))
 
     def _progress(self, wrapping: Wrapping, tensors: tuple[torch.Tensor, ...]) -> list[int]:

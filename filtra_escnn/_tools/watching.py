@@ -1,22 +1,28 @@
 """Seeing what goes into and comes out of modules, whatever nests it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from numbers import Number
+from typing import TypeAlias
 
 import torch
 from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from .._hosts.geometric import is_geometric
+from .._hosts.protocols import GeometricTensor
 from .._torch import pytree
 
-Observer = Callable[[Module, object], None]
+Leaf = torch.Tensor | GeometricTensor | Number | str | None
+Nested: TypeAlias = "Leaf | Sequence[Nested] | Mapping[str, Nested]"  # Arguments, or outputs.
+Model = Callable[..., Nested]  # A module or a function.
+Observer = Callable[[Module, Nested], None]
 
 
 @contextmanager
 def watching(
-    model: Callable[..., object],
+    model: Model,
     entering: Observer = lambda module, arguments: None,
     leaving: Observer = lambda module, output: None,
 ) -> Iterator[None]:
@@ -26,7 +32,7 @@ def watching(
     it does not hold, such as those of a plain function.
     """
 
-    def observed(part: Module, forward: Callable, /, *given: object, **named: object) -> object:
+    def observed(part: Module, forward: Model, /, *given: Nested, **named: Nested) -> Nested:
         entering(part, (*given, *named.values()))
         output = forward(*given, **named)
         leaving(part, output)

@@ -107,6 +107,21 @@ def test_one_constant_output_of_several_is_named():
         assert_equivariant(lambda x: (x, torch.ones(len(x), 1)), IMAGE, IMAGE, size=5)
 
 
+def test_a_constant_centre_proves_nothing_off_the_grid():
+    scalars, ring = ESCNN.scalars(ESCNN.space("C8")), torch.ones(5, 5)
+    ring[2, 2] = 0
+    with pytest.warns(UserWarning, match="off the grid, the central pixel of output hardly"):
+        assert_equivariant(lambda x: ring * x, scalars, scalars, size=5)
+
+
+def test_what_float32_drowns_is_measured_in_float64():
+    def faint(shift):
+        return Steps(lambda m, x: 1 + 1e-9 * run(m.conv, x).roll(shift, 3), conv=conv(IMAGE))
+
+    assert_equivariant(faint(0), size=5)
+    assert equivariance_error(faint(1), size=5).on_grid > 0.5
+
+
 def test_a_model_that_ignores_contrast_is_not_constant():
     assert_equivariant(lambda x: x / x.std(dim=(2, 3), keepdim=True), IMAGE, IMAGE, size=5)
 

@@ -11,7 +11,7 @@ from ..._checks import whole_number
 from ..._hosts.geometric import is_field_type, is_geometric, tensor_of
 from ..._hosts.protocols import FieldType
 from ..._tools.calling import Caller, declared_types, wrap
-from ..._tools.watching import leaves
+from ..._tools.watching import Nested, leaves
 from ..._torch import pytree
 from ..building import input_type, named_layers
 from ..memory import memory_of
@@ -21,7 +21,7 @@ OTHER_MEMORY = 1.5  # A training step's peak, over the inputs and outputs of its
 
 
 class Arguments:
-    def __init__(self, given: object, device: torch.device) -> None:
+    def __init__(self, given: Nested, device: torch.device) -> None:
         self._given, self.device = given if type(given) is tuple else (given,), device
         found = [(leaf, tensor_of(leaf)) for leaf in leaves(self._given).values()]
         self.tensors = [x.detach().to(device) for _, x in found if x is not None]
@@ -36,7 +36,7 @@ class Arguments:
     def __deepcopy__(self, memo: dict) -> "Arguments":
         return self  # Every copy of a model is called on the same ones.
 
-    def passed_to(self, model: torch.nn.Module, *tensors: Tensor) -> object:
+    def passed_to(self, model: torch.nn.Module, *tensors: Tensor) -> Nested:
         """The model's output, with these in the places of the tensors."""
         values = iter(wrap(tensors, self.types))
         return model(
@@ -76,7 +76,7 @@ def caller_of(model: torch.nn.Module, x: Arguments) -> Caller:
     return Caller(partial(x.passed_to, model), *guesses)
 
 
-def call_of(model: torch.nn.Module, x: Arguments) -> Callable[[], object]:
+def call_of(model: torch.nn.Module, x: Arguments) -> Callable[[], Nested]:
     dtype = next((layer.weights.dtype for layer in named_layers(model).values()), None)
     tensors = [t.to(dtype=dtype) if t.is_floating_point() else t for t in x.tensors]
     return partial(caller_of(model, x), *tensors)

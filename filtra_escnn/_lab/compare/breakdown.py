@@ -11,7 +11,7 @@ import torch
 from ..._hosts import HOST_NAMES
 from ..._hosts.geometric import tensor_of
 from ..._hosts.host import host_of
-from ..._tools.watching import leaves, watching
+from ..._tools.watching import Nested, leaves, watching
 from .. import steps
 
 BETWEEN, OPTIMISER = "code between modules", "loss and optimiser"
@@ -22,7 +22,7 @@ Seconds = dict[str, float]  # By kind.
 
 def seconds_by_kind(
     model: torch.nn.Module,
-    call: Callable[[], object],
+    call: Callable[[], Nested],
     optimiser: torch.optim.Optimizer | None,
     device: torch.device,
     rounds: int,
@@ -49,10 +49,10 @@ class _Stopwatch:
     def time(
         self,
         model: torch.nn.Module,
-        call: Callable[[], object],
+        call: Callable[[], Nested],
         optimiser: torch.optim.Optimizer | None,
     ) -> None:
-        def forward() -> object:
+        def forward() -> Nested:
             self.claim(output := call())
             self.switch(OPTIMISER)
             return output
@@ -71,7 +71,7 @@ class _Stopwatch:
         self.seconds[self._kind] += time.perf_counter() - self._since
         self._kind, self._since = kind, time.perf_counter()
 
-    def claim(self, values: object) -> None:
+    def claim(self, values: Nested) -> None:
         """Give the open module the steps of the backward pass that no other has."""
         kind = self._open[-1]
         self.switch(kind)
@@ -84,12 +84,12 @@ class _Stopwatch:
                 nodes += [earlier for earlier, _ in node.next_functions]
         self._since = time.perf_counter()
 
-    def _enter(self, module: torch.nn.Module, arguments: object) -> None:
+    def _enter(self, module: torch.nn.Module, arguments: Nested) -> None:
         self.claim(arguments)
         self._open.append(_kind_of(module, self._open[-1]))
         self._kind = self._open[-1]
 
-    def _leave(self, module: torch.nn.Module, output: object) -> None:
+    def _leave(self, module: torch.nn.Module, output: Nested) -> None:
         self.claim(output)
         self._open.pop()
         self._kind = self._open[-1]

@@ -11,7 +11,7 @@ from ..._hosts.host import host_of
 from ..._hosts.protocols import HostLayer
 from ..._math.bases import shared_filters
 from ..._tools.copying import copy_model
-from ..._tools.watching import leaves, watching
+from ..._tools.watching import Nested, leaves, watching
 from .. import building
 from ..building import Builder, named_layers
 from ..contenders import use_contender
@@ -70,7 +70,7 @@ def first_calls(
     """Call the model in each mode, which may build layers. It returns each convolution's input."""
     inputs: dict[HostLayer, torch.Tensor] = {}
 
-    def record(module: torch.nn.Module, arguments: object) -> None:
+    def record(module: torch.nn.Module, arguments: Nested) -> None:
         host = host_of(module)
         if host is not None and isinstance(module, host.convolutions) and module not in inputs:
             for given in filter(is_geometric, leaves(arguments).values()):

@@ -7,6 +7,7 @@ from typing import Annotated
 import torch
 from typer import Option
 
+from ..._tools.watching import Nested
 from .. import options, reports
 from ..building import Builder
 from ..models import backbone
@@ -70,7 +71,7 @@ def _backbone(group: str, width: float, channels: int) -> Builder:
     return build
 
 
-def _examples(name: str) -> object:
+def _examples(name: str) -> Nested:
     make = options.imported("--examples", name).function
     try:
         return make()

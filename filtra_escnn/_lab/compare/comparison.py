@@ -11,6 +11,7 @@ import torch
 from ..._checks import whole_number
 from ..._hosts.forward import which_algorithm
 from ..._hosts.geometric import tensor_of
+from ..._tools.watching import Nested
 from ..._torch import pytree
 from .. import reports
 from ..building import require_builder
@@ -53,7 +54,7 @@ def compare(
     build: Callable[[], torch.nn.Module],
     input_shape: Sequence[int] | None = None,
     *,
-    examples: object = None,
+    examples: Nested = None,
     device: str | torch.device | None = None,
     rounds: int = 5,
     invariant: bool = False,

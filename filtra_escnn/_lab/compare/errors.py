@@ -14,7 +14,7 @@ from ..._tools.copying import copy_model
 from ..._tools.equivariance import EquivarianceReport
 from ..._tools.equivariance.measurement import Measurement
 from ..._tools.equivariance.report import PROVES_NOTHING
-from ..._tools.watching import leaves, watching
+from ..._tools.watching import Nested, leaves, watching
 from .arguments import SAMPLES, Arguments, caller_of
 from .results import Errors
 
@@ -73,7 +73,7 @@ class _Posed(torch.nn.Module):
             if len(shape) not in (2, 4):
                 raise TypeError(f"the input of shape {shape} is neither images nor vectors")
 
-    def forward(self, *posed: Tensor) -> object:
+    def forward(self, *posed: Tensor) -> Nested:
         batch = next(iter(self.shapes.values()))[0]
         rows = torch.arange(len(posed[0]), device=posed[0].device) % batch
         held = [x[rows] if x.shape[:1] == (batch,) else x for x in self.x.tensors]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from ..._tools.copying import copy_model
+from ..._tools.watching import Nested
 from .. import steps
 from ..building import named_layers
 from ..timing import peak_bytes
@@ -27,7 +28,7 @@ class Variant:
     def training_step(self) -> None:
         steps.training_step(self.call, self.optimiser)
 
-    def inference(self) -> tuple[torch.nn.Module, Callable[[], object]]:
+    def inference(self) -> tuple[torch.nn.Module, Callable[[], Nested]]:
         """A copy in eval mode, and its call."""
         model = self._copy(training=False)
         return model, torch.no_grad()(call_of(model, self.x))

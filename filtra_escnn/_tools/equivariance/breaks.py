@@ -10,7 +10,7 @@ import torch
 
 from ..._hosts.geometric import is_geometric, tensor_of
 from ..._math.waves import transform_image
-from ..watching import leaves, watching
+from ..watching import Nested, leaves, watching
 from .actions import Action
 from .baseline import distance, norm, relative
 from .inputs import Inputs, Size
@@ -97,15 +97,15 @@ class _Recording:
                 self.sights[place] = Sight(place, None, y.shape[2:], y.copy(), outputs[path])
         return self.sights
 
-    def _enter(self, module: torch.nn.Module, arguments: object) -> None:
+    def _enter(self, module: torch.nn.Module, arguments: Nested) -> None:
         self._see(module, False, arguments)
         self.running.append(module)
 
-    def _leave(self, module: torch.nn.Module, result: object) -> None:
+    def _leave(self, module: torch.nn.Module, result: Nested) -> None:
         self._see(module, True, result)
         self.running.pop()
 
-    def _see(self, module: torch.nn.Module, is_output: bool, nested: object) -> None:
+    def _see(self, module: torch.nn.Module, is_output: bool, nested: Nested) -> None:
         self.visits[module, is_output] += 1
         for path, leaf in leaves(nested).items():
             tensor = tensor_of(leaf)

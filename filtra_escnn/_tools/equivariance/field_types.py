@@ -1,6 +1,7 @@
 """The field types at a model's two ends: those that the caller gives, or those of its layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -8,12 +9,13 @@ import torch
 from ..._hosts.geometric import is_field_type, is_geometric
 from ..._hosts.protocols import FieldType
 from ..calling import declared_types
-from ..watching import leaves, watching
+from ..watching import Nested, leaves, watching
 from .actions import Action
 from .inputs import Inputs
 from .subject import Batch, Subject, as_images
 
 INVARIANT = "invariant"
+OutTypes: TypeAlias = "FieldType | str | None | Sequence[OutTypes] | Mapping[str, OutTypes]"
 
 
 def planar_action(subject: Subject, argument: str, field_type: object) -> Action:
@@ -56,7 +58,7 @@ def first_layers_inputs(subject: Subject, make: Callable[[FieldType], Inputs]) -
 
 
 def output_actions(
-    subject: Subject, inputs: Inputs, outputs: dict[str, Batch], out_type: object
+    subject: Subject, inputs: Inputs, outputs: dict[str, Batch], out_type: OutTypes
 ) -> dict[str, Action]:
     """How each output should transform. `out_type` is one for all, or nested like the outputs."""
     given = leaves(out_type)
@@ -107,12 +109,12 @@ class _Passage:
         with watching(self.subject.model, self._enter, self._leave):
             self.outputs = self.subject(inputs)
 
-    def _enter(self, module: torch.nn.Module, arguments: object) -> None:
+    def _enter(self, module: torch.nn.Module, arguments: Nested) -> None:
         if self.first is None and module is not self.subject.model:
             for x in filter(is_geometric, leaves(arguments).values()):
                 self.first = Batch(as_images(x.tensor).copy(), x.type)
 
-    def _leave(self, module: torch.nn.Module, result: object) -> None:
+    def _leave(self, module: torch.nn.Module, result: Nested) -> None:
         self.has_head |= module is not self.subject.model and any(
             True for _ in module.parameters(recurse=False)
         )

@@ -7,18 +7,19 @@ import torch
 
 from ..calling import at_any_size
 from ..precision import full_precision
+from ..watching import Model
 from .baseline import ROUNDING
 from .diagnosis import diagnose
+from .field_types import OutTypes
 from .measurement import InTypes, Measurement, Sizes
 from .report import PROVES_NOTHING, EquivarianceReport
-from .subject import Model
 from .training import fragile_tensors
 
 
 def equivariance_error(
     module: Model,
     in_type: InTypes = None,
-    out_type: object = None,
+    out_type: OutTypes = None,
     *,
     size: Sizes = 33,
     sigma: float = 1.0,
@@ -65,7 +66,7 @@ def equivariance_error(
 def assert_equivariant(
     module: Model,
     in_type: InTypes = None,
-    out_type: object = None,
+    out_type: OutTypes = None,
     *,
     on_grid: float = ROUNDING,
     off_grid: float = 0.25,
@@ -101,8 +102,8 @@ def _explained(measurement: Measurement, tolerance: float | None) -> Equivarianc
     tolerance = rounding if tolerance is None else tolerance
     if report.is_constant:
         return report
-    for path in measurement.constant:
-        warnings.warn(f"output{path} {PROVES_NOTHING}", stacklevel=3)
+    for output in measurement.constant:
+        warnings.warn(f"{output} {PROVES_NOTHING}", stacklevel=3)
     with at_any_size(), full_precision():
         if not report.on_grid <= tolerance:
             return replace(report, diagnosis=diagnose(measurement, tolerance))

@@ -11,11 +11,12 @@ from ..._hosts.protocols import FieldType
 from ..._math.planar import PlanarGroup
 from ..calling import at_any_size
 from ..precision import full_precision
+from ..watching import Model
 from .baseline import Baseline
-from .field_types import first_layers_inputs, output_actions, planar_action
+from .field_types import OutTypes, first_layers_inputs, output_actions, planar_action
 from .inputs import InputKind, Inputs, Size
 from .report import ElementError, EquivarianceReport
-from .subject import Model, Subject
+from .subject import Subject
 from .training import settle_norms
 
 InTypes = FieldType | Sequence[FieldType] | None
@@ -31,7 +32,7 @@ class Measurement:
         self,
         module: Model,
         in_type: InTypes = None,
-        out_type: object = None,
+        out_type: OutTypes = None,
         size: Sizes = 33,
         sigma: float = 1.0,
         samples: int = 32,
@@ -56,9 +57,9 @@ class Measurement:
             with suppress(Exception):  # Not every model or device takes float64.
                 baseline = Baseline(Subject(subject.model, torch.float64), inputs)
                 self.subject = subject = baseline.subject
-        self.inputs, self.constant = inputs, baseline.constant
+        self.inputs, self.constant = inputs, [f"output{path}" for path in baseline.constant]
         self.actions = output_actions(subject, inputs, baseline.outputs, out_type)
-        is_constant = self.constant == list(self.actions)
+        is_constant = baseline.constant == list(self.actions)
         self.errors = [
             (matrix, element._replace(error=np.nan) if is_constant else element)
             for matrix, element in self._errors(baseline)
@@ -72,6 +73,8 @@ class Measurement:
             group, size = self.actions[path].group, values.shape[2:]
             if len(group.on_grid) < group.order and size not in centres:
                 centres[size] = Baseline(self.subject, self.inputs, size)
+                dead = [p for p in centres[size].constant if p not in whole.constant]
+                self.constant += [f"off the grid, the central pixel of output{p}" for p in dead]
         for group, g in _elements([action.group for action in self.actions.values()]):
             matrix, on_grid = group.matrices[g], g in group.on_grid
             baselines = [whole] if on_grid else centres.values()

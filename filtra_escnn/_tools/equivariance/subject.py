@@ -1,6 +1,5 @@
 """The model under measurement, as a function from test images to arrays."""
 
-from collections.abc import Callable
 from numbers import Number
 from typing import NamedTuple
 
@@ -11,11 +10,9 @@ from ..._hosts.geometric import is_geometric, tensor_of
 from ..._hosts.protocols import FieldType
 from ..calling import Caller, declared_types, typical_tensor
 from ..copying import copy_model
-from ..watching import leaves
+from ..watching import Model, leaves
 from .actions import Action, action_of
 from .inputs import Inputs
-
-Model = Callable[..., object]
 
 
 class Batch(NamedTuple):

@@ -4,19 +4,16 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Number
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from ..._hosts.geometric import is_field_type, is_geometric, tensor_of
-from ..._hosts.protocols import GeometricTensor
 from ..._torch import pytree
 from ..calling import Caller, Wrapping, wrap
-from ..watching import leaves
+from ..watching import Leaf, Nested, leaves
 
-Leaf = Tensor | GeometricTensor | Number | str | None
-Nested: TypeAlias = "Leaf | Sequence[Nested] | Mapping[str, Nested]"
 Extent = Literal["batch", "image"]
 EXTENTS: tuple[Extent, ...] = "batch", "image"
 
