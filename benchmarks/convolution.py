@@ -103,7 +103,10 @@ def whole_backbone() -> None:
     x = torch.randn(32, 1, 28, 28)
     for group in GROUPS:
         parts = equivariant_parts(group)
-        keys = itertools.product(("harmonic", "filtra"), ("dense", "auto"))
+        keys = [
+            *itertools.product(("harmonic", "filtra-smooth"), ("dense", "auto")),
+            ("filtra", "auto"),
+        ]
         times = medians({key: trainer(parts, backbone_in(parts, *key), x) for key in keys}, 3)
         for key, seconds in times.items():
             ratio = times["harmonic", "dense"] / seconds

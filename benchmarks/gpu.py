@@ -24,7 +24,7 @@ from published import NETWORKS
 
 BASES = "harmonic", "filtra-full", "filtra-smooth"
 FULL = ("filtra-full",)  # For what takes long to prepare, and depends little on the basis.
-FOURIER_TARGETS = {"C8": 1.5, "D8": 2.0}
+GROUPS = "C8", "D8"
 # channels, and the image's side
 SHAPES = {"cuda": [(256, 28), (512, 14)], "cpu": [(32, 6)]}
 PRECISIONS = {"TF32": torch.float32, "bfloat16": torch.bfloat16}
@@ -37,28 +37,25 @@ REPEATS = {"cuda": 10, "cpu": 1}  # For each message to a process, so that its c
 class Row(NamedTuple):
     label: str
     make: Callable[[str, Setting], work.Work]
-    target: float = 1.0
     bases: tuple[str, ...] = BASES
 
 
-def networks(
-    mode: str, target: float, bases: tuple[str, ...], setting: Setting, scale: int = 1
-) -> Iterator[Row]:
+def networks(mode: str, bases: tuple[str, ...], setting: Setting, scale: int = 1) -> Iterator[Row]:
     for name, cls in NETWORKS.items():
         label = f"{name}, {cls.group}, {scale * cls.batch}×{cls.size}², {mode} training step"
-        yield Row(label, partial(work.network, name, mode, scale), target, bases)
+        yield Row(label, partial(work.network, name, mode, scale), bases)
 
 
 def fourier(setting: Setting) -> Iterator[Row]:
-    cases = itertools.product(SHAPES[setting.device], PRECISIONS.items(), FOURIER_TARGETS.items())
-    for (channels, side), (precision, dtype), (group, target) in cases:
+    cases = itertools.product(SHAPES[setting.device], PRECISIONS.items(), GROUPS)
+    for (channels, side), (precision, dtype), group in cases:
         label = f"Fourier 3×3, {group}, {setting.batch}×{channels}×{side}², {precision}"
-        yield Row(label, partial(work.fourier, group, channels, side, dtype), target, FULL)
+        yield Row(label, partial(work.fourier, group, channels, side, dtype), FULL)
 
 
 def expansion(setting: Setting) -> Iterator[Row]:
     channels, _ = SHAPES[setting.device][0]
-    for group in FOURIER_TARGETS:
+    for group in GROUPS:
         label = f"Expanding a 3×3 filter, {group}, {channels} channels"
         yield Row(label, partial(work.expansion, group, channels))
 
@@ -71,13 +68,13 @@ def modules(setting: Setting) -> Iterator[Row]:
 
 
 SECTIONS = {
-    "eager": partial(networks, "eager", 1.2, BASES),
-    "large": partial(networks, "eager", 1.2, FULL, scale=LARGE),
+    "eager": partial(networks, "eager", BASES),
+    "large": partial(networks, "eager", FULL, scale=LARGE),
     "fourier": fourier,
-    "captured": partial(networks, "captured", 2.0, BASES),
+    "captured": partial(networks, "captured", BASES),
     "expansion": expansion,
     "modules": modules,
-    "compiled": partial(networks, "compiled", 2.0, FULL),
+    "compiled": partial(networks, "compiled", FULL),
 }
 
 
@@ -127,7 +124,7 @@ def measure(row: Row, setting: Setting, processes: Processes) -> bool:
             if len(each[contender]) > 1:
                 figures.insert(1, f"(on NCHW {each[STOCK][0] / each[contender][0]:.2f}×)")
         cells.append(" ".join([contender, *filter(None, figures)]))
-    print(f"{row.label} (target {row.target:g}×): {', '.join(cells)}", flush=True)
+    print(f"{row.label}: {', '.join(cells)}", flush=True)
     return len(best) == len(contenders)
 
 

@@ -210,7 +210,7 @@ def inference() -> None:
     for group in GROUPS:
         contenders = {
             "escnn": backbone_layers(group, "harmonic"),
-            **{name: backbone_layers(group, "filtra", name) for name in ("dense", "auto")},
+            **{name: backbone_layers(group, "filtra-smooth", name) for name in ("dense", "auto")},
         }
         ratios: dict[str, list[str]] = {"dense": [], "auto": []}
         for depth, size in enumerate(sizes):
@@ -223,7 +223,7 @@ def inference() -> None:
             for name, row in ratios.items():
                 row.append(f"{times[name] / times['escnn']:.2f}")
         for name, row in ratios.items():
-            print(f"  {group} filtra, {name}: {' '.join(row)}")
+            print(f"  {group} filtra-smooth, {name}: {' '.join(row)}")
 
 
 def overhead() -> None:

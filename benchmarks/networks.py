@@ -17,6 +17,7 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from multiprocessing.pool import Pool
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -25,20 +26,28 @@ from published import NETWORKS, Network, training_step
 
 warnings.filterwarnings("ignore", module="escnn|e2cnn")
 STOCK = "stock"
-CONTENDERS = STOCK, "harmonic", "filtra-full", "filtra-smooth"
-ROUNDS, TURNS = 21, 5
-# By chance, one process gives its memory back to the system at each step, and runs at half speed.
-REPEATS = 3
+# name → (basis, algorithm)
+OURS = {
+    "import alone": ("harmonic", "dense"),
+    "harmonic, auto": ("harmonic", "auto"),
+    "filtra-full": ("filtra-full", "auto"),
+    "filtra-smooth": ("filtra-smooth", "auto"),
+}
+CONTENDERS = STOCK, *OURS
+CHARTED = {"harmonic, auto": "the same model, converted", "filtra-smooth": 'basis="filtra-smooth"'}
+CHART = Path("out/speed.png")
+ROUNDS, TURNS = 21, 9
 SPIN_SECONDS = 0.03  # The idle threads of the process before keep the cores busy for about 8 ms.
 SHAPES = (8, 64, 100, 100), (1, 128, 128, 128), (32, 256, 14, 14)
 
 
-def build(name: str, contender: str, fields: int, **options: str) -> Network:
+def build(name: str, contender: str, fields: int, algorithm: str | None = None) -> Network:
     cls = NETWORKS[name]
     if contender != STOCK:
         import filtra_escnn
 
-        with filtra_escnn.use_basis(contender, **options):
+        basis, usual = OURS[contender]
+        with filtra_escnn.use_basis(basis, algorithm=algorithm or usual):
             return cls(cls.usual_host, fields)
     from escnn.group import _numerical
 
@@ -120,13 +129,35 @@ def seconds_in_new_processes() -> np.ndarray:
 def speed() -> None:
     print("Training / inference: the stock host's milliseconds, and the speed over it")
     row("", list(CONTENDERS))
-    times = np.array([seconds_in_new_processes() for _ in range(REPEATS)])
-    speeds = np.median(times[..., :1] / times[..., 1:], axis=0)
+    times = seconds_in_new_processes()
+    speeds = times[..., :1] / times[..., 1:]
     pair = "{:.2f}× / {:.2f}×".format
     for i, (name, cls) in enumerate(NETWORKS.items()):
-        stock = "{:.0f} / {:.0f}".format(*1e3 * np.median(times[:, i, :, 0], axis=0))
+        stock = "{:.0f} / {:.0f}".format(*1e3 * times[i, :, 0])
         row(f"{name}, {cls.group}, {cls.batch}×{cls.size}²", [stock, *map(pair, *speeds[i])])
     row("geometric mean", ["", *map(pair, *np.exp(np.log(speeds).mean(axis=0)))])
+    draw(speeds)
+
+
+def draw(speeds: np.ndarray) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3.3), layout="constrained")
+    panels, rows = figure.subplots(1, 2, sharex=True, sharey=True), np.arange(len(NETWORKS))
+    for mode, (axes, title) in enumerate(zip(panels, ("Training", "Inference"), strict=True)):
+        for shift, (name, label) in zip((-0.2, 0.2), CHARTED.items(), strict=True):
+            lengths = speeds[:, mode, list(OURS).index(name)]
+            bars = axes.barh(rows + shift, lengths, 0.38, label=None if mode else label)
+            axes.bar_label(bars, fmt="%.1f×", padding=2, fontsize=7)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set(title=title, xlabel="speed over escnn or e2cnn, on a CPU", xmargin=0.1)
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_yticks(rows, [f"{name}, {cls.group}" for name, cls in NETWORKS.items()])
+    panels[0].invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    CHART.parent.mkdir(exist_ok=True)
+    figure.savefig(CHART, dpi=130)
+    print(f"Wrote {CHART}")
 
 
 def ratio(first: partial, second: partial) -> float:

@@ -49,7 +49,8 @@ def _parts(thing: object) -> Iterator[tuple[str, object]]:
     if issubclass(kind, type | ModuleType | FrameType | torch.Tensor) or is_group_theory(thing):
         return
     if issubclass(kind, torch.nn.Module) and isinstance(thing, torch.nn.Module):
-        attributes = [*own_modules(thing).items(), *vars(thing).items(), ("forward", kind.forward)]
+        forward = getattr(kind, "forward", None)  # A scripted module's class has none.
+        attributes = [*own_modules(thing).items(), *vars(thing).items(), ("forward", forward)]
         fixed = basis_descriptions(thing)
         yield from ((f".{name}", value) for name, value in attributes if name not in fixed)
     elif isinstance(thing, FunctionType):

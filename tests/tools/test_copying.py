@@ -4,9 +4,10 @@ import weakref
 
 import pytest
 import torch
-from support import ESCNN, images, run
+from support import ESCNN, Plain, images, run
 from torch.nn.utils import parametrize, prune, spectral_norm
 
+import filtra_escnn
 from filtra_escnn._tools.copying import copy_model
 
 
@@ -152,3 +153,14 @@ def test_lazy_modules_are_copied():
     model = torch.nn.Sequential(torch.nn.LazyLinear(2), torch.nn.LazyBatchNorm1d())
     assert copy_model(model)(torch.randn(4, 3)).shape == (4, 2)
     assert all(layer.has_uninitialized_params() for layer in model)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_model_with_a_scripted_part():
+    layer = ESCNN.layer()
+    model = torch.nn.Sequential(
+        Plain(layer), torch.jit.script(torch.nn.Conv2d(layer.out_type.size, 2, 1))
+    )
+    converted, x = filtra_escnn.convert(model, "filtra-full")[0], images(layer)
+    torch.testing.assert_close(converted(x), model(x))
+    assert converted[1].weight.data_ptr() != model[1].weight.data_ptr()
