@@ -53,6 +53,8 @@ try:
     print(filtra_escnn.R2Conv.__name__)
 except ImportError as error:
     print(error)
+import filtra_escnn._lab.cli
+assert not {{"imagecodecs", "msgspec", "netpbmfile", "tifffile"}} & sys.modules.keys()
 """
     basis, own_class = python("-c", script).splitlines()
     assert basis == "filtra"

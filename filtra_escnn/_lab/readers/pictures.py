@@ -1,4 +1,7 @@
-"""Reading the files of pictures."""
+"""Reading the files of pictures.
+
+The decoders are imported when they are needed: `make gpu` runs the commands without them.
+"""
 
 import math
 import warnings
@@ -8,16 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-import imagecodecs
 import numpy as np
-from netpbmfile import NetpbmFile
 from PIL import Image, ImageFile
 
 from ..memory import require_room
 from .arrays import some
 from .samples import ORIENTATION, Header, Picture, shown
 from .sizing import Size, fitted, frame_for, stacked
-from .tiff import tiff_header
 
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff"),
@@ -62,6 +62,8 @@ def read_picture(file: Path, size: Size | None) -> Picture:
 
 @contextmanager
 def _opened(file: Path, size: Size | None) -> Iterator[Header]:
+    from .tiff import tiff_header
+
     try:
         with warnings.catch_warnings(), file.open("rb") as raw:
             warnings.simplefilter("ignore")  # They are about metadata, or sizes below the limit.
@@ -81,6 +83,9 @@ def _header(raw: BinaryIO, size: Size | None) -> Header:
 
 def _decoded(image: ImageFile.ImageFile, raw: BinaryIO) -> Picture:
     """Pillow keeps only 8 bits of a colour, so deeper files go to other decoders."""
+    import imagecodecs
+    from netpbmfile import NetpbmFile
+
     raw.seek(0)
     if image.format == "PNG" and (content := raw.read())[PNG_DEPTH] == 16:
         samples = np.atleast_3d(imagecodecs.png_decode(content))

@@ -5,8 +5,6 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-import msgspec
-
 from ..records import Environment, write_json
 from .results import FORMAT, Built, Outcome, SavedRun
 from .run import FORMAT_1_START, Run
@@ -27,6 +25,8 @@ class SavedRuns:
         write_json(self.path(run), {**heading, "environment": environment, **built, **outcome})
 
     def read(self, run: Run) -> SavedRun:
+        import msgspec  # `make gpu` runs the commands without it.
+
         path = self.path(run)
         try:
             entries = json.loads(path.read_bytes())
