@@ -24,25 +24,30 @@ def final_error(output):
     return float(re.search(r"([\d.]+) after", output)[1])
 
 
+@pytest.mark.slow
 def test_wide_resnet():
     output = python("examples/wide_resnet.py")
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
     assert losses[-1] < losses[0] and "the same scores" in output
 
 
+@pytest.mark.slow
 def test_unet():
     assert final_error(python("examples/unet.py")) < 0.1
 
 
+@pytest.mark.slow
 def test_vector_field():
     assert final_error(python("examples/vector_field.py")) < 0.3
 
 
+@pytest.mark.slow
 def test_convert_and_export():
     output = python("examples/convert_and_export.py")
     assert [float(r) < 1e-6 for r in re.findall(r"residual (\S+)", output)] == [True, True]
 
 
+@pytest.mark.slow
 def test_torchrun(torchrun):
     assert final_error(python(*torchrun, "examples.distributed")) < 0.3
 
@@ -50,6 +55,7 @@ def test_torchrun(torchrun):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if PYTHON_BLOCK.search(text(page))], ids=lambda p: p.name
 )
+@pytest.mark.slow
 def test_the_code_on_a_page_runs(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(PYTHON_BLOCK.findall(text(page))) + "\nprint('ran')", "utf-8")

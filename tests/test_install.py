@@ -25,6 +25,11 @@ space = gspaces.rot3dOnR3()
 fields = nn.FieldType(space, [space.irrep(0), space.irrep(1)])
 assert nn.R3Conv(fields, fields, 3)(fields(torch.randn(1, 4, 3, 3, 3))).tensor.any()
 """
+READS_A_COMPRESSED_TIFF = """
+import PIL.Image, tifffile
+PIL.Image.new("L", (5, 4), 7).save("grey.tif", compression="tiff_lzw")
+assert tifffile.imread("grey.tif").sum() == 140
+"""
 FILES = "pyproject.toml", "setup.py", "MANIFEST.in", "requirements.txt", "README.md", "LICENSE"
 NO_COMPILER = {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
 
@@ -102,6 +107,7 @@ def test_a_git_url_with_the_real_lie_learn(source, venv, tmp_path):
     installed = install(venv, url, cwd=tmp_path, **NO_COMPILER)
     assert "escnn" not in installed and installed["numpy"].startswith("1.")
     install(venv, "--no-deps", "escnn", cwd=tmp_path)
+    call(venv, "-c", READS_A_COMPRESSED_TIFF, cwd=tmp_path)
     assert algorithm(venv) == "dense"
 
 

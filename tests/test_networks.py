@@ -22,6 +22,7 @@ EVERY_NETWORK = pytest.mark.parametrize("name", NETWORKS)
 
 
 @EVERY_NETWORK
+@pytest.mark.slow
 def test_a_step_reads_nothing_and_runs_on_fake_cuda_tensors(host, name):
     """A meta tensor has no values, so a read would raise. A copy to it would touch the CPU."""
     model, inputs = small_network(name, host, device="meta")
@@ -43,6 +44,7 @@ def outputs_and_gradients(model, call, inputs):
 
 
 @EVERY_NETWORK
+@pytest.mark.slow
 def test_a_training_step_is_one_graph(host, name):
     model, inputs = small_network(name, host)
     eager = copy.deepcopy(model)
@@ -51,6 +53,7 @@ def test_a_training_step_is_one_graph(host, name):
 
 
 @EVERY_NETWORK
+@pytest.mark.slow
 def test_torch_export_takes_the_model_as_it_is(name):
     model, inputs = small_network(name, HOSTS[NETWORKS[name].usual_host])
     exported = with_a_free_batch(model.eval(), *inputs).module()
@@ -82,6 +85,7 @@ def test_torch_export_takes_stock_convolutions_that_share_a_basis(host):
     assert_close(with_a_free_batch(model, x).module()(x), model(x))
 
 
+@pytest.mark.slow
 def test_the_benchmark_counts_the_reads_of_a_stock_host():
     script = "import networks; print(networks.count('narrow-classifier', networks.STOCK))"
     operators, reads = python("-c", script, cwd=ROOT / "benchmarks").split("+")

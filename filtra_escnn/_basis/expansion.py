@@ -120,7 +120,9 @@ class Expansion:
             raise ValueError(
                 f"weights has shape {tuple(weights.shape)}; this basis needs ({self.dimension},)"
             )
-        pieces = (weights,) if len(self._sizes) == 1 else weights.split_with_sizes(self._sizes)
+        if len(self._sizes) == 1:
+            return [weights.view(self._blocks[0].shape)]
+        pieces = weights.split_with_sizes(self._sizes)
         return [piece.view(block.shape) for piece, block in zip(pieces, self._blocks, strict=True)]
 
     def _reorder(self, kernel: Tensor, dim: int, order: str) -> Tensor:

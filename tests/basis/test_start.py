@@ -41,6 +41,7 @@ def output_size(group, kind, size, basis="harmonic", interpolation=None):
 @pytest.mark.parametrize(
     "group,kind", [*((g, "regular") for g in ("C4", "C6", "C8", "D8")), ("C8", "quotient")]
 )
+@pytest.mark.slow
 def test_it_is_at_most_three_times_the_harmonic_networks(group, kind, size):
     choices = CHOICES if size == 3 or group == "C8" else CHOICES[1:2]
     ours = [output_size(group, kind, size, **choice) for choice in choices]

@@ -262,6 +262,7 @@ for layout in (torch.contiguous_format, torch.channels_last):
 
 @pytest.mark.skipif(not os.access("/proc/self/clear_refs", os.W_OK), reason="needs Linux's /proc")
 @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="the sanitizer adds memory")
+@pytest.mark.slow
 def test_scratch_is_far_smaller_than_a_64_mib_batch():
     command = [sys.executable, "-c", PEAK_MEMORY]
     output = subprocess.check_output(command, cwd=Path(__file__).parent, text=True)

@@ -11,7 +11,7 @@ from triton_without_a_card import PRODUCTS, SHARED_BYTES, compile_launches
 
 from filtra_escnn._fourier.cuda import backend as cuda
 
-pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")]
 needs_triton = pytest.mark.skipif(not cuda.HAS_TRITON, reason="Triton is not installed")
 
 

@@ -106,6 +106,7 @@ def test_convert_and_export_stay_on_the_device(device):
     assert relative_gap(filtra_escnn.export(converted)(x), run(model, x)) < 1e-5
 
 
+@pytest.mark.slow
 def test_compile(device):
     torch.compiler.reset()
     model = network(ESCNN, device=device)

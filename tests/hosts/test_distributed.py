@@ -31,6 +31,7 @@ def train(rank=None):
     return torch.stack(outputs)
 
 
+@pytest.mark.slow
 def test_two_processes_match_one(tmp_path):
     def worker(rank):
         python(

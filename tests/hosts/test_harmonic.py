@@ -128,6 +128,7 @@ def test_checkpoints_load_into_a_stock_layer_and_back(stock, ours, mode):
     assert agree(middle, source) and agree(target, source) and agree(middle.eval(), source)
 
 
+@pytest.mark.slow
 def test_checkpoints_load_into_a_new_layer_without_this_package(tmp_path):
     saved = {}
     for name in sorted(CASES.keys() - {"e2cnn-SO2"}):  # Alone, it needs a numpy before 2.3.
@@ -164,6 +165,7 @@ print("filtra_escnn" in sys.modules)
     ["escnn-regular", "e2cnn-mixed", "escnn-transposed", "e2cnn-SO2", "escnn-linear"],
     indirect=True,
 )
+@pytest.mark.slow
 def test_graphs(ours):
     torch.compiler.reset()
     model = Plain(ours()).eval()

@@ -11,6 +11,7 @@ fields = nn.FieldType(space, [space.regular_repr, space.trivial_repr])
 MAKERS = {"escnn": "rot2dOnR2", "e2cnn": "Rot2dOnR2"}
 
 
+@pytest.mark.slow
 def test_a_stock_layer_is_unchanged_bit_for_bit(host):
     """One process builds a layer before the import, and two more after it."""
     script = f"""
@@ -39,6 +40,7 @@ print(type(R2Conv(fields, fields, 3, basis="filtra").basisexpansion).__name__)
     assert python("-c", script) == "FiltraBasisExpansion\n"
 
 
+@pytest.mark.slow
 def test_one_host_is_enough_and_the_import_is_light(host):
     (other,) = MAKERS.keys() - {host.name}
     script = f"""

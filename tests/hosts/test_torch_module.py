@@ -126,6 +126,7 @@ def test_pickle_in_this_process(build):
     assert len(data) < 4 * layer.weights.numel() + 20_000
 
 
+@pytest.mark.slow
 def test_torch_save_of_a_model_opens_in_another_process(host, tmp_path):
     nn, space = host.nn, host.space("D8")
     start = nn.FieldType(space, [space.quotient_repr((0, 2)), space.irrep(1, 1)])
@@ -188,6 +189,7 @@ def test_deleting_the_filter_as_models_do(host):
 
 
 @pytest.mark.parametrize("training", [True, False])
+@pytest.mark.slow
 def test_compile_has_no_graph_break(host, build, training):
     torch.compiler.reset()
     layer = build().train(training)

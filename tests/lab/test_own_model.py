@@ -48,6 +48,7 @@ def test_the_report_gives_the_paired_interval(filtra):
 
 
 @pytest.mark.parametrize("rotate", ["both", "train", "test", "none", None])
+@pytest.mark.slow
 def test_every_basis_sees_the_same_images_and_only_those_asked_for_are_rotated(filtra, rotate):
     filtra(f"{MINE} {TWO} --data ramp.npz" + (f" --rotate {rotate}" if rotate else ""))
     seen = [entry for entry in sys.modules["mine"].SEEN if len(entry[1]) > 2]
@@ -75,6 +76,7 @@ def test_a_size_and_the_models_channels_are_used(filtra):
     assert {x.shape[1:] for _, x in sys.modules["mine"].SEEN} == {(3, 7, 12)}
 
 
+@pytest.mark.slow
 def test_runs_resume_only_while_the_code_and_the_options_are_the_same(filtra, monkeypatch):
     train, started = experiment.train, []
     monkeypatch.setattr(experiment, "train", lambda *a: started.append(a) or train(*a))
@@ -113,6 +115,7 @@ ELSEWHERE = {
 
 
 @pytest.mark.parametrize("place", ELSEWHERE)
+@pytest.mark.slow
 def test_edited_code_is_trained_anew_wherever_it_lies(filtra, place):
     edited, reach = ELSEWHERE[place]
     for folder in "exp", "lib", "site-packages":

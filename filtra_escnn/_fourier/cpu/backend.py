@@ -51,6 +51,7 @@ class _CpuKernels(Kernels):
         super().__init__(problem)
         plan, stride = problem.plan, problem.stride
         self._tables = tables_of(plan)
+        self._packed_size = native.library().filtra_packed_floats(self._tables.address)
         images = (None, *self.shapes["x"][1:]), (None, *self.shapes["y"][1:])
         sizes = problem.batch, *stride, *problem.padding
         self._template = native.Convolving(self._tables.address, *images, None, None, None, *sizes)
@@ -61,9 +62,10 @@ class _CpuKernels(Kernels):
         self._needs_zeros = {"y": False, "x": skips_pixels, "rows": plan.whole_filter}
 
     def pack(self, rows: Tensor) -> Tensor:
-        rows, tables = super().pack(rows).contiguous(), self._tables.address
-        packed = rows.new_empty(native.library().filtra_packed_floats(tables))
-        call = native.Convolving(tables, filter=_address(rows), packed=packed.data_ptr())
+        self._check("rows", rows, self.shapes["rows"])
+        rows, packed = rows.contiguous(), rows.new_empty(self._packed_size)
+        call = native.Convolving.from_buffer_copy(self._template)
+        call.filter, call.packed = _address(rows), packed.data_ptr()
         call.threads = torch.get_num_threads()
         native.run("pack", call)
         return packed
