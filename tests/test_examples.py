@@ -83,6 +83,7 @@ def test_the_readme_links_to_every_page():
 
 
 @pytest.mark.parametrize("name", [None, *PUBLIC_NAMES], ids=lambda name: name or "the package")
+@pytest.mark.slow
 def test_a_docstring_has_an_example_that_runs_on_its_own(name):
     docstring = (getattr(filtra_escnn, name) if name else filtra_escnn).__doc__
     example = doctest.DocTestParser().get_doctest(docstring, {}, name, None, 0)

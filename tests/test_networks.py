@@ -65,6 +65,7 @@ def test_torch_export_takes_the_model_as_it_is(name):
 
 @pytest.mark.parametrize("basis", ["filtra", "harmonic"])
 @pytest.mark.parametrize("training", [True, False])
+@pytest.mark.slow
 def test_layers_that_name_their_basis_need_no_further_call(host, basis, training):
     nn, mixed = host.nn, host.mixed("C4")
     fields = host.regular(mixed.gspace, 2)
@@ -78,6 +79,7 @@ def test_layers_that_name_their_basis_need_no_further_call(host, basis, training
         assert_close(in_one_graph(model)(x), expected)
 
 
+@pytest.mark.slow
 def test_torch_export_takes_stock_convolutions_that_share_a_basis(host):
     fields = host.mixed("C4")
     layers = [host.nn.R2Conv(fields, fields, 3) for _ in range(2)]

@@ -21,6 +21,7 @@ def field_variances(layer, draw_weights, draws):
 
 @settings(max_examples=60)
 @given(layers())
+@pytest.mark.slow
 def test_a_fresh_layer_keeps_the_variance(layer):
     variances = field_variances(layer, layer.reset_parameters, 150)
     reached = variances[variances > 0]

@@ -40,6 +40,7 @@ def test_weights_for_each_filter_and_the_error_at_45_degrees(size, weights, limi
 
 @pytest.mark.parametrize("size", [3, 5, 7])
 @pytest.mark.parametrize("group", ["SO2", "O2"])
+@pytest.mark.slow
 def test_continuous_groups_beat_the_harmonic_basis(group, size):
     space = ESCNN.space(group)
     fields = ESCNN.frequencies(space, *[0, 1, 2] * 8)

@@ -51,5 +51,6 @@ def test_it_is_at_most_three_times_the_harmonic_networks(group, kind, size):
 
 
 @pytest.mark.parametrize("choice", CHOICES[1:], ids=str)
+@pytest.mark.slow
 def test_at_3x3_under_c8_it_is_about_the_harmonic_networks(choice):
     assert 1 / 3 < output_size("C8", "regular", 3, **choice) / output_size("C8", "regular", 3) < 3

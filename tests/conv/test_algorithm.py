@@ -182,6 +182,7 @@ def test_autocast_runs_the_kernel_in_float32(transposed, training):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.slow
 def test_a_mixed_layer_over_the_whole_group_compiles_with_its_kernel(host, transposed):
     fields = host.regular(host.space("C8"), 24) + host.mixed("C8")
     cls = host.nn.R2ConvTransposed if transposed else host.nn.R2Conv

@@ -32,7 +32,13 @@ def build_sixteen_lanes(directory):
     return target
 
 
-@pytest.fixture(scope="module", params=[*native.LANES, "sixteen-generic-lanes"])
+LIBRARIES = [
+    pytest.param(name, marks=[] if name == native.INSTRUCTION_SET else [pytest.mark.slow])
+    for name in (*native.LANES, "sixteen-generic-lanes")
+]
+
+
+@pytest.fixture(scope="module", params=LIBRARIES)
 def library(request, tmp_path_factory):
     if request.param not in native.LANES:
         return native.open_library(build_sixteen_lanes(tmp_path_factory.mktemp("kernel")))

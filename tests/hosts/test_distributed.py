@@ -2,6 +2,7 @@ import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 import torch.distributed.nn  # Imported after init_process_group, it would hold on to the group.
 from support import HOSTS, python, relative_gap, run

@@ -22,6 +22,7 @@ MINE = "train --model mine:Classifier --out out --epochs 1"
 TWO = "--basis harmonic --basis filtra-full"
 
 
+@pytest.mark.slow
 def test_a_users_classifier_on_a_folder_of_pictures(filtra):
     bars = np.load("bars.npz")
     for number, (image, label) in enumerate(zip(bars["images"][:80], bars["labels"], strict=False)):

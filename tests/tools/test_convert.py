@@ -85,6 +85,7 @@ def slow_residual(old, new):
         ("filtra-smooth", "filtra"),
     ],
 )
+@pytest.mark.slow
 def test_the_fit_has_the_closest_response(host, old, new):
     source = host.mixed("C8")
     target = host.nn.FieldType(source.gspace, source.representations[1:])
@@ -97,6 +98,7 @@ def test_the_fit_has_the_closest_response(host, old, new):
 
 @pytest.mark.filterwarnings("ignore:.*cannot hold")
 @pytest.mark.parametrize("size", [3, 5])
+@pytest.mark.slow
 def test_six_layers_change_by_under_five_percent(host, size):
     fields, x = host.regular(host.space("C8"), 2), smooth_images(16, 33, sigma=3.0)
 

@@ -48,6 +48,7 @@ def test_an_off_centre_stride_shows(host):
 
 
 @pytest.mark.parametrize("size,known", [(3, 0.052), (5, 0.049), (7, 0.035)])
+@pytest.mark.slow
 def test_the_harmonic_basis_scores_its_known_errors(size, known):
     space = ESCNN.space("C8")
     layer = ESCNN.nn.R2Conv(ESCNN.scalars(space, 8), ESCNN.regular(space, 32), size)

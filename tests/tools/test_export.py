@@ -212,6 +212,7 @@ ALTERATIONS = {
 
 @either_way
 @pytest.mark.parametrize("alter", ALTERATIONS.values(), ids=ALTERATIONS)
+@pytest.mark.slow
 def test_hooks_and_replaced_forwards_are_kept(alter, examples):
     fields = ESCNN.regular(ESCNN.space("C4"), 1)
     conv = ESCNN.nn.R2Conv(fields, fields, 3, basis="filtra")

@@ -3,13 +3,15 @@
 from typing import BinaryIO
 
 import numpy as np
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
 
 from .samples import ORIENTATION, Header, Picture, shown
 
 SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 # The samples of these are not the colours that show, so Pillow turns them into RGB.
 COLOUR_CODES = PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB
+# Only an imagecodecs that needs numpy 2 decodes these.
+FAX = COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4
 
 
 def tiff_header(raw: BinaryIO) -> Header | None:
@@ -17,7 +19,7 @@ def tiff_header(raw: BinaryIO) -> Header | None:
         return None
     tiff = TiffFile(raw, offset=0)
     page, series = tiff.pages.first, tiff.series[0]
-    if page.photometric in COLOUR_CODES and page.bitspersample <= 8:
+    if page.compression in FAX or (page.photometric in COLOUR_CODES and page.bitspersample <= 8):
         return None
     # Bands may be stored as pages: as named channels, or as an array with three axes.
     is_one_image = series.axes in ("CYX", "QYX")

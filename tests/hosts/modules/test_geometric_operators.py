@@ -43,6 +43,7 @@ def pair(host, device="cpu"):
 
 
 @pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.slow
 def test_one_graph_and_no_copy_to_the_device(host, name):
     inputs, operator = pair(host), OPERATORS[name]
     expected = operator(host.nn, *inputs)
