@@ -1,6 +1,7 @@
 """The layer's choice between the dense convolution and the Fourier one."""
 
 import io
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -8,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ESCNN, HOSTS, Plain, images, relative_gap, run
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import filtra_escnn
@@ -240,3 +243,38 @@ def test_auto_keeps_the_kernel_under_compile():
     torch.compiler.reset()
     torch.compile(model, backend=backend, fullgraph=True)(torch.randn(8, 128, 14, 14))
     assert ["filtra_escnn.fourier_conv2d" in str(g.graph) for g in backend.graphs] == [True]
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_function_mode_and_the_profiler_see_the_kernel(training):
+    class Functions(TorchFunctionMode):
+        names = []
+
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            self.names.append(str(function))
+            return function(*arguments, **keywords or {})
+
+    layer = ESCNN.layer("C8", algorithm="fourier").train(training)
+    x = images(layer)
+    with torch.set_grad_enabled(training):
+        expected = run(layer, x)  # The layer has now prepared its direct route.
+        with Functions():
+            assert torch.equal(run(layer, x), expected)
+        with torch.autograd.profiler.profile() as profile:
+            assert torch.equal(run(layer, x), expected)
+    assert "filtra_escnn.fourier_conv2d.default" in Functions.names
+    assert "filtra_escnn::fourier_conv2d" in [event.name for event in profile.function_events]
+
+
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+def test_a_checkpoint_of_which_one_pass_is_watched(watched):
+    layer = ESCNN.layer("C8", algorithm="fourier")
+    x = images(layer).requires_grad_()
+    counters = {"forward": nullcontext(), "backward": nullcontext()}
+    counters[watched] = FlopCounterMode(display=False)
+    with counters["forward"]:
+        y = checkpoint(run, layer, x, use_reentrant=False)
+    with counters["backward"]:
+        y.square().sum().backward()
+    expected = torch.autograd.grad(run(layer, x).square().sum(), [x, layer.weights])
+    assert all(gap < 1e-5 for gap in map(relative_gap, (x.grad, layer.weights.grad), expected))
