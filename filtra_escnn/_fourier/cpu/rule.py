@@ -133,11 +133,11 @@ def _kernel_cost(problem: Problem, expands: bool) -> int:
     shared = (plan.span - 1) // stride if problem.transposed and problem.batch == 1 else 0
     pixels = (problem.batch * problem.out_size[0] + min(shared, problem.out_size[0])) * width
     is_one_pixel = problem.batch * problem.out_size[0] * problem.out_size[1] == 1
-    gathered = pixels * min(plan.kernel_size, stride) ** 2
+    gathered = pixels * min(plan.kernel_size, stride) ** 2 if stride > 2 else 0
     channels = 0 if problem.channels_last else plan.groups * plan.in_size
     return (
         costs.call
-        + (stride > 2) * gathered * (GATHERED_PIXEL_COST + GATHERED_NUMBER_COST * channels)
+        + gathered * (GATHERED_PIXEL_COST + GATHERED_NUMBER_COST * channels)
         + costs.transposed_number * problem.transposed * problem.numbers()[0]
         + (1 if is_one_pixel else pixels + 7) * weights
         + (pixels + TILE_PIXELS) * (per_pixel - weights)
