@@ -102,7 +102,7 @@ def choose(
     if torch.is_autocast_enabled(device) and dtype.is_floating_point and dtype != torch.float64:
         autocast = torch.get_autocast_dtype(device)
         dtype = backend.autocast_dtype or autocast
-    shapes = x.shape[0], *(sizes[::-1] if transposed else sizes), bool(is_channels_last(x))
+    shapes = x.shape[0], *(sizes[::-1] if transposed else sizes), is_channels_last(x)
     problem = Problem(
         backend.best_plan(plans), stride, padding, *shapes, dtype, x.device, transposed
     )

@@ -72,4 +72,5 @@ def is_channels_last(x: Tensor) -> bool:
     """Whether torch's convolution would answer this input, which may be a slice, in that format."""
     image, channel, *sides = x.stride()
     outer = image, *sides
-    return 0 < channel < sides[-1] and all(outer[i] >= side for i, side in enumerate(sides))
+    nested = [outer[i] >= side for i, side in enumerate(sides)]
+    return all([channel > 0, channel < sides[-1], *nested])
