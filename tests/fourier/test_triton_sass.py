@@ -1,11 +1,11 @@
-"""Faults that depend on Triton's version. `make test` runs this file under the oldest one."""
+"""Faults that depend on Triton's version. `make test-all` runs this file under the oldest one."""
 
 import re
 
 import pytest
 import sass
 import torch
-from fourier_reference import Case
+from fourier_reference import Case, chosen
 from support import ROOT
 from triton_without_a_card import PRODUCTS, SHARED_BYTES, compile_launches
 
@@ -48,9 +48,10 @@ def test_an_older_triton_is_refused(monkeypatch):
     from triton import __version__
 
     assert __version__.startswith("{}.{}.".format(*cuda.TRITON_VERSION))
-    assert cuda.Cuda().obstacle(torch.ones(1)) is None
+    problem = chosen(torch.ones(1, 4, 3, 3)).problem
+    assert cuda.Cuda().refusal(problem) is None
     monkeypatch.setattr(cuda, "TRITON_VERSION", (3, 5))
-    assert re.search("Triton 3.6 or later.* is Triton 3.5", cuda.Cuda().obstacle(torch.ones(1)))
+    assert re.search("Triton 3.6 or later.* is Triton 3.5", cuda.Cuda().refusal(problem))
 
 
 PRODUCT = "HGMMA.64x64x16.F32.BF16 R24, R{}, gdesc[UR12], R24"
