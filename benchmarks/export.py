@@ -86,6 +86,8 @@ FORWARDS = {
     published.Encoder: lambda model, image: model.layers(image).flatten(1),
     published.WideResNet: classifier,
     published.NarrowClassifier: classifier,
+    published.ContinuousClassifier: classifier,
+    published.ConvNeXt: classifier,
     published.Backbone: backbone,
     published.ActorCritic: actor_critic,
     published.FlowAutoencoder: lambda model, flow: flow + model.decoder(model.encoder(flow)),

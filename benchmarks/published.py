@@ -1,4 +1,4 @@
-"""Nine networks in the shapes of published ones, written as their authors would, on either host.
+"""Networks in the shapes of published ones, written as their authors would, on either host.
 
 This file never imports filtra_escnn, so a process without it can build the same networks:
 
@@ -21,15 +21,16 @@ class Network(torch.nn.Module):
     batch: int
     fields: int
     usual_host = "escnn"
+    hosts = "escnn", "e2cnn"  # Those that have its modules.
 
     def __init__(self, host: str, fields: int, levels: int | None = None):
         """`levels` cuts a deep network short, after that many resolutions."""
         super().__init__()
         self.levels = levels
         spaces = importlib.import_module(f"{host}.gspaces")
-        maker = {"C": "rot2dOnR2", "D": "flipRot2dOnR2"}[self.group[0]]
+        maker = "flipRot2dOnR2" if self.group[0] == "D" else "rot2dOnR2"
         maker = maker if host == "escnn" else maker[0].upper() + maker[1:]
-        self.space = getattr(spaces, maker)(int(self.group[1:]))
+        self.space = getattr(spaces, maker)(-1 if self.group == "SO(2)" else int(self.group[1:]))
         nn = importlib.import_module(f"{host}.nn")
         self.geometric, self.concatenate = nn.GeometricTensor, nn.tensor_directsum
         self.image = nn.FieldType(self.space, [self.space.trivial_repr] * self.channels)
@@ -37,6 +38,13 @@ class Network(torch.nn.Module):
 
     def inputs(self, batch: int, size: int, **options) -> tuple:
         return (torch.randn(batch, self.channels, size, size, **options),)
+
+
+class Classifier(Network):
+    """Its `layers` end in scalars, whose means go to its `head`."""
+
+    def forward(self, image):
+        return self.head(self.layers(self.geometric(image, self.image)).tensor.mean((2, 3)))
 
 
 def regular(nn, space, count):
@@ -142,7 +150,7 @@ class Encoder(Network):
         return self.layers(self.geometric(image, self.image)).tensor.flatten(1)
 
 
-class WideResNet(Network):
+class WideResNet(Classifier):
     """The group narrows from D8 through D4 to D1."""
 
     group, small_size, size, batch, fields = "D8", 9, 49, 4, 4
@@ -167,9 +175,6 @@ class WideResNet(Network):
             source = target
         self.layers = torch.nn.Sequential(*layers, nn.GroupPooling(source))
         self.head = torch.nn.Linear(len(source), 10)
-
-    def forward(self, image):
-        return self.head(self.layers(self.geometric(image, self.image)).tensor.mean((2, 3)))
 
 
 class Backbone(Network):
@@ -227,7 +232,7 @@ class ActorCritic(Network):
         return {"move": move.tensor.flatten(1), "grip": grip.tensor.flatten(1), "value": value}
 
 
-class NarrowClassifier(Network):
+class NarrowClassifier(Classifier):
     group, channels, small_size, size, batch, fields = "D4", 1, 12, 100, 8, 2
 
     def build(self, nn, fields):
@@ -239,9 +244,6 @@ class NarrowClassifier(Network):
         layers += [unit(nn, source, source), nn.PointwiseAvgPoolAntialiased(source, 0.66, 2)]
         self.layers = nn.SequentialModule(*layers, nn.GroupPooling(source))
         self.head = torch.nn.Linear(len(source), 10)
-
-    def forward(self, image):
-        return self.head(self.layers(self.geometric(image, self.image)).tensor.mean((2, 3)))
 
 
 class FlowAutoencoder(Network):
@@ -270,6 +272,64 @@ class FlowAutoencoder(Network):
         return flow + self.decoder(self.encoder(flow))
 
 
+class ContinuousClassifier(Classifier):
+    """For rotated digits. A field holds the frequencies 0 to 3, and ELU sees it at 16 angles."""
+
+    group, channels, small_size, size, batch, fields = "SO(2)", 1, 17, 29, 16, 8
+    hosts = ("escnn",)
+
+    def build(self, nn, fields):
+        layers, source, irreps = [], self.image, self.space.fibergroup.bl_irreps(3)
+        # Each is a width, a kernel's size, a padding, and whether a pool follows.
+        stages = (1, 7, 1, 0), (2, 5, 2, 1), (4, 5, 2, 0), (4, 5, 2, 1), (8, 5, 2, 0), (8, 5, 1, 0)
+        for factor, size, padding, pooled in stages[: self.levels]:
+            elu = nn.FourierELU(self.space, fields * factor, irreps, N=16, inplace=True)
+            layers += [nn.R2Conv(source, elu.in_type, size, padding=padding, bias=False)]
+            layers += [nn.IIDBatchNorm2d(elu.in_type), elu]
+            source = elu.out_type
+            layers += [nn.PointwiseAvgPoolAntialiased(source, 0.66, 2)] * pooled
+        scalars = nn.FieldType(self.space, [self.space.trivial_repr] * 16 * fields)
+        self.layers = nn.SequentialModule(*layers, nn.R2Conv(source, scalars, 1, bias=False))
+        self.head = torch.nn.Linear(scalars.size, 10)
+
+
+class InvertedBottleneck(torch.nn.Module):
+    """A depthwise 7×7 layer, in which each field is a group, then a perceptron at each pixel."""
+
+    def __init__(self, nn, fields, norm):
+        super().__init__()
+        wide = regular(nn, fields.gspace, 4 * len(fields))
+        self.body = nn.SequentialModule(
+            nn.R2Conv(fields, fields, 7, padding=3, groups=len(fields), bias=False),
+            norm(fields),
+            nn.R2Conv(fields, wide, 1),
+            nn.ELU(wide, inplace=True),
+            nn.R2Conv(wide, fields, 1, bias=False),
+        )
+
+    def forward(self, x):
+        return x + self.body(x)
+
+
+class ConvNeXt(Classifier):
+    """The widths of ConvNeXt-Pico, at half its depth. Only escnn's forks have `FieldNorm`."""
+
+    group, small_size, size, batch, fields = "C8", 64, 128, 4, 8
+
+    def build(self, nn, fields):
+        source, norm = regular(nn, self.space, fields), getattr(nn, "FieldNorm", nn.InnerBatchNorm)
+        layers = [nn.R2Conv(self.image, source, 4, stride=4, bias=False), norm(source)]
+        for factor, depth in [(1, 1), (2, 1), (4, 3), (8, 1)][: self.levels]:
+            target = regular(nn, self.space, fields * factor)
+            if factor > 1:  # The harmonic basis has no 2×2 filters, so a pool takes the stride.
+                pool = nn.PointwiseAvgPool(source, 2)
+                layers += [norm(source), pool, nn.R2Conv(source, target, 1)]
+            layers += [InvertedBottleneck(nn, target, norm) for _ in range(depth)]
+            source = target
+        self.layers = torch.nn.Sequential(*layers, nn.GroupPooling(source))
+        self.head = torch.nn.Linear(len(source), 10)
+
+
 NETWORKS: dict[str, type[Network]] = {
     "residual-unet": ResidualUNet,
     "encoder": Encoder,
@@ -280,6 +340,8 @@ NETWORKS: dict[str, type[Network]] = {
     "narrow-classifier": NarrowClassifier,
     "flow-autoencoder": FlowAutoencoder,
     "quotient-unet": QuotientUNet,
+    "so2-classifier": ContinuousClassifier,
+    "convnext": ConvNeXt,
 }
 
 

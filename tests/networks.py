@@ -2,8 +2,9 @@
 
 import sys
 
+import pytest
 import torch
-from support import ROOT
+from support import HOSTS, ROOT
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -14,11 +15,19 @@ from launches import Launches  # noqa: E402
 from published import NETWORKS, tensors, training_step  # noqa: E402
 
 __all__ = ["NETWORKS", "Launches", "small_network", "tensors", "training_step"]
+PAIRS = [(HOSTS[host], name) for name, network in NETWORKS.items() for host in network.hosts]
 
 
-def small_network(name, host, basis="filtra-full", device="cpu"):
+def on_its_hosts(marks=lambda name: ()):
+    """Parametrises a test by `host` and `name`."""
+    cases = [pytest.param(h, name, id=f"{h.name}-{name}", marks=marks(name)) for h, name in PAIRS]
+    return pytest.mark.parametrize("host,name", cases)
+
+
+def small_network(name, host, device="cpu"):
     """A network and a batch of two for it: call `model(*inputs)`."""
-    with filtra_escnn.use_basis(basis):
+    is_continuous = NETWORKS[name].group.startswith("SO")
+    with filtra_escnn.use_basis("filtra-smooth" if is_continuous else "filtra-full"):
         model = NETWORKS[name](host.name, fields=1, levels=2).to(device)
     return model, model.inputs(2, model.small_size, device=device)
 

@@ -40,8 +40,12 @@ def with_given_weights(model, given):
 
 if __name__ == "__main__":
     sys.path.insert(0, BENCHMARKS)  # The tests have a networks.py too.
+    import e2cnn.nn
+    import escnn.nn
     from networks import STOCK, build
 
+    for host in escnn, e2cnn:  # It is most of the time to build, and the weights are given.
+        host.nn.init.generalized_he_init = lambda *arguments, **options: None
     for file in Path(sys.argv[1]).glob("*.given"):
         fields, contenders = torch.load(file)
         model = build(file.stem, STOCK, fields)

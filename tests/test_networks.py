@@ -8,6 +8,7 @@ from networks import (
     NETWORKS,
     Launches,
     in_one_graph,
+    on_its_hosts,
     replay_on_fake_cuda,
     small_network,
     tensors,
@@ -18,10 +19,8 @@ from support import HOSTS, ROOT, Plain, images, python
 from torch.testing import assert_close
 from torch.utils._pytree import tree_structure
 
-EVERY_NETWORK = pytest.mark.parametrize("name", NETWORKS)
 
-
-@EVERY_NETWORK
+@on_its_hosts()
 @pytest.mark.slow
 def test_a_step_reads_nothing_and_runs_on_fake_cuda_tensors(host, name):
     """A meta tensor has no values, so a read would raise. A copy to it would touch the CPU."""
@@ -43,7 +42,7 @@ def outputs_and_gradients(model, call, inputs):
     return outputs, torch.autograd.grad(loss, list(model.parameters())), model.state_dict()
 
 
-@EVERY_NETWORK
+@on_its_hosts()
 @pytest.mark.slow
 def test_a_training_step_is_one_graph(host, name):
     model, inputs = small_network(name, host)
@@ -52,7 +51,7 @@ def test_a_training_step_is_one_graph(host, name):
     assert_close(actual, outputs_and_gradients(eager, eager, inputs), rtol=1e-3, atol=1e-4)
 
 
-@EVERY_NETWORK
+@pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.slow
 def test_torch_export_takes_the_model_as_it_is(name):
     model, inputs = small_network(name, HOSTS[NETWORKS[name].usual_host])

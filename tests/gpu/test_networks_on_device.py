@@ -4,10 +4,8 @@ import copy
 
 import pytest
 import torch
-from networks import NETWORKS, small_network, tensors, training_step
+from networks import NETWORKS, on_its_hosts, small_network, tensors, training_step
 from support import ESCNN, relative_gap
-
-pytestmark = pytest.mark.parametrize("name", NETWORKS)
 
 
 def network(name, host, device):
@@ -33,6 +31,7 @@ def state(model):
     )
 
 
+@pytest.mark.parametrize("name", NETWORKS)
 def test_a_training_step_matches_the_cpu(device, name):
     here = network(name, ESCNN, "cpu")
     there, start, inputs = copy.deepcopy(here).to(device), state(here), inputs_for(here, "cpu")
@@ -41,6 +40,7 @@ def test_a_training_step_matches_the_cpu(device, name):
     assert relative_gap(state(there) - start, state(here) - start) < 1e-8
 
 
+@on_its_hosts()
 def test_no_synchronisation(cuda, host, name):
     model, inputs = small_network(name, host, device=cuda)
     optimiser = optimiser_for(model)
@@ -56,6 +56,7 @@ def test_no_synchronisation(cuda, host, name):
         torch.cuda.set_sync_debug_mode("default")
 
 
+@on_its_hosts()
 def test_a_whole_training_step_is_one_cuda_graph(cuda, host, name):
     eager = network(name, host, cuda)
     captured, start = copy.deepcopy(eager), state(eager)

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 import torch
-from networks import NETWORKS, small_network, tensors
+from networks import NETWORKS, PAIRS, on_its_hosts, small_network, tensors
 from support import HOSTS, python
 from torch.export import Dim
 from torch.testing import assert_close
@@ -43,10 +43,7 @@ def exported(name, host):
     return model.eval(), plain
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name != "wide-resnet")) for name in NETWORKS],
-)
+@on_its_hosts(marks=lambda name: [pytest.mark.slow] * (name != "wide-resnet"))
 def test_the_batch_and_the_image_size_are_free(name, host, request):
     if name == "encoder" and torch.__version__ < "2.10":
         request.applymarker(pytest.mark.xfail(reason="a map of one pixel ties the trace to it"))
@@ -54,15 +51,15 @@ def test_the_batch_and_the_image_size_are_free(name, host, request):
     for batch, size in (1, model.small_size), (3, model.small_size + 8):
         inputs = model.inputs(batch, size)
         assert_close(tensors(plain(*tensors(inputs))), tensors(model(*inputs)))
-    # A norm at the start of a residual branch has no layer to itself.
-    assert plain.code.count("torch.batch_norm") == (3 if name == "wide-resnet" else 0)
+    # A norm that follows a residual sum has no layer to itself.
+    assert plain.code.count("torch.batch_norm") == {"wide-resnet": 3, "convnext": 1}.get(name, 0)
 
 
 @pytest.mark.slow
 def test_the_results_run_without_this_package(tmp_path):
     converted = {}
     for name in NETWORKS:
-        for host in HOSTS:
+        for host in NETWORKS[name].hosts:
             model, plain = exported(name, host)
             example, inputs = (model.inputs(batch, model.small_size) for batch in (2, 3))
             with torch.no_grad():
@@ -76,4 +73,4 @@ def test_the_results_run_without_this_package(tmp_path):
                     plain, tuple(tensors(example)), dynamic_shapes=free, dynamo=True, verbose=False
                 )
             converted[key].save(tmp_path / f"{name}-{host}.onnx")
-    assert len(python("-c", ELSEWHERE, tmp_path).split()) == len(NETWORKS) * len(HOSTS)
+    assert len(python("-c", ELSEWHERE, tmp_path).split()) == len(PAIRS)
