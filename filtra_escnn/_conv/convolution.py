@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ from torch import Tensor
 from .._basis.basis import Basis, FiltraBasis, Layer
 from .._checks import require_one_of
 from .._fourier import call
+from .._fourier.plan import Plan
 from .._torch import is_eager, is_exporting, is_recording, tensors_are_fake
 from .checkpoint import Marker
 from .convolvers import Convolver, Dense, Fourier
+from .fastest import Trials
 from .frozen import Frozen, freeze
 from .geometry import Geometry
 from .options import ALGORITHMS
@@ -38,6 +41,7 @@ class Convolution:
         self.plans = "algorithm='dense'" if algorithm == "dense" else plans(geometry, basis)
         if isinstance(self.plans, str):
             self._fall_back(self.plans)
+        self._trials = Trials(self.dense, algorithm)
         self.marker: Marker | None = None
         if isinstance(basis, FiltraBasis):
             self.marker = Marker.of(basis.expansion, geometry.groups)
@@ -78,20 +82,35 @@ class Convolution:
             return self._fall_back(f"the kernel takes {axes}, not {x.dim()} dimensions")
         if not is_required and is_exporting():
             return self.dense, "an exported program should run without this package"
+        winner = self._trials.winner(layer, x, self.plans, partial(self._candidate, layer, x))
+        if winner is not None:
+            found = winner.reason if winner.plan is None else self._candidate(layer, x, winner.plan)
+            return (self.dense, found) if isinstance(found, str) else (found, winner.reason)
+        found = self._fourier(layer, x, self.plans, "fourier" if is_required else "auto")
+        untimed = "it is not timed here; " if self.algorithm == "fastest" else ""
+        if isinstance(found, str):
+            return self._fall_back(untimed + found)
+        reason = "algorithm='fourier'" if is_required else "it is faster at this shape"
+        return found, untimed + reason
+
+    def _candidate(self, layer: Layer, x: Tensor, plan: Plan) -> Convolver | str:
+        return self._fourier(layer, x, [plan], "fastest")
+
+    def _fourier(
+        self, layer: Layer, x: Tensor, plans: Sequence[Plan], algorithm: str
+    ) -> Convolver | str:
+        geometry = self.geometry
         found = call.choose(
-            self.plans,
+            plans,
             x,
             geometry.stride,
             geometry.inner_padding,
             (geometry.inner_size(x.shape[2:]), geometry.output_size(x.shape[2:])),
             transposed=geometry.output_padding is not None,
             expands=layer.training or torch.is_grad_enabled() or is_recording(),
-            is_required=is_required,
+            algorithm=algorithm,
         )
-        if isinstance(found, str):
-            return self._fall_back(found)
-        reason = "algorithm='fourier'" if is_required else "it is faster at this shape"
-        return Fourier(geometry, self.basis, found), reason
+        return found if isinstance(found, str) else Fourier(geometry, self.basis, found)
 
     def forget(self) -> None:
         self._prepared = _Prepared((), self.dense, None)

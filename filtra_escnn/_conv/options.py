@@ -10,7 +10,7 @@ from .._checks import require_one_of
 from .._math.bases import FILTRA_BASES, HARMONIC, basis_names
 from .._math.grid import INTERPOLATIONS
 
-ALGORITHMS = ("auto", "dense", "fourier")
+ALGORITHMS = ("auto", "dense", "fourier", "fastest")
 HARMONIC_ARGUMENTS = ("sigma", "rings", "frequencies_cutoff", "maximum_offset", "basis_filter")
 
 
@@ -65,7 +65,7 @@ def use_basis(
     Args:
         basis: "filtra", "filtra-full", "filtra-smooth" or "harmonic".
         interpolation: for the first two: "kriging", "bilinear", "bicubic" or "nearest".
-        algorithm: "auto", "dense" or "fourier".
+        algorithm: "auto", "dense", "fourier" or "fastest".
 
     >>> import filtra_escnn
     >>> from escnn import gspaces, nn

@@ -96,6 +96,23 @@ class Backend(ABC):
         """The answer for algorithm="auto"."""
         return self.refusal(problem) or self.why_slower(problem, expands)
 
+    def why_unsafe(self, problem: Problem) -> str | None:
+        """Why it should run only if it is asked for by name, even where it would win a trial."""
+        return None
+
+    def asks_for_trials(self) -> bool:
+        """Whether torch's settings turn algorithm="auto" into "fastest"."""
+        return False
+
+    def is_deterministic(self) -> bool:
+        """Whether torch's settings forbid a choice that may differ between runs."""
+        return torch.are_deterministic_algorithms_enabled()
+
+    def is_capturing(self) -> bool:
+        """Whether the device records its work, and does none."""
+        return False
+
     def settings(self) -> Hashable:
         """Those of torch's that its answers depend on."""
-        return torch.is_autocast_enabled(self.device) and torch.get_autocast_dtype(self.device)
+        autocast = torch.is_autocast_enabled(self.device) and torch.get_autocast_dtype(self.device)
+        return autocast, torch.are_deterministic_algorithms_enabled()

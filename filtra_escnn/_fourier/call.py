@@ -90,7 +90,7 @@ def choose(
     *,
     transposed: bool,
     expands: bool,
-    is_required: bool,
+    algorithm: str,
 ) -> Call | str:
     """The call for this input, or why there is none. `sizes` are the input's and the output's."""
     device = x.device.type
@@ -106,7 +106,11 @@ def choose(
     problem = Problem(
         backend.best_plan(plans), stride, padding, *shapes, dtype, x.device, transposed
     )
-    reason = backend.refusal(problem) if is_required else backend.why_dense(problem, expands)
+    reason = (
+        backend.why_dense(problem, expands) if algorithm == "auto" else backend.refusal(problem)
+    )
+    if algorithm == "fastest":
+        reason = reason or backend.why_unsafe(problem)
     return reason or Call(problem, autocast)
 
 

@@ -20,7 +20,7 @@ class R2Conv(nn.R2Conv):
             Left out, it follows an enclosing `use_basis`.
         interpolation: how the first two rotate a filter by other angles than quarter turns:
             "kriging" (the default), "bilinear", "bicubic" or "nearest".
-        algorithm: "auto" (the default for the FILTRA bases), "dense" or "fourier".
+        algorithm: "auto" (the default for the FILTRA bases), "dense", "fourier" or "fastest".
         harmonic_options: escnn's `sigma`, `rings` and so on, for `basis="harmonic"` only.
 
     The other arguments are escnn's, and `device` and `dtype` are torch's.

@@ -64,6 +64,8 @@ class Choice(NamedTuple):
 def which_algorithm(layer: HostLayer, input: Tensor | GeometricTensor) -> Choice:
     """Say whether a layer runs the dense convolution or the Fourier one on an input, and why.
 
+    With algorithm="fastest", it holds the trial that the first such call would.
+
     Args:
         layer: an `R2Conv` or an `R2ConvTransposed`.
         input: a tensor or a `GeometricTensor`, [batch, channels, height, width].

@@ -29,7 +29,10 @@ def empty_like(
         arguments["padding"] = layer.padding if isinstance(layer.padding, int) else geometry.before
         arguments["dilation"] = geometry.dilation
     if not geometry.dimensions:
-        options = {"algorithm": "auto"} if options.get("algorithm") in ("auto", "fourier") else {}
+        algorithm = options.get("algorithm")
+        options = (
+            {"algorithm": "auto" if algorithm == "fourier" else algorithm} if algorithm else {}
+        )
     with use_basis(HARMONIC):  # Whatever block the caller is in.
         return host_class(host, layer)(
             layer.in_type,

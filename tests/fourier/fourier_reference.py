@@ -25,10 +25,10 @@ def regular_plan(inputs, outputs, kernel_size):
 SMALLEST = regular_plan(*[[[0], [1], [2], [3]]] * 2, 3)
 
 
-def chosen(x, plan=SMALLEST, stride=(1, 1), padding=(1, 1), training=True, is_required=True):
+def chosen(x, plan=SMALLEST, stride=(1, 1), padding=(1, 1), training=True, algorithm="fourier"):
     """The call, or the reason why there is none."""
     sizes = tuple(x.shape[2:]), plan.output_size(x.shape[2:], stride, padding)
-    options = {"transposed": False, "expands": training, "is_required": is_required}
+    options = {"transposed": False, "expands": training, "algorithm": algorithm}
     return call.choose([plan], x, stride, padding, sizes, **options)
 
 
@@ -38,7 +38,7 @@ def refusal(x, *window, **options):
 
 
 def why_dense(x, *window, **options):
-    return refusal(x, *window, **options, is_required=False)
+    return refusal(x, *window, **options, algorithm="auto")
 
 
 def assert_matches(actual, expected):

@@ -116,16 +116,33 @@ class Cuda(Backend):
             return "the GPU kernel needs compute capability 8.0 or later"
         return None
 
-    def why_slower(self, problem: Problem, expands: bool) -> str | None:
+    def why_unsafe(self, problem: Problem) -> str | None:
         if problem.dtype == torch.float16:
             return "in float16, the GPU kernel's gradients would overflow sooner than dense ones"
+        if rule.has_too_many_pixels(problem):
+            return "the batch has too many pixels for the GPU kernel"
+        return None
+
+    def why_slower(self, problem: Problem, expands: bool) -> str | None:
         if _capability(problem.device) != MEASURED_CAPABILITY:
             return "the GPU kernel has been measured to win only on Hopper cards, such as the H100"
+        if unsafe := self.why_unsafe(problem):
+            return unsafe
         reason = rule.why_slower(problem, precision_of(problem.dtype), torch.is_grad_enabled())
         return reason or _why_triton_fails()
 
+    def asks_for_trials(self) -> bool:
+        return torch.backends.cudnn.benchmark
+
+    def is_deterministic(self) -> bool:
+        return super().is_deterministic() or torch.backends.cudnn.deterministic
+
+    def is_capturing(self) -> bool:
+        return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
     def settings(self) -> Hashable:
-        return super().settings(), precision_of(torch.float32), torch.is_grad_enabled()
+        flags = torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic
+        return super().settings(), precision_of(torch.float32), torch.is_grad_enabled(), flags
 
 
 class _CudaKernels(Kernels):

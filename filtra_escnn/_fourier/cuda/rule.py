@@ -40,14 +40,16 @@ def why_slower(problem: Problem, precision: str, has_backward: bool) -> str | No
     dense = _dense_cost(problem, costs, has_backward)
     if dense < LEAST_WORK[has_backward]:
         return "the convolution is too small to repay the launches of the GPU kernel"
-    if _pixels(problem, problem.plan.kernel_size) >= MAX_PIXELS // 2:
-        return "the batch has too many pixels for the GPU kernel"
     forward = _forward_cost(problem, precision)
     total = forward + (_backward_cost(problem, precision) if has_backward else 0)
     # The backward pass may never come, so the forward one must not lose.
     if 10 * dense < 11 * total or 20 * _dense_cost(problem, costs, False) < 19 * forward:
         return "cuDNN is about as fast, or faster, at this width and kernel size"
     return None
+
+
+def has_too_many_pixels(problem: Problem) -> bool:
+    return _pixels(problem, problem.plan.kernel_size) >= MAX_PIXELS // 2
 
 
 def _pixels(problem: Problem, margin: int = 0) -> int:

@@ -1,22 +1,19 @@
 """Trying the Fourier convolution where "auto" seldom does, and checking it against dense."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from ..._conv.fastest import TOLERANCES, largest_gap
 from ..._hosts.forward import which_algorithm
 from ..._hosts.geometric import geometric
 from ..._hosts.protocols import HostLayer
 from ..._tools.copying import copy_model
-from ..._tools.equivariance.baseline import relative
 from ..timing import announce
 from .columns import Column
 from .results import Agreement
 from .variant import Variant
 
 DEVICES = {"cuda"}
-# Room for the rounding of both sides. On a GPU, float32 is multiplied as TF32 by default.
-TOLERANCES = {torch.float32: 6e-3, torch.float16: 6e-3, torch.bfloat16: 4e-2}
 
 
 def add_fourier(columns: dict[str, Column], notes: list[str]) -> None:
@@ -56,11 +53,7 @@ def agreement(fourier: HostLayer, dense: HostLayer, x: Tensor) -> Agreement:
     """Of the output and every gradient, each relative to its largest entry."""
     expected = _output_and_gradients(dense, x)
     actual = _output_and_gradients(fourier, x, upstream=expected[0])
-    gaps = [
-        relative(float((ours - theirs).abs().max()), float(theirs.abs().max()))
-        for ours, theirs in zip(actual, expected, strict=True)
-    ]
-    gap = float(np.max(gaps))
+    gap = largest_gap(actual, expected)
     return {"gap": gap, "agrees": gap <= TOLERANCES[expected[0].dtype]}
 
 
