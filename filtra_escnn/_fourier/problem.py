@@ -8,6 +8,7 @@ from torch import Tensor
 from .._math.grid import MAX_KERNEL_SIZE
 from .plan import Plan, Sides
 
+CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 # <y, conv(x, rows)> is linear in all three. Its derivative by any one of them is a kernel, which
 # takes the other two: the convolution itself, the input's gradient and the weights' gradient.
 Part = Literal["x", "rows", "y"]
@@ -49,7 +50,7 @@ class Problem(NamedTuple):
         return inputs, outputs
 
     def require_fit(self) -> None:
-        if min(*self.in_size, *self.out_size) < 1:
+        if any(side < 1 for side in (*self.in_size, *self.out_size)):
             kernel = "×".join([str(self.plan.span)] * len(self.stride))
             raise ValueError(
                 f"x of size {list(self.in_size)} must not be empty, and with padding "
@@ -73,4 +74,8 @@ def is_channels_last(x: Tensor) -> bool:
     image, channel, *sides = x.stride()
     outer = image, *sides
     nested = [outer[i] >= side for i, side in enumerate(sides)]
-    return all([channel > 0, channel < sides[-1], *nested])
+    return bool(sides) and all([channel > 0, channel < sides[-1], *nested])
+
+
+def format_of(x: Tensor) -> torch.memory_format:
+    return CHANNELS_LAST[x.dim() - 2] if is_channels_last(x) else torch.contiguous_format

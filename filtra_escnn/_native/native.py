@@ -34,7 +34,7 @@ class Butterflies(ctypes.Structure):
 class Program(ctypes.Structure):
     _fields_ = (
         ("mix", Map),
-        ("taps", Butterflies * 5),
+        ("taps", Butterflies * 6),
         *_fields(Map, "modes coupling sums"),
         ("is_direct", INDEX),
     )
@@ -58,21 +58,25 @@ class OutputKind(ctypes.Structure):
 
 class Tables(ctypes.Structure):
     _fields_ = (
-        *_fields(INDEX, "kernel_size dilation groups in_size out_size filter_rows products"),
+        *_fields(INDEX, "taps groups in_size out_size filter_rows products"),
         *(("rows", POINTER), *_fields(INDEX, "input_kinds output_kinds")),
         *_fields(POINTER, "inputs outputs"),
     )
 
 
 class Images(ctypes.Structure):
-    _fields_ = (("data", POINTER), *_fields(INDEX, "channels height width channels_last"))
+    _fields_ = (("data", POINTER), *_fields(INDEX, "channels_last channels"), ("sides", INDEX * 3))
+
+
+class Axis(ctypes.Structure):
+    _fields_ = _fields(INDEX, "kernel_size dilation stride padding")
 
 
 class Convolving(ctypes.Structure):
     _fields_ = (
         *(("plan", POINTER), *_fields(Images, "input output")),
-        *_fields(POINTER, "filter packed bias"),
-        *_fields(INDEX, "batch stride_y stride_x padding_y padding_x threads"),
+        *(*_fields(POINTER, "filter packed bias"), ("residual", Images)),
+        *(*_fields(INDEX, "rectifies batch threads"), ("axes", Axis * 3)),
     )
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from scipy.linalg import block_diag
-from torch.nn.grad import conv2d_input, conv2d_weight
 
 from filtra_escnn._fourier.backend import Backend, Kernels
 
@@ -49,12 +48,19 @@ class Reference(Backend):
 
 class ReferenceKernels(Kernels):
     def fill(self, unknown, parts, bias):
-        plan, x, y, rows = self.problem.plan, parts["x"], parts["y"], parts["rows"]
+        plan = self.problem.plan
         window = self.problem.stride, self.problem.padding, plan.dilation, plan.groups
+
+        def convolve(x, rows):
+            if x.dim() == 2:
+                return torch.nn.functional.linear(x, dense_filter(rows, plan), bias)
+            function = torch.conv2d if x.dim() == 4 else torch.conv3d
+            return function(x, dense_filter(rows, plan), bias, *window)
+
+        known = {name: parts[name] for name in ("x", "rows")}
         if unknown == "y":
-            y.copy_(torch.conv2d(x, dense_filter(rows, plan), bias, *window))
-        elif unknown == "x":
-            x.copy_(conv2d_input(x.shape, dense_filter(rows, plan), y, *window))
+            parts["y"].copy_(convolve(**known))
         else:
-            weight, pull_back = torch.func.vjp(lambda rows: dense_filter(rows, plan), rows)
-            rows.copy_(*pull_back(conv2d_weight(x, weight.shape, y, *window)))
+            start = torch.zeros_like(parts[unknown])
+            pull_back = torch.func.vjp(lambda t: convolve(**known | {unknown: t}), start)[1]
+            parts[unknown].copy_(*pull_back(parts["y"]))

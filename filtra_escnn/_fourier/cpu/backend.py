@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -9,12 +10,13 @@ from torch import Tensor
 from ..._native import native
 from ..backend import Backend, Kernels
 from ..plan import Plan
-from ..problem import Part, Problem, is_channels_last
+from ..problem import Part, Problem, format_of
 from . import rule
 from .programs import programs_of
 from .tables import tables_of
 
 FUNCTIONS = {"y": "forward", "x": "input_gradient", "rows": "weight_gradient"}
+Entry = TypeVar("Entry")
 
 
 class Cpu(Backend):
@@ -52,12 +54,19 @@ class _CpuKernels(Kernels):
         plan, stride = problem.plan, problem.stride
         self._tables = tables_of(plan)
         self._packed_size = native.library().filtra_packed_floats(self._tables.address)
-        images = (None, *self.shapes["x"][1:]), (None, *self.shapes["y"][1:])
-        sizes = problem.batch, *stride, *problem.padding
-        self._template = native.Convolving(self._tables.address, *images, None, None, None, *sizes)
+        axes = [
+            native.Axis(plan.kernel_size, plan.dilation, *window)
+            for window in zip(stride, problem.padding, strict=True)
+        ]
+        self._template = call = native.Convolving(self._tables.address, batch=problem.batch)
+        call.axes[:] = _as_volume(axes, native.Axis(1, 1, 1, 0))
+        for images, part in (call.input, "x"), (call.output, "y"), (call.residual, "y"):
+            _, images.channels, *sides = self.shapes[part]
+            images.sides[:] = _as_volume(sides, 1)
         # The kernels write neither pixels that no tap reads, nor rows that the others determine.
         skips_pixels = (
-            plan.kernel_size < max(stride) or math.gcd(math.prod(stride), plan.dilation) > 1
+            plan.kernel_size < max(stride, default=1)
+            or math.gcd(math.prod(stride), plan.dilation) > 1
         )
         self._needs_zeros = {"y": False, "x": skips_pixels, "rows": plan.whole_filter}
 
@@ -87,12 +96,18 @@ class _CpuKernels(Kernels):
         del copies
 
 
+def _as_volume(axes: list[Entry], single: Entry) -> list[Entry]:
+    """An image's first axis is always the slices."""
+    return [*axes[:1], *[single] * (3 - len(axes)), *axes[1:]]
+
+
 def _point(struct: native.Images, images: Tensor) -> Tensor:
     """At images without gaps, in one of the two formats. Only slices and broadcasts are copied."""
-    if not (images.is_contiguous() or images.is_contiguous(memory_format=torch.channels_last)):
-        layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
-        images = images.contiguous(memory_format=layout)
-    struct.data, struct.channels_last = _address(images), not images.is_contiguous()
+    if not images.is_contiguous():
+        images = images.contiguous(memory_format=format_of(images))
+    # Of one pixel, the two formats are the same, and that one is quicker to read.
+    is_last = not images.is_contiguous() or math.prod(images.shape[2:]) == 1
+    struct.data, struct.channels_last = _address(images), is_last
     return images
 
 

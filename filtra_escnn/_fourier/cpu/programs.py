@@ -25,8 +25,8 @@ from ..plan import Plan
 from .products import GAUSS, products_for
 
 # The kinds of butterfly, by their number of taps; then those of C4 and D4.
-HADAMARD = {1: 0, 2: 1, 4: 2}
-OF_QUARTER_TURNS = {4: 3, 8: 4}
+HADAMARD = {1: 0, 2: 1, 4: 2, 8: 3}
+OF_QUARTER_TURNS = {4: 4, 8: 5}
 
 
 class Program(NamedTuple):
@@ -152,7 +152,7 @@ class Programs:
         # D2's mirror comes second, as in the order of the products.
         elements = [0, 2, 1, 3] if (rotations, group.order) == (2, 4) else range(group.order)
         moved = [(h, tap_sources(size, group.matrices[h].T)) for h in elements]
-        records = [[n for h, taps in moved for n in (h, taps[p])] for p in range(size * size)]
+        records = [[n for h, taps in moved for n in (h, taps[p])] for p in range(self.plan.taps)]
         return Program(None, {kind: records}, None, None)
 
     def _coupling(self, copies: Sequence[Copy]) -> tuple[np.ndarray, Matrix]:
@@ -194,7 +194,7 @@ class Programs:
         return terms, _sparse(sparse.vstack(blocks))
 
     def _program(self, rows: np.ndarray, filters: np.ndarray, coupling: Matrix) -> Program:
-        groups, fold = folding(self.plan.kernel_size)
+        groups, fold = folding(self.plan.kernel_size, self.plan.group.dimensions)
         butterflies = defaultdict(list)
         for taps in groups:
             butterflies[HADAMARD[len(taps)]].append([n for tap in taps for n in (0, tap)])

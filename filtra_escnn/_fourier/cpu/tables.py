@@ -40,7 +40,7 @@ class _Tables(Structs):
         ]
         self.address = self.keep(
             native.Tables(
-                *(plan.kernel_size, plan.dilation, plan.groups, plan.in_size, plan.out_size),
+                *(plan.taps, plan.groups, plan.in_size, plan.out_size),
                 *(
                     plan.rows_shape[0] // plan.groups,
                     len(programs.rows),

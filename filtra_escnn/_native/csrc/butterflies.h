@@ -3,18 +3,19 @@
 
 #include "problem.h"
 
-// The Fourier transform of the trivial group, of a group of two, and of a product of two of those.
+// The Fourier transform of a product of up to three groups of two.
 template <int size>
 struct Hadamard {
   static constexpr int kInputs = size, kOutputs = size;
-  static constexpr int same_column(int input) { return input; }
 
   static INLINE void forward(const Vector* u, Vector* f) {
-    if constexpr (size == 1) f[0] = u[0];
-    if constexpr (size == 2) f[0] = u[0] + u[1], f[1] = u[0] - u[1];
-    if constexpr (size == 4) {
-      const Vector a = u[0] + u[1], b = u[0] - u[1], c = u[2] + u[3], d = u[2] - u[3];
-      f[0] = a + c, f[1] = b + d, f[2] = a - c, f[3] = b - d;
+    if constexpr (size == 1) {
+      f[0] = u[0];
+    } else {
+      constexpr int half = size / 2;
+      Vector low[half], high[half];
+      Hadamard<half>::forward(u, low), Hadamard<half>::forward(u + half, high);
+      UNROLL_FOR (int i = 0; i < half; ++i) f[i] = low[i] + high[i], f[half + i] = low[i] - high[i];
     }
   }
 
@@ -24,7 +25,6 @@ struct Hadamard {
 // That of C4, and then the sums that Gauss's three products need.
 struct C4 {
   static constexpr int kInputs = 4, kOutputs = 5;
-  static constexpr int same_column(int input) { return input; }
 
   static INLINE void forward(const Vector* u, Vector* f) {
     const Vector even = u[0] + u[2], odd = u[1] + u[3], x = u[0] - u[2], y = u[1] - u[3];
@@ -40,8 +40,6 @@ struct C4 {
 // That of D4, whose element 4 f + r is R^r F^f, and then the sums that Strassen's seven need.
 struct D4 {
   static constexpr int kInputs = 8, kOutputs = 11;
-  // R^r F sends a tap to the same column as R^-r does.
-  static constexpr int same_column(int input) { return input < 4 ? input : (8 - input) % 4; }
 
   static INLINE void forward(const Vector* u, Vector* f) {
     const Vector a = u[0] + u[2], b = u[1] + u[3], c = u[4] + u[6], d = u[5] + u[7];
@@ -73,6 +71,7 @@ INLINE void for_each_butterfly(const Program& program, const Body& body) {
   body(Hadamard<1>{}, program.taps[kOne]);
   body(Hadamard<2>{}, program.taps[kTwo]);
   body(Hadamard<4>{}, program.taps[kFour]);
+  body(Hadamard<8>{}, program.taps[kEight]);
   body(C4{}, program.taps[kC4]);
   body(D4{}, program.taps[kD4]);
 }

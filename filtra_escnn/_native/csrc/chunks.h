@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "blocks.h"
-#include "tuning.h"
 
 // A product's weights for a chunk are panels of kTileRows rows, each [term][row].
 constexpr Index matrix_floats(Index rows, Index terms) { return round_up(rows, kTileRows) * terms; }

@@ -58,8 +58,7 @@ inline void multiply_chunks(const Convolving& p, const Chunks& chunks, Range som
 inline void forward(const Convolving& p) {
   const Tables& plan = *p.plan;
   const Chunks chunks(plan);
-  const Blocks blocks(p.batch, p.output.height, p.output.width, plan.span(), kBlockPixels,
-                      p.threads);
+  const Blocks blocks(p, p.threads);
   const Index tasks = blocks.count() * plan.groups, per_group = chunks.count() / plan.groups;
   // With too few pixels for the threads, they divide the chunks, and their rows are added up.
   const Index parts = std::clamp<Index>(p.threads / tasks, 1, per_group);

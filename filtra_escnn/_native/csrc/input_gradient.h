@@ -21,26 +21,28 @@ inline void spread_chunk(const Convolving& p, const Chunk& chunk, Scratch& scrat
   });
 }
 
-// Some chunks' gradient in one block, from the top down, in bands of the output's rows.
+// Some chunks' gradient in one block, from the top down, in bands of the output's slices.
 inline void spread_block(const Convolving& p, const Chunks& chunks, Range some, const Block& owned,
                          Scratch& scratch) {
-  const Axis down = vertical(p);
-  const Range reading = down.reading(owned.rows).within(p.output.height);
-  const Range columns = horizontal(p).reading(owned.columns).within(p.output.width);
-  const Index line = owned.images.size() * owned.columns.size();
-  const Index bands = std::max<Index>(1, ceil_div(reading.size(), kBlockPixels / line));
+  Block output = owned, finished = owned;
+  for (int a = 0; a < kAxes; ++a)
+    output.along[a] = p.axes[a].reading(owned.along[a]).within(p.output.sides[a]);
+  const Range reading = output.along[kSlices];
+  const Index line = owned.images.size() * owned.along[kRows].size() * owned.along[kColumns].size();
+  const Index per_band = std::max<Index>(1, kBlockPixels / line);
+  const Index bands = std::max<Index>(1, ceil_div(reading.size(), per_band));
   std::vector<Buffer> halos(some.size());
   Window& window = scratch.window;
 
-  Range finished{owned.rows.begin, owned.rows.begin};
+  Range& done = finished.along[kSlices];
+  done.end = done.begin;
   for (Index band = 0; band < bands; ++band) {
     const bool is_last = band + 1 == bands;
     const Range part = share(reading.size(), bands, band);
-    const Block output{
-        owned.images, {reading.begin + part.begin, reading.begin + part.end}, columns};
-    finished = {finished.end,
-                is_last ? owned.rows.end : std::max(finished.end, output.rows.end + down.shift(0))};
-    window.write_for(p, {owned.images, finished, owned.columns}, output);
+    output.along[kSlices] = {reading.begin + part.begin, reading.begin + part.end};
+    const Index unread = reading.begin + part.end + p.axes[kSlices].shift(0);
+    done = {done.end, is_last ? owned.along[kSlices].end : std::max(done.end, unread)};
+    window.write_for(p, finished, output);
     scratch.output.select(p, output, window.pitch(), window.pixels());
     const Planes rows = scratch.planes_for_rows(*p.plan, scratch.rows);
 
@@ -59,9 +61,7 @@ inline void spread_block(const Convolving& p, const Chunks& chunks, Range some, 
 
 inline void input_gradient(const Convolving& p) {
   const Chunks chunks(*p.plan);
-  const Blocks blocks(p.batch, ceil_div(p.input.height, p.stride_y),
-                      ceil_div(p.input.width, p.stride_x), p.plan->span(), kBlockPixels, p.threads,
-                      Blocks::kTall);
+  const Blocks blocks(p, p.threads, Blocks::kInput);
   const Index parts = std::clamp<Index>(p.threads / blocks.count(), 1, chunks.count());
   for_each_task<Scratch>(blocks.count() * parts, p.threads, [&](Index task, Scratch& scratch) {
     spread_block(p, chunks, share(chunks.count(), parts, task % parts), blocks[task / parts],

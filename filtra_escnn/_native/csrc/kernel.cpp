@@ -22,7 +22,7 @@ static bool run(void (*pass)(const Call&), const Call* p) {
 
 EXPORT bool filtra_pack(const Convolving* p) { return run(pack, p); }
 EXPORT bool filtra_forward(const Convolving* p) {
-  const bool is_one_pixel = p->batch * p->output.height * p->output.width == 1;
+  const bool is_one_pixel = p->batch * p->output.pixels() == 1;
   return run(is_one_pixel ? forward_one_pixel : forward, p);
 }
 EXPORT bool filtra_input_gradient(const Convolving* p) { return run(input_gradient, p); }

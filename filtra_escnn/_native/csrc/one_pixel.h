@@ -31,7 +31,7 @@ inline void multiply_one_pixel(const float* weights, Index rows, const float* te
 inline void forward_one_pixel(const Convolving& p) {
   const Tables& plan = *p.plan;
   const Chunks chunks(plan);
-  const Block pixel{{0, 1}, {0, 1}, {0, 1}};
+  const Block pixel{{0, 1}, {{0, 1}, {0, 1}, {0, 1}}};
   const Index rows = count_rows(plan), parts = std::min(p.threads, chunks.count());
   const Index per_part = line_spacing(plan.groups * rows);
   std::vector<float> sums(parts * per_part);
@@ -52,7 +52,7 @@ inline void forward_one_pixel(const Convolving& p) {
   });
 
   Output output;
-  output.select(p, pixel, 1, 1);
+  output.select(p, pixel, {1, 1}, 1);
   std::vector<float> tiles(rows * kTilePixels);
   for (Index group = 0; group < plan.groups; ++group) {
     for (Index row = 0; row < rows; ++row) {

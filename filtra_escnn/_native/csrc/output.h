@@ -5,11 +5,15 @@
 
 class Output {
  public:
-  void select(const Convolving& p, const Block& block, Index pitch, Index pixels) {
+  void select(const Convolving& p, const Block& block, Pitch pitch, Index pixels) {
     p_ = &p, pixels_ = pixels;
-    copier_.reset(p.output);
-    copier_.add(block, 0, pitch);
-    copier_.finish(pixels);
+    const auto aim = [&](PlaneCopier& copier, const Images& images) {
+      copier.reset(images);
+      copier.add(block, 0, pitch);
+      copier.finish(pixels);
+    };
+    aim(copier_, p.output);
+    if (p.residual.data) aim(residual_, p.residual);
   }
 
   // Writes one group's channels from the rows or, backwards, makes the rows' gradient from them.
@@ -31,6 +35,8 @@ class Output {
         const Table channels = kind->channels + field * kind->size;
         if (direction == kBackward)
           copier_.copy<kForward>(channels, fields * kind->size, first, planes);
+        else if (p_->residual.data)
+          residual_.copy<kForward>(channels, fields * kind->size, first, planes);
         for (Index i = 0; i < fields; ++i)
           collect<direction>(*kind, rows(field + i), planes.from(i * kind->size),
                              channels + i * kind->size, p_->bias ? p_->bias + first : nullptr);
@@ -45,14 +51,17 @@ class Output {
   void collect(const OutputKind& kind, float* rows, Planes planes, Table channels,
                const float* bias) const {
     const auto slot = [=, offsets = offsets_.data()](Index s) { return rows + offsets[s]; };
-    const auto start = [=](Index c) { return bias ? bias[channels[c]] : 0.0f; };
-    if (direction == kForward) add_up_planes(kind.collect.forward, slot, planes, start, pixels_);
+    const auto extras = [=, &p = *p_](Index c) {
+      return Extras{bias ? bias[channels[c]] : 0, p.residual.data ? planes(c) : nullptr,
+                    p.rectifies ? 0 : Extras{}.least};
+    };
+    if (direction == kForward) add_up_planes(kind.collect.forward, slot, planes, extras, pixels_);
     else add_up_planes(kind.collect.backward, planes, slot, kFromZero, pixels_);
   }
 
   const Convolving* p_;
   Index pixels_;
-  PlaneCopier copier_;
+  PlaneCopier copier_, residual_;
   Buffer buffer_;
   std::vector<Index> offsets_;
 };

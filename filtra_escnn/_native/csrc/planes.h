@@ -1,19 +1,21 @@
 // Copies some channels of a block between a tensor, in either memory format, and scratch planes.
 //
-// A plane is ordered (row, image, column), so the images of a block lie side by side and a vector
-// of pixels stays full however small they are. Cells outside the image load as zero.
+// A plane is ordered (slice, image, row, column), so the images of a block lie side by side and a
+// vector of pixels stays full however small they are. Cells outside the image load as zero.
 #pragma once
 
-#include <algorithm>
-#include <numeric>
 #include <vector>
 
-#include "blocks.h"
 #include "programs.h"
 
-// Cell (row, column) of a block is pixel (row stride_y + phase_y, column stride_x + phase_x).
+// Along each axis, cell i of a block is pixel i stride + phase.
 struct Sampling {
-  Index stride_y = 1, stride_x = 1, phase_y = 0, phase_x = 0;
+  Index stride[kAxes] = {1, 1, 1}, phase[kAxes] = {};
+};
+
+// The floats of a plane that one row takes, and one slice of one image.
+struct Pitch {
+  Index row, slice;
 };
 
 class PlaneCopier {
@@ -23,24 +25,27 @@ class PlaneCopier {
     runs_.clear();
   }
 
-  // Adds a block's cells, from the cell `cell` on. Each image takes `pitch` floats of a row.
-  void add(const Block& block, Index cell, Index pitch, const Sampling& sampling = {}) {
-    step_ = sampling.stride_x;
-    const Index x = block.columns.begin * step_ + sampling.phase_x;
-    const Index length = std::min(block.columns.size(), ceil_div(images_.width - x, step_));
-    for (Index row = block.rows.begin; row < block.rows.end; ++row) {
-      const Index y = row * sampling.stride_y + sampling.phase_y;
-      for (Index n = block.images.begin; n < block.images.end; ++n, cell += pitch) {
-        if (y < 0 || y >= images_.height || x >= images_.width || length <= 0) continue;
-        const Index offset =
-            n * images_.channels * area() + (y * images_.width + x) * pixel_spacing();
-        Run* last = runs_.empty() ? nullptr : &runs_.back();
-        if (last && last->cell + last->length == cell &&
-            last->offset + last->length * step_ * pixel_spacing() == offset)
-          last->length += length;
-        else runs_.push_back({cell, offset, length});
-      }
-    }
+  // Adds a block's cells, from the cell `first` on.
+  void add(const Block& block, Index first, Pitch pitch, const Sampling& sampling = {}) {
+    const auto pixel = [&](int a, Index i) { return i * sampling.stride[a] + sampling.phase[a]; };
+    const auto [depth, height, width] = images_.sides;
+    const auto [slices, rows, columns] = block.along;
+    step_ = sampling.stride[kColumns];
+    const Index x = pixel(kColumns, columns.begin);
+    const Index length = std::min(columns.size(), ceil_div(width - x, step_));
+    for (Index slice = slices.begin; slice < slices.end; ++slice)
+      for (Index n = block.images.begin; n < block.images.end; ++n, first += pitch.slice)
+        for (Index row = rows.begin, cell = first; row < rows.end; ++row, cell += pitch.row) {
+          const Index z = pixel(kSlices, slice), y = pixel(kRows, row);
+          if (z < 0 || z >= depth || y >= height || x >= width || length <= 0) continue;
+          const Index offset =
+              n * images_.channels * area() + ((z * height + y) * width + x) * pixel_spacing();
+          Run* last = runs_.empty() ? nullptr : &runs_.back();
+          if (last && last->cell + last->length == cell &&
+              last->offset + last->length * step_ * pixel_spacing() == offset)
+            last->length += length;
+          else runs_.push_back({cell, offset, length});
+        }
   }
 
   // Call this after the last `add`. The planes have `length` cells.
@@ -108,7 +113,7 @@ class PlaneCopier {
     Index cell, offset;
   };
 
-  Index area() const { return images_.height * images_.width; }
+  Index area() const { return images_.pixels(); }
   Index pixel_spacing() const { return images_.channels_last ? images_.channels : 1; }
 
   void clear_gaps(float* plane) const {

@@ -5,6 +5,9 @@
 // product's rows, and adds them up into its channels.
 #pragma once
 
+#include <algorithm>
+#include <numeric>
+
 #include "simd.h"
 
 using Table = const std::int32_t*;
@@ -34,7 +37,7 @@ struct Butterflies {
   Table records;
 };
 
-enum ButterflyKind { kOne, kTwo, kFour, kC4, kD4, kButterflyKinds };
+enum ButterflyKind { kOne, kTwo, kFour, kEight, kC4, kD4, kButterflyKinds };
 
 // From an input field to its terms.
 struct Program {
@@ -68,28 +71,63 @@ struct OutputKind {
 
 // The tables describe one of the layer's groups.
 struct Tables {
-  Index kernel_size, dilation, groups, in_size, out_size, filter_rows;
+  Index taps, groups, in_size, out_size, filter_rows;
   Index products;
   Table rows;  // [products]
   Index input_kinds, output_kinds;
   const InputKind* inputs;
   const OutputKind* outputs;
-
-  Index taps() const { return kernel_size * kernel_size; }
-  Index span() const { return dilation * (kernel_size - 1) + 1; }
 };
 
-// A dense NCHW or NHWC tensor.
+// Every image is a volume. A planar one is a stack of slices that have one row each.
+enum { kSlices, kRows, kColumns, kAxes };
+
+// A tensor without gaps, whose channels come first or last.
 struct Images {
   float* data;
-  Index channels, height, width, channels_last;
+  Index channels_last, channels, sides[kAxes];
+
+  Index pixels() const { return sides[kSlices] * sides[kRows] * sides[kColumns]; }
+};
+
+struct Range {
+  Index begin, end;
+
+  Index size() const { return std::max<Index>(end - begin, 0); }
+  Range within(Index limit) const {
+    const Index first = std::clamp<Index>(begin, 0, limit);
+    return {first, std::clamp(end, first, limit)};
+  }
+};
+
+// A strided input is split into phases. Output cell i reads, through tap t, cell i + shift(t) of
+// phase(t).
+struct Axis {
+  Index kernel_size, dilation, stride, padding;
+
+  Index shift(Index tap) const { return floor_div(tap * dilation - padding, stride); }
+  Index phase(Index tap) const { return tap * dilation - padding - shift(tap) * stride; }
+  // Taps this far apart have the same phase.
+  Index phases() const { return std::min(kernel_size, stride / std::gcd(stride, dilation)); }
+  Index halo() const { return shift(kernel_size - 1) - shift(0); }
+  Range read_by(Range out) const {
+    return {out.begin + shift(0), out.end + shift(kernel_size - 1)};
+  }
+  Range reading(Range in) const { return {in.begin - shift(kernel_size - 1), in.end - shift(0)}; }
 };
 
 struct Convolving {
   const Tables* plan;
   Images input, output;
-  float* filter;      // [rows, in_size, taps]
-  float* packed;      // The same, as the products read it.
-  const float* bias;  // May be null.
-  Index batch, stride_y, stride_x, padding_y, padding_x, threads;
+  float* filter;  // [rows, in_size, taps]
+  float* packed;  // The same, as the products read it.
+  // The forward pass adds these two, unless they are null, and may then apply a ReLU.
+  const float* bias;
+  Images residual;
+  Index rectifies;
+  Index batch, threads;
+  Axis axes[kAxes];
+
+  // Of each phase of the input.
+  Index cells(int axis) const { return ceil_div(input.sides[axis], axes[axis].stride); }
 };

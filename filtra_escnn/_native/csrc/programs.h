@@ -53,47 +53,54 @@ __attribute__((noinline)) void add_up(const Sums& sums, From from, To to) {
   });
 }
 
-// The same for whole planes, with start(row) added.
-template <class From, class To, class Start>
-__attribute__((noinline)) void add_up_planes(const Sums& sums, From from, To to, Start start,
+// What a row's sum starts from, and the least that it may come to.
+struct Extras {
+  float constant = 0;
+  const float* plane = nullptr;
+  float least = -__builtin_inff();
+};
+
+// The same for whole planes, with extras(row).
+template <class From, class To, class ExtrasOf>
+__attribute__((noinline)) void add_up_planes(const Sums& sums, From from, To to, ExtrasOf extras,
                                              Index pixels) {
   constexpr Index kStrip = 192;  // All of a field's strips stay in L1.
+  constexpr int kMostTerms = 8;
   for (Index first = 0; first < pixels; first += kStrip) {
     const Index end = std::min(first + kStrip, pixels);
     const Sums::Entry* entry = sums.entries;
     Table target = sums.targets;
-    for_each_run(sums, [&](Index rows, auto length) ALWAYS_INLINE {
-      for (; rows; --rows, ++target) {
-        float* place = to(*target);
-        const Vector constant = start(*target) - Vector{};
-        const auto add_some = [&](auto some, auto is_first) ALWAYS_INLINE {
-          constexpr int count = some;
-          const float* sources[count];
-          Vector factors[count];
-          UNROLL_FOR (int i = 0; i < count; ++i, ++entry)
-            sources[i] = from(entry->source), factors[i] = entry->factor - Vector{};
-          for (Index pixel = first; pixel < end; pixel += kTilePixels) {
-            Vector total[kTileVectors];
-            UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
-              total[v] = is_first ? constant : load<Vector>(place + pixel + v * kLanes);
-            UNROLL_FOR (int i = 0; i < count; ++i)
-              UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
-                total[v] += load<Vector>(sources[i] + pixel + v * kLanes) * factors[i];
-            UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
-              store(place + pixel + v * kLanes, total[v]);
-          }
-        };
-        if constexpr (std::is_class_v<decltype(length)>) {
-          add_some(length, std::true_type{});
-        } else {
-          for (Index pixel = first; pixel < round_up(end, kTilePixels); pixel += kLanes)
-            store(place + pixel, constant);
-          for (Index left = length; left > 0; left -= 8)
-            with_constant<8>(left,
-                             [&](auto some) ALWAYS_INLINE { add_some(some, std::false_type{}); });
-        }
+    const auto add_some = [&](auto some, float* place, Extras extra) ALWAYS_INLINE {
+      constexpr int count = some;
+      const float* sources[count + 1];
+      Vector factors[count + 1];
+      UNROLL_FOR (int i = 0; i < count; ++i, ++entry)
+        sources[i] = from(entry->source), factors[i] = entry->factor - Vector{};
+      const Vector constant = extra.constant - Vector{}, least = extra.least - Vector{};
+      for (Index pixel = first; pixel < end; pixel += kTilePixels) {
+        Vector total[kTileVectors];
+        UNROLL_FOR (int v = 0; v < kTileVectors; ++v) total[v] = constant;
+        if (extra.plane)
+          UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+            total[v] += load<Vector>(extra.plane + pixel + v * kLanes);
+        UNROLL_FOR (int i = 0; i < count; ++i)
+          UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+            total[v] += load<Vector>(sources[i] + pixel + v * kLanes) * factors[i];
+        UNROLL_FOR (int v = 0; v < kTileVectors; ++v)  // A NaN stays.
+          store(place + pixel + v * kLanes, least > total[v] ? least : total[v]);
       }
-    });
+    };
+    for (const Sums::Run* run = sums.runs; run < sums.runs + sums.run_count; ++run)
+      for (Index rows = run->rows; rows; --rows, ++target) {
+        float* place = to(*target);
+        Extras extra = extras(*target);
+        Index left = run->length;
+        for (; left > kMostTerms; left -= kMostTerms, extra = {0, place, extra.least})
+          add_some(std::integral_constant<int, kMostTerms>{}, place, {extra.constant, extra.plane});
+        with_constant<kMostTerms + 1>(left + 1, [&](auto more) ALWAYS_INLINE {
+          add_some(std::integral_constant<int, more - 1>{}, place, extra);
+        });
+      }
   }
 }
 
@@ -104,7 +111,7 @@ INLINE void apply(const Map& map, const First& first, const Second& second) {
   else add_up(map.backward, second, first);
 }
 
-constexpr auto kFromZero = [](Index) { return 0.0f; };
+constexpr auto kFromZero = [](Index) { return Extras{}; };
 
 // Arrays that lie a fixed distance apart.
 struct Planes {
@@ -160,8 +167,8 @@ class Runner {
   void bind(const Tables& plan, const InputKind& kind, const Program& program, const Tap* taps,
             Index spacing) {
     program_ = &program;
-    size_ = kind.size, taps_ = plan.taps(), spacing_ = spacing;
-    per_channel_ = program.modes.forward.rows ? program.modes.forward.rows : plan.taps();
+    size_ = kind.size, taps_ = plan.taps, spacing_ = spacing;
+    per_channel_ = program.modes.forward.rows ? program.modes.forward.rows : plan.taps;
     folded_ = buffer_.reserve((kTogether * taps_ + size_ * per_channel_) * kTilePixels);
     modes_ = folded_ + kTogether * taps_ * kTilePixels;
     sources_.clear();
@@ -286,10 +293,8 @@ class Runner {
         Mask masks[inputs][kTileVectors];
         UNROLL_FOR (int n = 0; n < inputs; ++n) {
           cells[n] = opaque(planes + pixel + source[n].offset);
-          const int same = butterfly.same_column(n);
           UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
-            masks[n][v] =
-                same < n ? masks[same][v] : load<Mask>(source[n].mask + pixel + v * kLanes);
+            masks[n][v] = load<Mask>(source[n].mask + pixel + v * kLanes);
         }
         float* terms = first;
         for (Index at = 0; at < fields * per_field; at += per_field, terms += terms_per_field)

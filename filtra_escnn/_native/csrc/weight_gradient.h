@@ -34,8 +34,7 @@ inline void weight_gradient(const Convolving& p) {
   const Tables& plan = *p.plan;
   const Chunks chunks(plan);
   const Index parts = count_term_parts(chunks.floats(), chunks.count(), p.threads);
-  const Blocks blocks(p.batch, p.output.height, p.output.width, plan.span(), kBlockPixels,
-                      p.threads / parts);
+  const Blocks blocks(p, p.threads / parts);
   const Index copies = std::min(p.threads / parts, blocks.count());
   Buffer buffer;
   float* sums = buffer.reserve(copies * chunks.floats());

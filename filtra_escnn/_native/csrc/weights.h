@@ -17,7 +17,7 @@ class Packer {
     matrices_.clear();
     for_each_product(plan, chunk, weights,
                      [&](Index, float* matrix, Index) { matrices_.push_back(matrix); });
-    const Index row_floats = plan.in_size * plan.taps();
+    const Index row_floats = plan.in_size * plan.taps;
     float* filter = p.filter + chunk.group * plan.filter_rows * row_floats;
 
     for (const OutputKind* kind = plan.outputs; kind < plan.outputs + plan.output_kinds; ++kind) {
@@ -44,10 +44,10 @@ class Packer {
 
  private:
   void bind(const Tables& plan, const InputKind& kind) {
-    const Index spacing = plan.taps() * kTilePixels, floats = kind.size * spacing;
+    const Index spacing = plan.taps * kTilePixels, floats = kind.size * spacing;
     inside_.assign(kTilePixels, -1);
     taps_.clear();
-    for (Index t = 0; t < plan.taps(); ++t) taps_.push_back({t * kTilePixels, inside_.data()});
+    for (Index t = 0; t < plan.taps; ++t) taps_.push_back({t * kTilePixels, inside_.data()});
     runner_.bind(plan, kind, kind.on_filters, taps_.data(), spacing);
     layout_.arrange(plan, kind, 1, kTilePixels);
     channels_ = {planes_.reserve(2 * floats), spacing};
@@ -65,7 +65,7 @@ class Packer {
       runner_.run<direction>(irreps_.data, 1, 0, layout_, terms);
       if (mixes) mix<direction>(kind.on_filters, channels_, irreps_, irreps_.spacing);
     }
-    const Index taps = plan.taps();
+    const Index taps = plan.taps;
     for (Index c = 0; c < kind.size; ++c)
       copy_lanes<direction>(rows, lanes, kind.channels[field * kind.size + c] * taps, taps,
                             {channels_(c)});

@@ -1,54 +1,36 @@
 // The input that a block of output pixels sees, laid out so that each tap is one fixed offset.
 // It holds one chunk of fields at a time.
 //
-// A strided input is split into one plane per phase. Rows above and below the image are stored as
-// zeros. Columns beside it are masked instead, so that no vector lane is spent on padding.
+// A strided input is split into one plane per phase. Slices before and after the image are stored
+// as zeros. Rows and columns beside it are masked instead, so that no lane is spent on padding.
 #pragma once
 
 #include "chunks.h"
 #include "planes.h"
 
-// Output cell i reads, through tap t, input cell i + shift(t) of phase(t).
-struct Axis {
-  Index kernel_size, dilation, stride, padding;
-
-  Index shift(Index tap) const { return floor_div(tap * dilation - padding, stride); }
-  Index phase(Index tap) const { return tap * dilation - padding - shift(tap) * stride; }
-  // Taps this far apart have the same phase.
-  Index phases() const { return std::min(kernel_size, stride / std::gcd(stride, dilation)); }
-  Index halo() const { return shift(kernel_size - 1) - shift(0); }
-  Range read_by(Range out) const {
-    return {out.begin + shift(0), out.end + shift(kernel_size - 1)};
-  }
-  Range reading(Range in) const { return {in.begin - shift(kernel_size - 1), in.end - shift(0)}; }
-};
-
-inline Axis vertical(const Convolving& p) {
-  return {p.plan->kernel_size, p.plan->dilation, p.stride_y, p.padding_y};
-}
-inline Axis horizontal(const Convolving& p) {
-  return {p.plan->kernel_size, p.plan->dilation, p.stride_x, p.padding_x};
-}
-
 class Window {
  public:
   // For the input that `output` reads.
   void read_for(const Convolving& p, const Block& output) {
-    const Range columns = horizontal(p).read_by(output.columns);
-    const Block input{output.images, vertical(p).read_by(output.rows),
-                      columns.within(ceil_div(p.input.width, p.stride_x))};
+    Block input = output;
+    for (int a = 0; a < kAxes; ++a) {
+      input.along[a] = p.axes[a].read_by(output.along[a]);
+      if (a != kSlices) input.along[a] = input.along[a].within(p.cells(a));
+    }
     arrange(p, input, input, output);
   }
 
   // For what `output` contributes to the gradient of `owned`.
   void write_for(const Convolving& p, const Block& owned, const Block& output) {
-    const Range read = output.rows.size() ? vertical(p).read_by(output.rows) : owned.rows;
-    const Range rows{std::min(read.begin, owned.rows.begin), std::max(read.end, owned.rows.end)};
-    arrange(p, {owned.images, rows, owned.columns}, owned, output);
+    const Range own = owned.along[kSlices], band = output.along[kSlices];
+    const Range read = band.size() ? p.axes[kSlices].read_by(band) : own;
+    Block held = owned;
+    held.along[kSlices] = {std::min(read.begin, own.begin), std::max(read.end, own.end)};
+    arrange(p, held, owned, output);
   }
 
   // The layout of the output's planes.
-  Index pitch() const { return pitch_; }
+  Pitch pitch() const { return pitch_; }
   Index pixels() const { return pixels_; }
 
   void load(const Chunk& chunk) {
@@ -63,7 +45,7 @@ class Window {
 
   void store(const Chunk& chunk) { copy<kBackward>(chunk); }
 
-  // The sums in a band's last rows are unfinished, and the band below starts with them.
+  // The sums in a band's last slices are unfinished, and the band below starts with them.
   void save_halo(const Chunk& chunk, Buffer& kept) const {
     float* to = kept.reserve(chunk.channels() * phases_ * halo_);
     for_each_phase(chunk, [&](float* end) { to = std::copy_n(end - halo_, halo_, to); });
@@ -86,37 +68,54 @@ class Window {
 
  private:
   void arrange(const Convolving& p, const Block& held, const Block& copied, const Block& output) {
-    const Axis down = vertical(p), across = horizontal(p);
+    const auto [deep, down, across] = p.axes;
+    const auto room = [&](int a) { return std::max(held.along[a].size(), output.along[a].size()); };
     plan_ = p.plan, kind_ = nullptr;
-    pitch_ = std::max(held.columns.size(), output.columns.size());
-    const Index line = output.images.size() * pitch_, per_phase = held.rows.size() * line;
-    pixels_ = output.columns.size() ? output.rows.size() * line : 0;
-    phases_ = down.phases() * across.phases();
-    length_ = phases_ * per_phase, halo_ = down.halo() * line;
+    pitch_ = {room(kColumns), room(kRows) * room(kColumns)};
+    const auto [slices, rows, columns] = output.along;
+    const Index line = output.images.size() * pitch_.slice;
+    const Index per_phase = held.along[kSlices].size() * line;
+    const bool is_empty = !slices.size() || !rows.size() || !columns.size();
+    pixels_ = is_empty ? 0 : slices.size() * line - (room(kRows) - rows.size()) * pitch_.row;
+    phases_ = deep.phases() * down.phases() * across.phases();
+    length_ = phases_ * per_phase, halo_ = deep.halo() * line;
 
     copier_.reset(p.input);
-    for (Index y = 0; y < down.phases(); ++y)
-      for (Index x = 0; x < across.phases(); ++x)
-        copier_.add(
-            copied,
-            (y * across.phases() + x) * per_phase + (copied.rows.begin - held.rows.begin) * line,
-            pitch_, {p.stride_y, p.stride_x, down.phase(y), across.phase(x)});
+    const Index skipped = (copied.along[kSlices].begin - held.along[kSlices].begin) * line;
+    for (Index i = 0; i < phases_; ++i) {
+      Sampling sampling;
+      for (Index a = kColumns, rest = i; a >= kSlices; rest /= p.axes[a--].phases()) {
+        sampling.stride[a] = p.axes[a].stride;
+        sampling.phase[a] = p.axes[a].phase(rest % p.axes[a].phases());
+      }
+      copier_.add(copied, i * per_phase + skipped, pitch_, sampling);
+    }
     copier_.finish(length_);
 
-    const Index size = plan_->kernel_size, mask_length = round_up(pixels_, kTilePixels);
-    std::int32_t* masks = reinterpret_cast<std::int32_t*>(masks_.reserve(size * mask_length + 1));
-    std::fill_n(masks, size * mask_length, 0);
-    taps_.resize(size * size);
-    for (Index x = 0; x < size; ++x, masks += mask_length) {
-      const Index right = output.columns.begin + across.shift(x) - held.columns.begin;
-      const Range inside = Range{-right, held.columns.size() - right}.within(output.columns.size());
-      for (Index start = 0; start < pixels_; start += pitch_)
-        std::fill_n(masks + start + inside.begin, inside.size(), -1);
-      for (Index y = 0; y < size; ++y) {
-        const Index phase = y % down.phases() * across.phases() + x % across.phases();
-        const Index rows = output.rows.begin + down.shift(y) - held.rows.begin;
-        taps_[y * size + x] = {phase * per_phase + rows * line + (inside.size() ? right : 0),
-                               masks};
+    // How far a tap moves along an axis, and the cells of the output for which it stays inside.
+    const auto reach = [&](int a, Index tap) {
+      const Index by = output.along[a].begin + p.axes[a].shift(tap) - held.along[a].begin;
+      return std::pair{by, Range{-by, held.along[a].size() - by}.within(output.along[a].size())};
+    };
+    const Index per_slice = down.kernel_size * across.kernel_size;
+    const Index mask_length = round_up(pixels_, kTilePixels);
+    auto* masks = reinterpret_cast<std::int32_t*>(masks_.reserve(per_slice * mask_length + 1));
+    std::fill_n(masks, per_slice * mask_length, 0);
+    taps_.resize(plan_->taps);
+    for (Index tap = 0; tap < per_slice; ++tap, masks += mask_length) {
+      const Index y = tap / across.kernel_size, x = tap % across.kernel_size;
+      const auto [below, high] = reach(kRows, y);
+      const auto [right, wide] = reach(kColumns, x);
+      for (Index start = 0; start < pixels_; start += pitch_.slice)
+        for (Index row = high.begin; row < high.end; ++row)
+          std::fill_n(masks + start + row * pitch_.row + wide.begin, wide.size(), -1);
+      const Index within = high.size() && wide.size() ? below * pitch_.row + right : 0;
+      for (Index z = 0; z < deep.kernel_size; ++z) {
+        const Index phase =
+            (z % deep.phases() * down.phases() + y % down.phases()) * across.phases() +
+            x % across.phases();
+        const Index offset = phase * per_phase + reach(kSlices, z).first * line + within;
+        taps_[z * per_slice + tap] = {offset, masks};
       }
     }
   }
@@ -134,8 +133,8 @@ class Window {
     const Index spacing = plane_spacing(length_), count = chunk.channels();
     const Index unmixed =
         kind.on_images.mix.forward.rows ? copier_.fields_per_copy(kind.size) * kind.size : 0;
-    // Masked lanes reach up to a row's pitch and a tile beyond the first and the last plane.
-    margin_ = round_up(pitch_ + kTilePixels, kLineFloats);
+    // Masked lanes reach up to a slice's pitch and a tile beyond the first and the last plane.
+    margin_ = round_up(pitch_.slice + kTilePixels, kLineFloats);
     planes_ = {buffer_.reserve((count + unmixed) * spacing + 2 * margin_) + margin_, spacing};
     unmixed_ = planes_.from(count, margin_);
     if (kind_ != &kind) runner_.bind(*plan_, kind, kind.on_images, taps_.data(), spacing);
@@ -163,7 +162,8 @@ class Window {
 
   const Tables* plan_;
   const InputKind* kind_;
-  Index pitch_, pixels_, phases_, length_, halo_, margin_;
+  Pitch pitch_;
+  Index pixels_, phases_, length_, halo_, margin_;
   Buffer buffer_, masks_;
   Planes planes_, unmixed_;
   PlaneCopier copier_;
