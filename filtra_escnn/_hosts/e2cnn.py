@@ -1,12 +1,15 @@
 """The adapter for e2cnn. Importing it patches e2cnn."""
 
+from collections.abc import Collection
+
 import numpy as np
+import torch
 from e2cnn import group, gspaces, nn
 from e2cnn.nn.modules.r2_conv.basisexpansion import BasisExpansion
 
 from .._math.planar import CONTINUOUS, rotation
 from .expansion import FiltraBasisExpansion
-from .host import Generator, Host
+from .host import SAMPLED_ANGLES, Generator, Host
 from .patches import apply_patches
 from .protocols import Space
 
@@ -33,6 +36,23 @@ class E2cnn(Host):
         if isinstance(space, gspaces.Flip2dOnR2):
             return [(1, mirror)]
         return [((0, step), rotation(angle)), ((1, 0 * step), mirror)]
+
+    def elements(
+        self,
+        space: gspaces.GeneralOnR2,
+        known: Collection[Space],
+        parts: Collection[torch.nn.Module],
+    ) -> list[Generator]:
+        order, has_mirror = space.fibergroup.order(), hasattr(space, "axis")
+        rotations = order // (1 + has_mirror)
+        steps = SAMPLED_ANGLES if order < 0 else range(rotations)
+        turns = [(n, rotation(n if order < 0 else n * 2 * np.pi / rotations)) for n in steps]
+        if not has_mirror:
+            return [*turns]
+        mirror = self.generators(space)[-1][1]
+        if isinstance(space, gspaces.Flip2dOnR2):
+            return [(0, np.eye(2)), (1, mirror)]
+        return [((f, n), turn @ mirror if f else turn) for f in (0, 1) for n, turn in turns]
 
     def irrep_id(self, irrep: group.IrreducibleRepresentation) -> tuple[int, ...]:
         names = "flip_frequency", "frequency"

@@ -1,12 +1,15 @@
 """The adapter for escnn. Importing it patches escnn."""
 
+from collections.abc import Collection
 from typing import cast
 
 import numpy as np
+import torch
 from escnn import group, gspaces, nn
 from escnn.nn.modules.basismanager import BasisManager
 
-from .._math.planar import CONTINUOUS, rotation
+from .._math.planar import CONTINUOUS
+from . import escnn_elements
 from .expansion import FiltraBasisExpansion
 from .host import Generator, Host
 from .patches import apply_patches
@@ -38,8 +41,17 @@ class Escnn(Host):
             elements = [fibergroup.element((0, step), "radians"), fibergroup.reflection]
         else:
             elements = fibergroup.generators
-        action = space.basespace_action if space.dimensionality else _usual_action
+        action = space.basespace_action if space.dimensionality else escnn_elements.usual_action
         return [(g, np.asarray(action(g))) for g in elements]
+
+    def elements(
+        self, space: Space, known: Collection[Space], parts: Collection[torch.nn.Module]
+    ) -> list[Generator]:
+        action = escnn_elements.action(space, known, parts)
+        return [(g, np.asarray(action(g))) for g in escnn_elements.sampled(space.fibergroup)]
+
+    def element_at(self, space: Space, matrix: np.ndarray) -> object | None:
+        return escnn_elements.element_at(space, matrix)
 
     def irrep_id(self, irrep: group.IrreducibleRepresentation) -> tuple[int, ...]:
         return irrep.id
@@ -53,12 +65,6 @@ class Escnn(Host):
     def rebuild_space(self, space: gspaces.GSpace) -> tuple[object, ...]:
         argument = space._sg_id if space.dimensionality else space.fibergroup
         return type(space), (argument,), {"name": space.name}
-
-
-def _usual_action(element: group.GroupElement) -> np.ndarray:
-    """A point has no action of its own, and a layer there is the same under any."""
-    *flip, angle = np.atleast_1d(element.to("radians"))
-    return rotation(angle) @ np.diag([1.0, -1.0 if any(flip) else 1.0])
 
 
 HOST = Escnn()

@@ -1,13 +1,12 @@
 """The hosts' field types and geometric tensors, as the whole-model tools see them."""
 
-from collections.abc import Iterable
 from typing import TypeGuard
 
 import torch
 
 from . import HOST_NAMES
 from .host import Host, host_of
-from .protocols import FieldType, GeometricTensor, Space
+from .protocols import FieldType, GeometricTensor
 
 
 def is_field_type(thing: object) -> TypeGuard[FieldType]:
@@ -53,19 +52,3 @@ def tensor_of(thing: object) -> torch.Tensor | None:
     if is_geometric(thing):
         return thing.tensor
     return thing if isinstance(thing, torch.Tensor) else None
-
-
-def on_the_plane(field_type: FieldType, known: Iterable[Space]) -> FieldType | None:
-    """The same fields on the plane, or None if their group does not act there.
-
-    Fields on a point, such as those of escnn's `Linear`, go to a known plane with their group.
-    """
-    if field_type.gspace.dimensionality != 0:
-        return field_type if field_type.gspace.dimensionality == 2 else None
-    host, group = owner(field_type), field_type.fibergroup
-    mirror = group.name.startswith(("D", "O"))
-    usual = host.space(group.order() // (2 if mirror else 1), mirror)
-    for space in (*known, usual):
-        if space.dimensionality == 2 and space.fibergroup == group:
-            return host.nn.FieldType(space, field_type.representations)
-    return None

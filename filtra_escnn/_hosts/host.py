@@ -1,7 +1,7 @@
 """What the rest of the package needs to know about a host: escnn or e2cnn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import ModuleType
 from typing import NamedTuple, cast
 
@@ -13,6 +13,7 @@ from .protocols import FieldType, HostLayer, Representation, Space
 
 OTHER_LAYERS = "R3Conv", "R3ConvTransposed", "R2PointConv", "R3PointConv", "R2Diffop"
 Generator = tuple[object, np.ndarray]  # A group element, and its action on the plane.
+SAMPLED_ANGLES = np.arange(8) * np.pi / 4  # Where a model over SO(2) or O(2) is measured.
 
 
 class Host(ABC):
@@ -30,6 +31,16 @@ class Host(ABC):
     @abstractmethod
     def generators(self, space: Space) -> list[Generator]:
         """The smallest rotation and the mirror, where the group has them."""
+
+    @abstractmethod
+    def elements(
+        self, space: Space, known: Collection[Space], parts: Collection[torch.nn.Module]
+    ) -> list[Generator]:
+        """All of a finite group's, or a sample. A model's gspaces and modules place a point."""
+
+    def element_at(self, space: Space, matrix: np.ndarray) -> object | None:
+        """An element outside that sample, where the host can find it."""
+        return None
 
     @abstractmethod
     def irrep_id(self, irrep: Representation) -> tuple[int, ...]:

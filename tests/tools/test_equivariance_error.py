@@ -205,14 +205,6 @@ def test_a_linear_layer_alone_and_inside_a_model(space):
     assert "before model.linear" in str(equivariance_error(model(torch.relu), size=9))
 
 
-def test_three_dimensions_are_refused_by_name():
-    space = ESCNN.gspaces.rot2dOnR3(4)
-    layer = ESCNN.nn.R3Conv(ESCNN.scalars(space), ESCNN.regular(space, 1), 3)
-    for model in layer, Tensors(layer):
-        with pytest.raises(TypeError, match=f"in_type of {type(model).__name__}.*not planar"):
-            equivariance_error(model)
-
-
 @pytest.mark.parametrize("base", ["plain", "geometric"])
 @pytest.mark.parametrize("given", [True, False])
 @pytest.mark.parametrize("place", ["first", "last"])

@@ -1,7 +1,7 @@
 """A model's outputs on upright images, and how far those on turned images are from them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..._hosts.host import host_of
+from ..._math.waves import axis_directions
 from .actions import Action
 from .inputs import Inputs, Size
 from .subject import Batch, Subject
@@ -43,6 +44,12 @@ def relative(difference: float, scale: float) -> float:
     return difference / scale if scale else difference and difference * math.inf
 
 
+def at_pixel(batch: np.ndarray, place: Sequence[int]) -> np.ndarray:
+    for index in place:
+        batch = batch[:, :, index]
+    return batch
+
+
 class Baseline:
     """Whole outputs, for the grid's symmetries. Given a size, the central pixel of such outputs."""
 
@@ -52,7 +59,8 @@ class Baseline:
             # A model may pool over the image, whose corners change when the waves turn.
             host = host_of(subject.model)
             is_layer = host is not None and isinstance(subject.model, host.layers)
-            fades = size == (1, 1) and not is_layer
+            turning = inputs.turning_axes(len(size))[::-1]
+            fades = not is_layer and bool((np.compress(turning, size) == 1).all())
             self.inputs = inputs = replace(inputs, pivot=self._pivot(size), fades=fades)
         self.outputs = {p: Batch(y.copy(), kind) for p, (y, kind) in self._run(inputs).items()}
 
@@ -78,7 +86,7 @@ class Baseline:
         errors = []
         for path, (actual, _) in self._run(replace(self.inputs, matrix=matrix)).items():
             if actions[path].includes(matrix):
-                act = actions[path].on_channels if self.size else actions[path].on_images
+                act = actions[path].on_images if self.size is None else actions[path].on_channels
                 difference = distance(actual, self.outputs[path].values, partial(act, matrix))
                 scale = self.scales[path]
                 if difference <= self.rounding[path] and path not in self.constant:
@@ -89,9 +97,9 @@ class Baseline:
     def _run(self, inputs: Inputs) -> dict[str, Batch]:
         if self.size is None:
             return self.subject(inputs)
-        row, column = self.size[0] // 2, self.size[1] // 2
+        centre = tuple(side // 2 for side in self.size)
         return {
-            path: Batch(values[:, :, row, column], kind)
+            path: Batch(at_pixel(values, centre), kind)
             for path, (values, kind) in self.subject(inputs).items()
             if values.shape[2:] == self.size
         }
@@ -101,16 +109,19 @@ class Baseline:
 
     def _pivot(self, size: Size) -> np.ndarray:
         """An even output has no pixel at the centre, but one half a step from it."""
-        halves = np.array([1 - size[1] % 2, size[0] % 2 - 1]) / 2
-        if not halves.any():
-            return halves
+        halves = np.diag((1 - np.array(size[::-1]) % 2) * axis_directions(len(size)) / 2)
+        centre = [side // 2 for side in size]
 
-        def pixel(shift: float, row: int, column: int) -> np.ndarray:
-            outputs = self.subject(replace(self.inputs.few(), pivot=shift * halves)).values()
-            return next(y[:, :, row, column].copy() for y, _ in outputs if y.shape[2:] == size)
+        def pixel(pivot: np.ndarray, place: list[int]) -> np.ndarray:
+            outputs = self.subject(replace(self.inputs.few(), pivot=pivot)).values()
+            return next(at_pixel(y, place).copy() for y, _ in outputs if y.shape[2:] == size)
 
-        central = pixel(0, size[0] // 2, size[1] // 2)
-        neighbour = (size[0] - 1) // 2, (size[1] - 1) // 2
-        return halves * min(
-            OUTPUT_SPACINGS, key=lambda spacing: distance(pixel(-2 * spacing, *neighbour), central)
-        )
+        pivot, central = np.zeros(len(size)), None
+        for axis, half in enumerate(halves):  # Each may have a stride of its own.
+            if half.any():
+                central = pixel(0 * half, centre) if central is None else central
+                neighbour = centre.copy()
+                neighbour[-1 - axis] -= 1
+                gaps = [distance(pixel(-2 * s * half, neighbour), central) for s in OUTPUT_SPACINGS]
+                pivot += half * OUTPUT_SPACINGS[np.argmin(gaps)]
+        return pivot

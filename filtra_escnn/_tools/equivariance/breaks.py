@@ -11,13 +11,13 @@ import torch
 from ..._hosts.geometric import is_geometric, tensor_of
 from ..._math.waves import transform_image
 from ..watching import Nested, leaves, watching
-from .actions import Action
+from .actions import IDENTITY, Action
 from .baseline import distance, norm, relative
 from .inputs import Inputs, Size
 from .measurement import Measurement
-from .subject import Subject, as_images
+from .subject import Subject, as_array
 
-KEPT_PER_SIDE = 16  # Of an activation's rows and columns, on each side of its centre.
+KEPT_PER_SIDE = {2: 16, 3: 5}  # Of an image's rows or a volume's, on each side of its centre.
 
 
 class Place(NamedTuple):
@@ -53,7 +53,7 @@ def first_break(
     matrix, outputs = inputs.matrix, measurement.actions
     reference, turned = (
         _Recording(measurement.subject, last).of(replace(inputs, matrix=g), outputs)
-        for g in (np.eye(2), matrix)
+        for g in (IDENTITY, matrix)
     )
     before, suspect = None, None
     for place, sight in reference.items():
@@ -91,6 +91,7 @@ class _Recording:
         self.running: list[torch.nn.Module] = []
 
     def of(self, inputs: Inputs, outputs: dict[str, Action]) -> dict[Place, Sight]:
+        self.plain_axes = 2, 2 + len(inputs.size)  # Any other plain tensor is in another layout.
         with suppress(_Stop), watching(self.subject.model, self._enter, self._leave):
             for path, (y, _) in self.subject(inputs).items():
                 place = Place(None, True, path, 0)
@@ -109,16 +110,19 @@ class _Recording:
         self.visits[module, is_output] += 1
         for path, leaf in leaves(nested).items():
             tensor = tensor_of(leaf)
-            if tensor is None or tensor.dim() not in (2, 4) or not tensor.numel():
-                continue
             action = self.subject.action(leaf.type) if is_geometric(leaf) else None
-            values = as_images(_thinned(tensor)).astype(float)
+            if (
+                tensor is None
+                or not tensor.numel()
+                or not (action or tensor.dim() in self.plain_axes)
+            ):
+                continue
+            values = as_array(_thinned(tensor)).astype(float)
             if action is None:  # Whatever the type, a symmetry keeps each pixel's length.
                 values = np.linalg.norm(values, axis=1, keepdims=True)
             place = Place(module, is_output, path, self.visits[module, is_output])
             maker = self.running[-1] if self.running else None
-            height, width = tensor.shape[2:] or (1, 1)
-            self.sights[place] = Sight(place, maker, (height, width), values, action)
+            self.sights[place] = Sight(place, maker, tuple(tensor.shape[2:]), values, action)
             if place == self.last:
                 raise _Stop
 
@@ -127,7 +131,7 @@ def _thinned(tensor: torch.Tensor) -> torch.Tensor:
     """Some rows and columns, placed symmetrically, so that they transform like the whole image."""
     for axis in range(2, tensor.dim()):
         end = tensor.shape[axis] - 1
-        half = np.linspace(0, end // 2, KEPT_PER_SIDE).round().astype(int)
+        half = np.linspace(0, end // 2, KEPT_PER_SIDE[tensor.dim() - 2]).round().astype(int)
         kept = torch.tensor(np.union1d(half, end - half), device=tensor.device)
         tensor = tensor.index_select(axis, kept)
     return tensor

@@ -12,25 +12,19 @@ from ..calling import declared_types
 from ..watching import Nested, leaves, watching
 from .actions import Action
 from .inputs import Inputs
-from .subject import Batch, Subject, as_images
+from .subject import Batch, Subject, as_array
 
 INVARIANT = "invariant"
 OutTypes: TypeAlias = "FieldType | str | None | Sequence[OutTypes] | Mapping[str, OutTypes]"
 
 
-def planar_action(subject: Subject, argument: str, field_type: object) -> Action:
+def checked_action(subject: Subject, argument: str, field_type: object) -> Action:
     if not is_field_type(field_type):
         invariant = f", or {INVARIANT!r}" if argument.startswith("out_type") else ""
         raise TypeError(
             f"{argument}={field_type!r} is not a field type; pass a FieldType{invariant}"
         )
-    action = subject.action(field_type)
-    if action is None:
-        raise TypeError(
-            f"{argument} of {type(subject.model).__name__} is {field_type}, which is not planar; "
-            "only rotations and mirrors of the plane can be measured"
-        )
-    return action
+    return subject.action(field_type)
 
 
 def first_layers_inputs(subject: Subject, make: Callable[[FieldType], Inputs]) -> Inputs:
@@ -46,8 +40,8 @@ def first_layers_inputs(subject: Subject, make: Callable[[FieldType], Inputs]) -
                 raise  # A mistake in the model, whatever the input.
             failure = failure or error
         if passage.first is not None and passage.first.field_type == candidate:
-            sent = as_images(subject.tensors(inputs.few())[0])
-            if _is_scalar(candidate) or np.array_equal(passage.first.values, sent):
+            sent = as_array(subject.tensors(inputs.few())[0])
+            if _is_scalar(candidate) or _are_equal(passage.first.values, sent):
                 return inputs
             break
     cause = f". The model raised {type(failure).__name__}: {failure}" if failure else ""
@@ -79,16 +73,21 @@ def output_actions(
                 passage.run(inputs.few())
             actions[path] = passage.action_on(path)
         elif isinstance(field_type, str) and field_type == INVARIANT:
-            actions[path] = Action(inputs.each[0].action.group)
+            actions[path] = Action(inputs.group)
         else:
-            actions[path] = planar_action(subject, f"out_type{path}", field_type)
-            channels = sum(field.shape[1] for field in actions[path].fields)
+            actions[path] = checked_action(subject, f"out_type{path}", field_type)
+            channels = sum(field.size for field in actions[path].fields)
             if channels != output.values.shape[1]:
                 raise ValueError(
                     f"out_type{path} has {channels} channels and the output "
                     f"{output.values.shape[1]}; pass the output's field type, or {INVARIANT!r}"
                 )
     return actions
+
+
+def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
+    """A vector equals an image of one pixel."""
+    return first.shape[:2] == second.shape[:2] and np.array_equal(first.ravel(), second.ravel())
 
 
 def _is_scalar(field_type: FieldType) -> bool:
@@ -112,7 +111,7 @@ class _Passage:
     def _enter(self, module: torch.nn.Module, arguments: Nested) -> None:
         if self.first is None and module is not self.subject.model:
             for x in filter(is_geometric, leaves(arguments).values()):
-                self.first = Batch(as_images(x.tensor).copy(), x.type)
+                self.first = Batch(as_array(x.tensor).copy(), x.type)
 
     def _leave(self, module: torch.nn.Module, result: Nested) -> None:
         self.has_head |= module is not self.subject.model and any(
@@ -126,11 +125,11 @@ class _Passage:
         """The type of the layer that made this output; for a lone output, of the last layer."""
         values = self.outputs[path].values
         for tensor, field_type in reversed(self.made):
-            if tensor.numel() == values.size and np.array_equal(as_images(tensor), values):
-                return planar_action(self.subject, f"out_type{path}", field_type)
+            if tensor.numel() == values.size and _are_equal(as_array(tensor), values):
+                return checked_action(self.subject, f"out_type{path}", field_type)
         if self.made:
             last = self.made[-1][1]
-            action = planar_action(self.subject, f"out_type{path}", last)
+            action = checked_action(self.subject, f"out_type{path}", last)
             is_alone = len(self.outputs) == 1
             if is_alone and _is_scalar(last):
                 return Action(action.group)

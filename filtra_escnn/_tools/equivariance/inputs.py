@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..._hosts.protocols import FieldType
-from ..._math.waves import PlaneWaves, pixel_positions
-from .actions import Action
+from ..._math.waves import PlaneWaves, in_dimensions, pixel_positions
+from .actions import IDENTITY, Action, Symmetries
 
-Size = tuple[int, int]
+Size = tuple[int, ...]  # An image's sides, or a volume's. [batch, channels] has none.
 
 
 class InputKind(NamedTuple):
     field_type: FieldType
     action: Action
-    size: Size | None  # None for [batch, channels].
+    size: Size
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,20 @@ class Inputs:
     samples: int
     sigma: float
     seed: int
-    matrix: np.ndarray = field(default_factory=lambda: np.eye(2))  # The symmetry that moves them.
-    # The (x, y) in the largest image about which they turn. With None, the grid turns with them.
+    matrix: np.ndarray = field(default_factory=IDENTITY.copy)  # The symmetry that moves them.
+    # The point of the largest image about which they turn. With None, the grid turns with them.
     pivot: np.ndarray | None = None
-    fades: bool = False  # Whether they go to zero outside a disk.
+    fades: bool = False  # Whether they go to zero outside a disk, a cylinder or a ball.
     gain: float = 1.0
 
     @property
     def size(self) -> Size:
         """The size of the largest image."""
-        return max(entry.size or (1, 1) for entry in self.each)
+        return max((entry.size for entry in self.each), key=lambda size: (len(size), size))
+
+    @property
+    def group(self) -> Symmetries:
+        return self.each[0].action.group
 
     def resized(self, size: Size) -> "Inputs":
         """With another size for the largest images."""
@@ -48,17 +52,29 @@ class Inputs:
 
     def batches(self, dtype: DTypeLike) -> Iterator[np.ndarray]:
         for seed, (field_type, action, size) in enumerate(self.each, self.seed):
-            waves = PlaneWaves(self.samples, field_type.size, self.sigma, seed)
+            sides = size or (1, 1)
+            waves = PlaneWaves(self.samples, field_type.size, self.sigma, seed, len(sides))
             waves.amplitudes = self.gain * action.on_channels(self.matrix, waves.amplitudes)
-            batch = waves.sample(self._grid(size or (1, 1)), dtype)
-            if size and self.fades:
-                radius = np.linalg.norm(pixel_positions(*size), axis=2) / (min(size) / 2)
+            if not size:
+                yield waves.sample(pixel_positions(*sides), dtype)[:, :, 0, 0]
+                continue
+            batch = waves.sample(self._grid(size), dtype)
+            if self.fades and (turning := self.turning_axes(len(size))).any():
+                reach = min(np.compress(turning[::-1], size)) / 2
+                radius = np.linalg.norm(pixel_positions(*size) * turning, axis=-1) / reach
                 batch *= np.cos(np.pi / 2 * np.minimum(radius, 1)) ** 2
-            yield batch if size else batch[:, :, 0, 0]
+            yield batch
+
+    def turning_axes(self, dimensions: int) -> np.ndarray:
+        """Whether the group does more to each of x, y and z than to flip it."""
+        diagonals = in_dimensions(dimensions, self.group.matrices).diagonal(axis1=1, axis2=2)
+        return (np.abs(diagonals) < 1 - 1e-9).any(axis=0)
 
     def _grid(self, size: Size) -> np.ndarray:
-        if self.pivot is None:  # A quarter turn swaps height and width.
-            exact = np.round(self.matrix)
-            return pixel_positions(*size[:: 1 if exact[0, 0] else -1]) @ exact
+        matrix = in_dimensions(len(size), self.matrix)
+        if self.pivot is None:  # A quarter turn swaps two sides.
+            exact = np.round(matrix)
+            return pixel_positions(*(np.abs(exact) @ size[::-1]).astype(int)[::-1]) @ exact
         scale = (max(size) - 1) / max(max(self.size) - 1, 1)
-        return (pixel_positions(*size) - scale * self.pivot) @ self.matrix
+        pivot = np.pad(self.pivot, (0, len(size)))[: len(size)]
+        return (pixel_positions(*size) - scale * pivot) @ matrix

@@ -23,7 +23,7 @@ def equivariance_error(
     *,
     size: Sizes = 33,
     sigma: float = 1.0,
-    samples: int = 32,
+    samples: int | None = None,
     seed: int = 0,
 ) -> EquivarianceReport:
     """Measure a layer or a model on plane waves, so that an exact one scores zero.
@@ -34,17 +34,18 @@ def equivariance_error(
     that will break equivariance once it is trained.
 
     Args:
-        module: it takes `GeometricTensor`s or plain tensors, each [batch, channels, height, width]
-            or [batch, channels]. It returns such tensors, alone or in tuples, lists and dicts.
+        module: it takes `GeometricTensor`s or plain tensors, each [batch, channels, *sides] with
+            two sides, three or none. It returns such tensors, alone or in tuples, lists and dicts.
         in_type: the input's field type, or a list with one for each input. Left out, it is
             `module.in_type`, or that of the first layer.
         out_type: the output's field type, or "invariant" for outputs that should not change, such
             as logits. For several outputs, nest these as the outputs are nested. Left out, it is a
             `GeometricTensor`'s own, `module.out_type`, or that of the last layer.
-        size: the input's side, or its (height, width). Use the real one: strides are sensitive to
-            it. With several inputs, a list gives each its own, and None means [batch, channels].
+        size: the input's side, its (height, width) or its (depth, height, width). Use the real one:
+            strides are sensitive to it. With several inputs, a list gives each its own, and None
+            means [batch, channels].
         sigma: the blur of the test images, in pixels.
-        samples: the number of test images.
+        samples: the number of test images. Left out, it is 32, or 8 for volumes.
         seed: chooses the test images.
 
     Returns:
@@ -72,7 +73,7 @@ def assert_equivariant(
     off_grid: float = 0.25,
     size: Sizes = 33,
     sigma: float = 1.0,
-    samples: int = 32,
+    samples: int | None = None,
     seed: int = 0,
 ) -> None:
     """Raise an `AssertionError`, which says where and why, if an error is above its limit.
@@ -80,7 +81,8 @@ def assert_equivariant(
     It also raises one if the output hardly depends on the input, since that proves nothing.
 
     Args:
-        on_grid: the limit under quarter turns and the grid's mirrors.
+        on_grid: the limit under quarter turns and the grid's mirrors. With no base space, it is
+            the limit under every element of a finite group.
         off_grid: the limit under the group's other elements.
 
     The other arguments, and the shapes, are those of `equivariance_error`.
@@ -107,7 +109,8 @@ def _explained(measurement: Measurement, tolerance: float | None) -> Equivarianc
     with at_any_size(), full_precision():
         if not report.on_grid <= tolerance:
             return replace(report, diagnosis=diagnose(measurement, tolerance))
-        fragile = fragile_tensors(subject, inputs, actions, max(tolerance, rounding))
+        limit = max(tolerance, rounding)
+        fragile = fragile_tensors(subject, inputs, actions, measurement.generators, limit)
     if fragile:
         warnings.warn(
             f"equivariance holds now, and will break once training moves {', '.join(fragile)}. "

@@ -8,19 +8,20 @@ import torch
 
 from ..._checks import whole_number
 from ..._hosts.protocols import FieldType
-from ..._math.planar import PlanarGroup
 from ..calling import at_any_size
 from ..precision import full_precision
 from ..watching import Model
+from .actions import IDENTITY, Symmetries, find, generators
 from .baseline import Baseline
-from .field_types import OutTypes, first_layers_inputs, output_actions, planar_action
+from .field_types import OutTypes, checked_action, first_layers_inputs, output_actions
 from .inputs import InputKind, Inputs, Size
-from .report import ElementError, EquivarianceReport
+from .report import ElementError, EquivarianceReport, element_error
 from .subject import Subject
 from .training import settle_norms
 
 InTypes = FieldType | Sequence[FieldType] | None
 Sizes = int | Size | list[int | Size | None]
+IMAGES, VOLUMES = 32, 8  # How many are tried, unless the caller says.
 
 
 class Measurement:
@@ -35,7 +36,7 @@ class Measurement:
         out_type: OutTypes = None,
         size: Sizes = 33,
         sigma: float = 1.0,
-        samples: int = 32,
+        samples: int | None = None,
         seed: int = 0,
     ) -> None:
         if not callable(module):
@@ -43,11 +44,14 @@ class Measurement:
             raise TypeError(f"module is a {kind}; use a torch.nn.Module or a function")
         if not sigma > 0:
             raise ValueError(f"sigma={sigma!r} is not positive; use a blur in pixels, such as 1.0")
-        samples, seed = whole_number("samples", samples, 1), whole_number("seed", seed, 0)
+        count = None if samples is None else whole_number("samples", samples, 1)
+        seed = whole_number("seed", seed, 0)
         self.subject = subject = Subject(module)
 
         def inputs_of(in_type: FieldType | Sequence[FieldType]) -> Inputs:
-            return Inputs(tuple(_each_input(subject, in_type, size)), samples, sigma, seed)
+            each = tuple(_each_input(subject, in_type, size))
+            usual = VOLUMES if any(len(entry.size) == 3 for entry in each) else IMAGES
+            return Inputs(each, count or usual, sigma, seed)
 
         in_type = getattr(module, "in_type", None) if in_type is None else in_type
         inputs = first_layers_inputs(subject, inputs_of) if in_type is None else inputs_of(in_type)
@@ -60,36 +64,40 @@ class Measurement:
         self.inputs, self.constant = inputs, [f"output{path}" for path in baseline.constant]
         self.actions = output_actions(subject, inputs, baseline.outputs, out_type)
         is_constant = baseline.constant == list(self.actions)
-        self.errors = [
-            (matrix, element._replace(error=np.nan) if is_constant else element)
-            for matrix, element in self._errors(baseline)
-        ]
+        has_grid = bool(inputs.size) or any(y.ndim > 2 for y, _ in baseline.outputs.values())
+        groups = dict.fromkeys(action.group for action in self.actions.values())
+        self._on_grid = {group: group.on_grid(has_grid) for group in groups}
+        self.generators = [g for matrices in self._on_grid.values() for g in generators(matrices)]
+        self.errors = list(self._errors(baseline, is_constant))
         self.report = EquivarianceReport(tuple(e for _, e in self.errors), None, is_constant)
 
-    def _errors(self, whole: Baseline) -> Iterator[tuple[np.ndarray, ElementError]]:
+    def _errors(
+        self, whole: Baseline, is_constant: bool
+    ) -> Iterator[tuple[np.ndarray, ElementError]]:
         """The largest error among the outputs, for each element that any of their groups has."""
         centres: dict[Size, Baseline] = {}
         for path, (values, _) in whole.outputs.items():
             group, size = self.actions[path].group, values.shape[2:]
-            if len(group.on_grid) < group.order and size not in centres:
+            if len(self._on_grid[group]) < len(group.matrices) and size not in centres:
                 centres[size] = Baseline(self.subject, self.inputs, size)
                 dead = [p for p in centres[size].constant if p not in whole.constant]
                 self.constant += [f"off the grid, the central pixel of output{p}" for p in dead]
-        for group, g in _elements([action.group for action in self.actions.values()]):
-            matrix, on_grid = group.matrices[g], g in group.on_grid
+        for group, element, matrix in _elements(list(self._on_grid)):
+            on_grid = find(self._on_grid[group], matrix) is not None
             baselines = [whole] if on_grid else centres.values()
             errors = [error for each in baselines for error in each.errors(matrix, self.actions)]
-            angle, mirrored = round(float(np.degrees(group.angles[g])), 9), bool(group.mirrored[g])
-            yield matrix, ElementError(angle, mirrored, on_grid, float(np.max(errors)))
+            error = np.nan if is_constant else float(np.max(errors))
+            yield matrix, element_error(group.matrices, matrix, element, on_grid, error)
 
 
-def _elements(groups: list[PlanarGroup]) -> Iterator[tuple[PlanarGroup, int]]:
+def _elements(groups: list[Symmetries]) -> Iterator[tuple[Symmetries, object, np.ndarray]]:
     """Each element of any of the groups once, without the identity."""
-    groups = sorted(groups, key=lambda group: -group.order)
-    for index, group in enumerate(groups):
-        for g in range(1, group.order):
-            if all(earlier.find(group.matrices[g]) is None for earlier in groups[:index]):
-                yield group, g
+    earlier = [IDENTITY[None]]
+    for group in sorted(groups, key=lambda group: -len(group.matrices)):
+        for element, matrix in zip(group.elements, group.matrices, strict=True):
+            if all(find(matrices, matrix) is None for matrices in earlier):
+                yield group, element, matrix
+        earlier.append(group.matrices)
 
 
 def _each_input(
@@ -102,12 +110,10 @@ def _each_input(
             f"in_type has {len(in_types)} entries and size={size!r}; give both one for each input"
         )
     for field_type, given in zip(in_types, sizes, strict=True):
-        action = planar_action(subject, "in_type", field_type)
-        sides = given if isinstance(given, tuple | list) else (given, given)
-        if given is None or field_type.gspace.dimensionality == 0:
-            yield InputKind(field_type, action, None)
-        elif len(sides) != 2:
-            raise ValueError(f"size={given!r} is not an image's; use a side or (height, width)")
-        else:
-            height, width = (whole_number("size", side, 1) for side in sides)
-            yield InputKind(field_type, action, (height, width))
+        action = checked_action(subject, "in_type", field_type)
+        dimensions = 0 if given is None else field_type.gspace.dimensionality
+        sides = given if dimensions and isinstance(given, tuple | list) else (given,) * dimensions
+        if len(sides) != dimensions:
+            names = ", ".join(("depth", "height", "width")[-dimensions:])
+            raise ValueError(f"size={given!r} does not fit the gspace; use a side or ({names})")
+        yield InputKind(field_type, action, tuple(whole_number("size", n, 1) for n in sides))

@@ -1,9 +1,11 @@
 """What a measurement of equivariance returns."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 PROVES_NOTHING = (
     "hardly depends on the input, beyond its rounding, so it proves nothing. Look for a layer that "
@@ -11,21 +13,45 @@ PROVES_NOTHING = (
 )
 
 
-class ElementError(NamedTuple):
+class _ElementError(NamedTuple):
     angle: float  # In degrees, anticlockwise, after the mirror.
     mirrored: bool
     on_grid: bool
     error: float
 
-    @property
-    def name(self) -> str:
-        return f"{'the mirror and ' if self.mirrored else ''}a rotation by {self.angle:g}°"
+
+class ElementError(_ElementError):
+    """Its `name` is no part of the tuple, which programs unpack."""
+
+    name: str
+
+
+def element_error(
+    group: np.ndarray, matrix: np.ndarray, element: object, on_grid: bool, error: float
+) -> ElementError:
+    """Describes one of a group's matrices. In space, the mirror is the inversion x → −x."""
+    mirrored = bool(np.linalg.det(matrix) < 0)
+    if len(matrix) == 2:
+        turn = matrix @ group[np.linalg.det(group) < 0][0] if mirrored else matrix
+        angle = round(math.degrees(math.atan2(turn[1, 0], turn[0, 0])), 9) % 360
+        name = f"{'the mirror and ' * mirrored}a rotation by {angle:g}°"
+    elif len(matrix) == 3:
+        vector = Rotation.from_matrix(-matrix if mirrored else matrix).as_rotvec(degrees=True)
+        angle, name = round(float(np.linalg.norm(vector)), 9), "the inversion"
+        if angle:
+            axis = ", ".join(f"{x:g}" for x in (vector / np.abs(vector).max()).round(2) + 0.0)
+            name = f"{'the inversion and ' * mirrored}a rotation by {angle:g}° about ({axis})"
+    else:
+        angle, mirrored, name = math.nan, False, f"the element {' '.join(str(element).split())}"
+    described = ElementError(angle, mirrored, on_grid, error)
+    described.name = name
+    return described
 
 
 class Diagnosis(NamedTuple):
     module: str  # Where equivariance first breaks, as `named_modules` calls it.
     off_centre: bool  # Whether a stride or a pool is the cause.
-    sizes: tuple[tuple[int, int], ...]  # The nearest inputs that work, as (height, width).
+    sizes: tuple[tuple[int, ...], ...]  # The sides of the nearest inputs that work.
     message: str
 
 
@@ -34,10 +60,12 @@ class EquivarianceReport:
     """For each element g but 1, ‖f(g·x) − g·f(x)‖ over the part of f(x) that depends on x.
 
     Attributes:
-        elements: an `(angle, mirrored, on_grid, error)` for each element, in degrees.
+        elements: an `(angle, mirrored, on_grid, error)` for each element, in degrees. Each also
+            has a `name`, which in three dimensions gives the axis.
         diagnosis: None, unless there is an error on the grid. Then it has the name of the first
             `module` that breaks equivariance, whether that is `off_centre`, the nearest input
-            `sizes` that work, as (height, width), and a `message` that says all this.
+            `sizes` that work, as (height, width) or (depth, height, width), and a `message` that
+            says all this.
         is_constant: whether no output depends on the input. Every error is then NaN.
 
     >>> import filtra_escnn

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..._hosts.geometric import is_geometric, tensor_of
+from ..._hosts.geometric import is_geometric, owner, tensor_of
 from ..._hosts.protocols import FieldType
 from ..calling import Caller, declared_types, typical_tensor
 from ..copying import copy_model
 from ..watching import Model, leaves
-from .actions import Action, action_of
+from .actions import Action, Symmetries
 from .inputs import Inputs
 
 
 class Batch(NamedTuple):
-    values: np.ndarray  # [batch, channels, height, width]
+    values: np.ndarray  # [batch, channels, *sides]
     field_type: FieldType | None
 
 
@@ -35,14 +35,17 @@ class Subject:
             self.names = {part: name for name, part in model.named_modules()}
             self.like = typical_tensor(model)
         self.model = model
-        self._actions: dict[FieldType, Action | None] = {}
+        self._groups: list[Symmetries] = []  # A gspace on a point has no hash.
         self._callers: dict[tuple[FieldType, ...], Caller] = {}
 
-    def action(self, field_type: FieldType) -> Action | None:
-        if field_type not in self._actions:
-            known = *self._actions, *declared_types(self.names, "in_type", "out_type")
-            self._actions[field_type] = action_of(field_type, [other.gspace for other in known])
-        return self._actions[field_type]
+    def action(self, field_type: FieldType) -> Action:
+        space = field_type.gspace
+        group = next((group for group in self._groups if group.space == space), None)
+        if group is None:
+            declared = declared_types(self.names, "in_type", "out_type")
+            known = [*(other.space for other in self._groups), *(x.gspace for x in declared)]
+            self._groups.append(group := Symmetries(owner(field_type), space, known, self.names))
+        return Action(group, field_type.representations)
 
     def tensors(self, inputs: Inputs) -> list[torch.Tensor]:
         batches = inputs.batches(np.float64 if self.like.dtype == torch.float64 else np.float32)
@@ -61,7 +64,7 @@ class Subject:
             error.args = (
                 f"{error}\nThe module was given the shape "
                 f"{' and '.join(str(tuple(x.shape)) for x in tensors)}, and size= sets the sides. "
-                "Only images and vectors are measured, so wrap a module that takes a 5-D tensor, "
+                "The gspace sets their number, so wrap a planar module that takes a 5-D tensor, "
                 "as in lambda x: model(x[:, None]).",
             )
             raise
@@ -73,19 +76,20 @@ class Subject:
         return outputs or {"": _output("", result)}
 
 
-def as_images(tensor: torch.Tensor) -> np.ndarray:
-    """As [batch, channels, height, width], from 1, 2 or 4 axes. It may share the memory."""
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    """As [batch, channels, *sides]. It may share the memory."""
     tensor = tensor.detach().cpu()  # Before any cast: MPS has no float64.
     array = tensor.to(torch.promote_types(tensor.dtype, torch.float32)).numpy()
-    return array if array.ndim == 4 else array.reshape(len(array), -1, 1, 1)
+    return array[:, None] if array.ndim == 1 else array
 
 
 def _output(path: str, leaf: object) -> Batch:
     tensor = tensor_of(leaf)
-    if tensor is None or tensor.dim() not in (1, 2, 4):
+    if tensor is None or tensor.dim() not in (1, 2, 4, 5):
         found = f"a {type(leaf).__name__}" if tensor is None else f"of shape {tuple(tensor.shape)}"
         raise TypeError(
             f"output{path} is {found}; wrap the module to return tensors of shape [batch], "
-            "[batch, channels] or [batch, channels, height, width], or tuples or dicts of them"
+            "[batch, channels] or [batch, channels, *sides] with two or three sides, or tuples or "
+            "dicts of them"
         )
-    return Batch(as_images(tensor), leaf.type if is_geometric(leaf) else None)
+    return Batch(as_array(tensor), leaf.type if is_geometric(leaf) else None)

@@ -26,11 +26,12 @@ def settle_norms(subject: Subject, inputs: Inputs) -> None:
     They see every pose of the grid, so even a norm with a mean for each channel stays symmetric.
     """
     norms = [part for part in subject.names if _is_fresh_norm(part)]
-    group = inputs.each[0].action.group
-    for count, g in enumerate(group.on_grid if norms else (), start=1):
+    for count, g in enumerate(inputs.group.on_grid(bool(inputs.size)) if norms else (), start=1):
         for part in norms:
             vars(part)["momentum"] = 1 / count
-        _pass_in_training(subject, replace(inputs.few(8), matrix=group.matrices[g]), norms)
+        _pass_in_training(
+            subject, replace(inputs.few(2 if len(inputs.size) == 3 else 8), matrix=g), norms
+        )
 
 
 def _is_fresh_norm(part: Module) -> bool:
@@ -50,15 +51,18 @@ def _pass_in_training(subject: Subject, inputs: Inputs, parts: Iterable[Module])
 
 @torch.no_grad()
 def fragile_tensors(
-    subject: Subject, inputs: Inputs, actions: dict[str, Action], tolerance: float
+    subject: Subject,
+    inputs: Inputs,
+    actions: dict[str, Action],
+    symmetries: list[np.ndarray],
+    tolerance: float,
 ) -> list[str]:
     """The parameters and buffers that break a symmetry of the grid when training moves them."""
-    model, inputs, group = subject.model, inputs.few(4), inputs.each[0].action.group
+    model, inputs = subject.model, inputs.few(4)
     if not isinstance(model, Module):
         return []
     moves = _moves(subject, model, inputs)
     tensors = dict(model.named_parameters()) | dict(model.named_buffers())
-    symmetries = group.matrices[group.on_grid[1:]]
 
     def put(values: Values) -> None:
         for name, value in values.items():
@@ -80,7 +84,7 @@ def fragile_tensors(
             return list(trained) if error > 0 else []
         return culprits(moves[: len(moves) // 2]) + culprits(moves[len(moves) // 2 :])
 
-    return culprits(moves) if moves and len(symmetries) else []
+    return culprits(moves) if moves and symmetries else []
 
 
 def _moves(subject: Subject, model: Module, inputs: Inputs) -> list[Values]:
