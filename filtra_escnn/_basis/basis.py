@@ -28,15 +28,10 @@ class Layer(torch.nn.Module):
         raise NotImplementedError
 
 
-class Basis(ABC):
+class Expander(ABC):
     """Turns a layer's flat `weights` into a filter, and its `bias` into one value per channel."""
 
-    was_empty = False  # Whether its layer had no values yet, on the meta device, when it was made.
-    is_smooth = False  # Whether the modes span its filters.
-    group: Group | None  # None, with no fields, for a harmonic basis of any other group.
-    sources: list[Fields]
-    targets: list[Fields]
-    group_sizes: tuple[int, int]  # The input and the output channels of one of a layer's groups.
+    takes_any_weights = True  # Whether the filter of any weights is equivariant.
 
     @abstractmethod
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:
@@ -46,6 +41,21 @@ class Basis(ABC):
     def first_rows(self, layer: Layer, weights: Tensor, of_cosets: bool) -> Tensor:
         """Between regular fields, each output field's row for the identity, or for each coset."""
 
+    @abstractmethod
+    def bias(self, layer: Layer, bias: Tensor) -> Tensor:
+        """[out channels]"""
+
+
+class Basis(Expander):
+    """With what plans and conversions need to know of it."""
+
+    was_empty = False  # Whether its layer had no values yet, on the meta device, when it was made.
+    is_smooth = False  # Whether the modes span its filters.
+    group: Group | None  # None, with no fields, for a harmonic basis of any other group.
+    sources: list[Fields]
+    targets: list[Fields]
+    group_sizes: tuple[int, int]  # The input and the output channels of one of a layer's groups.
+
     def is_exact_on_the_grid(self) -> bool:
         return True
 
@@ -54,12 +64,8 @@ class Basis(ABC):
         return {}
 
     @abstractmethod
-    def bias(self, layer: Layer, bias: Tensor) -> Tensor:
-        """[out channels]"""
-
-    @abstractmethod
     def bias_matrix(self, layer: Layer) -> Tensor:
-        """The same map as a matrix, [out channels, values]."""
+        """The map of `bias` as a matrix, [out channels, values]."""
 
     @abstractmethod
     def fit(self, layer: Layer, kernel: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +9,13 @@ import torch
 from torch import Tensor
 
 from .._basis.basis import Basis, FiltraBasis, Layer
-from .._checks import require_one_of
 from .._fourier import call
-from .._fourier.plan import Plan
-from .._torch import is_eager, is_exporting, is_recording, tensors_are_fake
+from .._torch import is_eager, is_recording, tensors_are_fake
 from .checkpoint import Marker
-from .convolvers import Convolver, Dense, Fourier
-from .fastest import Trials
+from .chooser import Chooser
+from .convolvers import Convolver
 from .frozen import Frozen, freeze
 from .geometry import Geometry
-from .options import ALGORITHMS
 from .planning import plans
 
 
@@ -31,17 +27,14 @@ class _Prepared(NamedTuple):
     frozen: Frozen | None
 
 
-class Convolution:
+class Convolution(Chooser):
     """It holds no parameters: each method reads them from the layer that it is given."""
 
+    basis: Basis
+
     def __init__(self, geometry: Geometry, basis: Basis, algorithm: str) -> None:
-        require_one_of("algorithm", algorithm, ALGORITHMS)
-        self.geometry, self.basis, self.algorithm = geometry, basis, algorithm
-        self.dense = Dense(geometry, basis)
-        self.plans = "algorithm='dense'" if algorithm == "dense" else plans(geometry, basis)
-        if isinstance(self.plans, str):
-            self._fall_back(self.plans)
-        self._trials = Trials(self.dense, algorithm)
+        found = "algorithm='dense'" if algorithm == "dense" else plans(geometry, basis)
+        super().__init__(geometry, basis, algorithm, found)
         self.marker: Marker | None = None
         if isinstance(basis, FiltraBasis):
             self.marker = Marker.of(basis.expansion, geometry.groups)
@@ -70,60 +63,11 @@ class Convolution:
         operands = layer.expand_parameters() if own_filter else convolver.expand(layer)
         return convolver.convolve(x, *operands)
 
-    def choose(self, layer: Layer, x: Tensor, own_filter: bool) -> tuple[Convolver, str]:
-        """What runs on this input, and why."""
-        geometry, is_required = self.geometry, self.algorithm == "fourier"
-        if isinstance(self.plans, str):
-            return self.dense, self.plans
-        if own_filter:
-            return self._fall_back("it has its own expand_parameters")
-        if x.dim() != 2 + geometry.dimensions:
-            axes = f"a batch, channels and {geometry.dimensions} sides"
-            return self._fall_back(f"the kernel takes {axes}, not {x.dim()} dimensions")
-        if not is_required and is_exporting():
-            return self.dense, "an exported program should run without this package"
-        winner = self._trials.winner(layer, x, self.plans, partial(self._candidate, layer, x))
-        if winner is not None:
-            found = winner.reason if winner.plan is None else self._candidate(layer, x, winner.plan)
-            return (self.dense, found) if isinstance(found, str) else (found, winner.reason)
-        found = self._fourier(layer, x, self.plans, "fourier" if is_required else "auto")
-        untimed = "it is not timed here; " if self.algorithm == "fastest" else ""
-        if isinstance(found, str):
-            return self._fall_back(untimed + found)
-        reason = "algorithm='fourier'" if is_required else "it is faster at this shape"
-        return found, untimed + reason
-
-    def _candidate(self, layer: Layer, x: Tensor, plan: Plan) -> Convolver | str:
-        return self._fourier(layer, x, [plan], "fastest")
-
-    def _fourier(
-        self, layer: Layer, x: Tensor, plans: Sequence[Plan], algorithm: str
-    ) -> Convolver | str:
-        geometry = self.geometry
-        found = call.choose(
-            plans,
-            x,
-            geometry.stride,
-            geometry.inner_padding,
-            (geometry.inner_size(x.shape[2:]), geometry.output_size(x.shape[2:])),
-            transposed=geometry.output_padding is not None,
-            expands=layer.training or torch.is_grad_enabled() or is_recording(),
-            algorithm=algorithm,
-        )
-        return found if isinstance(found, str) else Fourier(geometry, self.basis, found)
-
     def forget(self) -> None:
         self._prepared = _Prepared((), self.dense, None)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_prepared": _Prepared((), self.dense, None)}
-
-    def _fall_back(self, reason: str) -> tuple[Convolver, str]:
-        if self.algorithm == "fourier":
-            raise ValueError(
-                f"algorithm='fourier' cannot run this layer: {reason}; use algorithm='auto'"
-            )
-        return self.dense, reason
 
     def _warn_if_off_centre(self, size: Sequence[int]) -> None:
         geometry, group = self.geometry, self.basis.group

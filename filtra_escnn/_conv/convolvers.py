@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._basis.basis import Basis, Layer, without_autocast
+from .._basis.basis import Expander, Layer, without_autocast
 from .._fourier.call import Call
 from .._fourier.plan import Plan
 from .geometry import Geometry
@@ -32,7 +32,7 @@ TORCHS = {
 class Convolver(ABC):
     plan: Plan | None = None
 
-    def __init__(self, geometry: Geometry, basis: Basis) -> None:
+    def __init__(self, geometry: Geometry, basis: Expander) -> None:
         self.geometry, self.basis = geometry, basis
         self._taps = (geometry.kernel_size,) * geometry.dimensions
         self._pads_first, self._padding = geometry.pads_first, geometry.inner_padding
@@ -109,14 +109,14 @@ class Dense(Convolver):
 class Fourier(Convolver):
     """The Fourier convolution, for the inputs of one `Call`."""
 
-    def __init__(self, geometry: Geometry, basis: Basis, call: Call) -> None:
+    def __init__(self, geometry: Geometry, basis: Expander, call: Call) -> None:
         super().__init__(geometry, basis)
-        self.plan, self._call = call.problem.plan, call
+        self.plan, self.call = call.problem.plan, call
 
     def convolve(
         self, x: Tensor, operand: Tensor, bias: Tensor | None, packed: Tensor | None = None
     ) -> Tensor:
-        return self._call(self._padded(x) if self._pads_first else x, operand, bias, packed)
+        return self.call(self._padded(x) if self._pads_first else x, operand, bias, packed)
 
     def pack(self, operand: Tensor) -> Tensor | None:
-        return self._call.pack(operand)
+        return self.call.pack(operand)

@@ -102,7 +102,8 @@ class _StandIns:
 
     def __init__(self, layer: Layer, weights: Tensor, x: Tensor, dense: Convolver) -> None:
         self._layer, self._generator = layer, torch.Generator(x.device).manual_seed(0)
-        self._x, self._weights = self._like(x), self._like(weights)
+        self._x = self._like(x)
+        self._weights = self._like(weights) if dense.basis.takes_any_weights else weights
         bias = layer.bias
         with without_autocast(weights):
             self._bias = None if bias is None else self._like(dense.basis.bias(layer, bias))

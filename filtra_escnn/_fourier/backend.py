@@ -2,14 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .plan import Plan
-from .problem import OPERANDS, Part, Problem, require_window
+from .problem import CHANNELS_LAST, OPERANDS, Part, Problem, require_window
 
-CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
+
+class Finish(NamedTuple):
+    """What follows a convolution in an exported model: perhaps a sum, and then perhaps a ReLU."""
+
+    residual: Tensor | None
+    rectifies: bool
+
+    def apply(self, y: Tensor) -> Tensor:
+        y = y if self.residual is None else y + self.residual
+        return y.relu_() if self.rectifies else y
 
 
 class Kernels:
@@ -19,9 +29,9 @@ class Kernels:
         require_window(problem.plan, problem.stride, problem.padding)
         problem.require_fit()
         self.problem, self.shapes = problem, problem.shapes()
-        self._format = torch.contiguous_format
+        self.format = torch.contiguous_format
         if problem.channels_last:
-            self._format = CHANNELS_LAST[len(problem.stride)]
+            self.format = CHANNELS_LAST[len(problem.stride)]
 
     def pack(self, rows: Tensor) -> Tensor:
         """The rows as `fill` reads them. They serve every problem of one plan and dtype."""
@@ -41,7 +51,7 @@ class Kernels:
     ) -> Tensor:
         """The operands are in the order of `OPERANDS`. `packed` saves packing the rows again."""
         images, other = OPERANDS[unknown]
-        shapes, layout = self.shapes, self._format
+        shapes, layout = self.shapes, self.format
         self._check(images, first, shapes[images])
         if bias is not None:
             self._check("bias", bias, shapes["y"][1:2])
@@ -57,6 +67,10 @@ class Kernels:
             return result.zero_()
         self.fill(unknown, {images: first, other: second, unknown: result}, bias)
         return result
+
+    def finished(self, x: Tensor, packed: Tensor, bias: Tensor | None, finish: Finish) -> Tensor:
+        """The convolution, for operands that suit the problem. A back end may fuse the finish."""
+        return finish.apply(self.solve("y", x, packed, bias, packed))
 
     def _check(self, name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
         if tensor.shape != shape:

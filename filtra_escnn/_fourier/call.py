@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._torch import active_transforms, is_eager, is_ordinary, transforms_are_active
 from . import ops
-from .backend import Kernels
+from .backend import Finish, Kernels
 from .backends import BACKENDS, no_backend
 from .plan import Plan, Sides
 from .problem import Part, Problem, is_channels_last
@@ -50,6 +50,17 @@ class Call:
         if bias is not None and fused is None:
             y = ops.with_bias(y, bias)
         return y if self._autocast is None else y.to(self._autocast)
+
+    def finished(
+        self, x: Tensor, rows: Tensor, bias: Tensor | None, packed: Tensor | None, finish: Finish
+    ) -> Tensor:
+        """For ordinary rows and bias that need no gradient."""
+        given = [x] if finish.residual is None else [x, finish.residual]
+        is_plain = self._autocast is None and self._unknown == "y" and self.problem.batch > 0
+        is_watched = any(t.requires_grad or not is_ordinary(t) for t in given)
+        if self._kernels is None or packed is None or is_watched or not is_plain:
+            return finish.apply(self(x, rows, bias, packed))
+        return self._kernels.finished(x, packed, bias, finish)
 
 
 class _EagerContext(ops.Context):

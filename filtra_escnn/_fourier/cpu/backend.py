@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..._native import native
-from ..backend import Backend, Kernels
+from ..._native.suitable import holds_floats
+from ..backend import Backend, Finish, Kernels
 from ..plan import Plan
 from ..problem import Part, Problem, format_of
 from . import rule
@@ -82,7 +83,26 @@ class _CpuKernels(Kernels):
     def fill(self, unknown: Part, parts: Mapping[Part, Tensor], bias: Tensor | None) -> None:
         if self._needs_zeros[unknown]:
             parts[unknown].zero_()
-        call = native.Convolving.from_buffer_copy(self._template)
+        self._run(unknown, parts, bias, native.Convolving.from_buffer_copy(self._template))
+
+    def finished(self, x: Tensor, packed: Tensor, bias: Tensor | None, finish: Finish) -> Tensor:
+        call, residual = native.Convolving.from_buffer_copy(self._template), finish.residual
+        if residual is not None:
+            if residual.shape != self.shapes["y"] or not holds_floats(residual):
+                return super().finished(x, packed, bias, finish)
+            residual = _point(call.residual, residual)
+        call.rectifies = finish.rectifies
+        y = torch.empty(self.shapes["y"], dtype=x.dtype, device=x.device, memory_format=self.format)
+        self._run("y", {"x": x, "rows": packed, "y": y}, bias, call)
+        return y
+
+    def _run(
+        self,
+        unknown: Part,
+        parts: Mapping[Part, Tensor],
+        bias: Tensor | None,
+        call: native.Convolving,
+    ) -> None:
         # Any copies must outlive the call.
         copies = _point(call.input, parts["x"]), _point(call.output, parts["y"])
         if unknown == "rows":
