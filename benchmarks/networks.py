@@ -1,6 +1,6 @@
 """Whole networks, and the modules between their convolutions, beside the stock hosts.
 
-python benchmarks/networks.py [launches] [speed] [modules]
+python benchmarks/networks.py [launches] [speed] [volumes] [modules]
 
 The stock figures come from a process that never imports filtra_escnn. That process runs this
 file too, so the package is imported only inside functions.
@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from launches import Launches
-from published import NETWORKS, Network, training_step
+from published import BEYOND_THE_PLANE, EVERY_NETWORK, NETWORKS, Network, training_step
 
 warnings.filterwarnings("ignore", module="escnn|e2cnn")
 STOCK = "stock"
@@ -37,12 +37,14 @@ CONTENDERS = STOCK, *OURS
 CHARTED = {"harmonic, auto": "the same model, converted", "filtra-smooth": 'basis="filtra-smooth"'}
 CHART = Path("out/speed.png")
 ROUNDS, TURNS = 21, 9
+VOLUME_TURNS = 3  # A step there takes about a second.
 SPIN_SECONDS = 0.03  # The idle threads of the process before keep the cores busy for about 8 ms.
+PAIR = "{:.2f}× / {:.2f}×".format
 SHAPES = (8, 64, 100, 100), (1, 128, 128, 128), (32, 256, 14, 14)
 
 
 def build(name: str, contender: str, fields: int, algorithm: str | None = None) -> Network:
-    cls = NETWORKS[name]
+    cls = EVERY_NETWORK[name]
     if contender != STOCK:
         import filtra_escnn
 
@@ -61,7 +63,7 @@ def build(name: str, contender: str, fields: int, algorithm: str | None = None) 
 @functools.lru_cache(maxsize=1)
 def at_full_size(name: str, contender: str) -> tuple[Network, torch.optim.Optimizer, tuple]:
     torch.manual_seed(0)
-    model = build(name, contender, NETWORKS[name].fields)
+    model = build(name, contender, EVERY_NETWORK[name].fields)
     return model, torch.optim.SGD(model.parameters(), 1e-6), model.inputs(model.batch, model.size)
 
 
@@ -116,27 +118,34 @@ def timed_step(name: str, contender: str, training: bool) -> float:
     return time.perf_counter() - began
 
 
-def seconds_in_new_processes() -> np.ndarray:
-    """[network, training or inference, contender]"""
+def speeds_of(networks: dict[str, type[Network]]) -> np.ndarray:
+    """Prints them, and returns [network, training or inference, contender of ours]."""
+    print("Training / inference: the stock host's milliseconds, and the speed over it")
+    row("", list(CONTENDERS))
+    speeds = []
     with processes() as pools:
-        times = [
-            [pool.apply(timed_step, (name, key, training)) for key, pool in pools.items()]
-            for name, training, _ in itertools.product(NETWORKS, (True, False), range(TURNS))
-        ]
-    return np.median(np.reshape(times, (len(NETWORKS), 2, TURNS, -1)), axis=2)
+        for name, cls in networks.items():
+            turns = VOLUME_TURNS if cls.dimensions == 3 else TURNS
+            seconds = [
+                [pool.apply(timed_step, (name, key, training)) for key, pool in pools.items()]
+                for training, _ in itertools.product((True, False), range(turns))
+            ]
+            times = np.median(np.reshape(seconds, (2, turns, -1)), axis=1)
+            speeds.append(times[:, :1] / times[:, 1:])
+            sides = {0: "", 2: f"×{cls.size}²", 3: f"×{cls.size}³"}[cls.dimensions]
+            stock = " / ".join(f"{ms:.{int(ms < 10)}f}" for ms in 1e3 * times[:, 0])
+            row(f"{name}, {cls.group}, {cls.batch}{sides}", [stock, *map(PAIR, *speeds[-1])])
+    return np.array(speeds)
 
 
 def speed() -> None:
-    print("Training / inference: the stock host's milliseconds, and the speed over it")
-    row("", list(CONTENDERS))
-    times = seconds_in_new_processes()
-    speeds = times[..., :1] / times[..., 1:]
-    pair = "{:.2f}× / {:.2f}×".format
-    for i, (name, cls) in enumerate(NETWORKS.items()):
-        stock = "{:.0f} / {:.0f}".format(*1e3 * times[i, :, 0])
-        row(f"{name}, {cls.group}, {cls.batch}×{cls.size}²", [stock, *map(pair, *speeds[i])])
-    row("geometric mean", ["", *map(pair, *np.exp(np.log(speeds).mean(axis=0)))])
+    speeds = speeds_of(NETWORKS)
+    row("geometric mean", ["", *map(PAIR, *np.exp(np.log(speeds).mean(axis=0)))])
     draw(speeds)
+
+
+def volumes() -> None:
+    speeds_of(BEYOND_THE_PLANE)
 
 
 def draw(speeds: np.ndarray) -> None:
@@ -226,4 +235,4 @@ def modules() -> None:
 if __name__ == "__main__":
     from shared import run_sections
 
-    run_sections({section.__name__: section for section in (launches, speed, modules)})
+    run_sections({section.__name__: section for section in (launches, speed, volumes, modules)})

@@ -15,7 +15,7 @@ from torch.nn import ModuleList
 
 class Network(torch.nn.Module):
     group: str
-    channels = 3
+    channels, dimensions = 3, 2
     small_size: int  # For tests.
     size: int  # This and the next three are for benchmarks.
     batch: int
@@ -27,17 +27,19 @@ class Network(torch.nn.Module):
         """`levels` cuts a deep network short, after that many resolutions."""
         super().__init__()
         self.levels = levels
-        spaces = importlib.import_module(f"{host}.gspaces")
-        maker = "flipRot2dOnR2" if self.group[0] == "D" else "rot2dOnR2"
-        maker = maker if host == "escnn" else maker[0].upper() + maker[1:]
-        self.space = getattr(spaces, maker)(-1 if self.group == "SO(2)" else int(self.group[1:]))
+        self.space = self.gspace(importlib.import_module(f"{host}.gspaces"))
         nn = importlib.import_module(f"{host}.nn")
         self.geometric, self.concatenate = nn.GeometricTensor, nn.tensor_directsum
         self.image = nn.FieldType(self.space, [self.space.trivial_repr] * self.channels)
         self.build(nn, fields)
 
+    def gspace(self, spaces):
+        maker = "flipRot2dOnR2" if self.group[0] == "D" else "rot2dOnR2"
+        maker = maker if hasattr(spaces, maker) else maker[0].upper() + maker[1:]
+        return getattr(spaces, maker)(-1 if self.group == "SO(2)" else int(self.group[1:]))
+
     def inputs(self, batch: int, size: int, **options) -> tuple:
-        return (torch.randn(batch, self.channels, size, size, **options),)
+        return (torch.randn(batch, self.channels, *[size] * self.dimensions, **options),)
 
 
 class Classifier(Network):
@@ -53,8 +55,9 @@ def regular(nn, space, count):
 
 def unit(nn, source, target, size=3, **options):
     """A convolution, batch normalisation and ReLU."""
+    convolution = nn.R3Conv if source.gspace.dimensionality == 3 else nn.R2Conv
     return nn.SequentialModule(
-        nn.R2Conv(source, target, size, padding=size // 2, bias=False, **options),
+        convolution(source, target, size, padding=size // 2, bias=False, **options),
         nn.InnerBatchNorm(target),
         nn.ReLU(target, inplace=True),
     )
@@ -93,15 +96,19 @@ class ResidualUNet(Network):
     def upsampling(self, nn, fields):
         return nn.R2Upsampling(fields, 2)
 
+    def pool_and_convolution(self, nn):
+        return nn.PointwiseMaxPool, nn.R2Conv
+
     def build(self, nn, fields):
         levels = [self.features(nn, fields * factor) for factor in (1, 2, 4)[: self.levels]]
         steps = list(itertools.pairwise(levels))
         self.stem = unit(nn, self.image, levels[0])
-        self.pools = ModuleList(nn.PointwiseMaxPool(fine, 2) for fine, _ in steps)
+        pool, convolution = self.pool_and_convolution(nn)
+        self.pools = ModuleList(pool(fine, 2) for fine, _ in steps)
         self.down = ModuleList(self.block(nn, fine, coarse) for fine, coarse in steps)
         self.upsamplings = ModuleList(self.upsampling(nn, coarse) for _, coarse in steps[::-1])
         self.up = ModuleList(self.block(nn, coarse + fine, fine) for fine, coarse in steps[::-1])
-        self.head = nn.R2Conv(levels[0], self.image, 1)
+        self.head = convolution(levels[0], self.image, 1)
 
     def forward(self, image):
         x, skips = self.stem(self.geometric(image, self.image)), []
@@ -330,6 +337,66 @@ class ConvNeXt(Classifier):
         self.head = torch.nn.Linear(len(source), 10)
 
 
+class VoxelEncoder(Encoder):
+    """A robot's view of its table, which turns about the vertical. It has 64 to 512 channels."""
+
+    group, channels, dimensions, small_size, size, batch, fields = "C8", 4, 3, 14, 58, 1, 8
+    hosts = ("escnn",)
+
+    def gspace(self, spaces):
+        return spaces.rot2dOnR3(8)
+
+    def build(self, nn, fields):
+        layers, source = [], self.image
+        # Each is a width, a padding, and whether a pool follows.
+        stages = (1, 0, 1), (2, 1, 0), (2, 1, 1), (4, 1, 0), (4, 0, 1), (8, 1, 1), (8, 0, 0)
+        for factor, padding, pooled in stages[: self.levels]:
+            target = regular(nn, self.space, fields * factor)
+            layers += [nn.R3Conv(source, target, 3, padding=padding), nn.ReLU(target, True)]
+            layers += [nn.PointwiseMaxPool3D(target, 2)] * pooled
+            source = target
+        self.layers = nn.SequentialModule(*layers)
+
+
+class OctahedralUNet(TransposedUNet):
+    """For a patch of a scan, with 48, 96 and 192 channels."""
+
+    group, channels, dimensions, small_size, size, batch, fields = "octa", 1, 3, 4, 32, 1, 2
+    hosts = ("escnn",)
+
+    def gspace(self, spaces):
+        return spaces.octaOnR3()
+
+    def upsampling(self, nn, fields):
+        return nn.R3Upsampling(fields, 2)
+
+    def pool_and_convolution(self, nn):
+        return nn.PointwiseMaxPool3D, nn.R3Conv
+
+
+class Perceptron(Network):
+    """A policy on a robot's state, which is vectors and scalars, with four layers of 512."""
+
+    group, channels, dimensions, small_size, size, batch, fields = "C8", 32, 0, 1, 1, 256, 64
+    hosts = ("escnn",)
+
+    def gspace(self, spaces):
+        return spaces.no_base_space(spaces.rot2dOnR2(8).fibergroup)
+
+    def build(self, nn, fields):
+        vector, scalar = self.space.irrep(1), self.space.trivial_repr
+        source = self.state = self.space.type(*[vector] * 12, *[scalar] * 8)
+        layers, hidden = [], regular(nn, self.space, fields)
+        for _ in range(self.levels or 4):
+            layers += [nn.Linear(source, hidden), nn.ReLU(hidden, inplace=True)]
+            source = hidden
+        action = self.space.type(*[vector] * 3, *[scalar] * 4)
+        self.layers = nn.SequentialModule(*layers, nn.Linear(hidden, action))
+
+    def forward(self, state):
+        return self.layers(self.geometric(state, self.state)).tensor
+
+
 NETWORKS: dict[str, type[Network]] = {
     "residual-unet": ResidualUNet,
     "encoder": Encoder,
@@ -343,6 +410,13 @@ NETWORKS: dict[str, type[Network]] = {
     "so2-classifier": ContinuousClassifier,
     "convnext": ConvNeXt,
 }
+
+BEYOND_THE_PLANE: dict[str, type[Network]] = {
+    "voxel-encoder": VoxelEncoder,
+    "octahedral-unet": OctahedralUNet,
+    "mlp": Perceptron,
+}
+EVERY_NETWORK = NETWORKS | BEYOND_THE_PLANE
 
 
 def tensors(value) -> list[torch.Tensor]:
