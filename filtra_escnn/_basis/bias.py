@@ -6,25 +6,16 @@ from .._math.fields import Fields
 from .._math.group import TRIVIAL
 
 
-def bias_tables(targets: list[Fields]) -> tuple[int, np.ndarray, np.ndarray]:
-    """The number of values, and for each channel the values that it adds up and their factors."""
-    trivial = [
-        [copy.columns[:, 0] for copy in fields.kind.copies if copy.irrep == TRIVIAL]
+def bias_rows(targets: list[Fields]) -> np.ndarray:
+    """What each value adds to the channels of these fields: [values, channels]."""
+    terms = [
+        (channels, copy.columns[:, 0])
         for fields in targets
+        for channels in fields.channels
+        for copy in fields.kind.copies
+        if copy.irrep == TRIVIAL
     ]
-    shape = sum(fields.channels.size for fields in targets), max(map(len, trivial))
-    index, scale = np.zeros(shape, dtype=np.int64), np.zeros(shape)
-    in_order = sorted(
-        (
-            (channels, columns)
-            for fields, columns in zip(targets, trivial, strict=True)
-            for channels in fields.channels
-        ),
-        key=lambda field: field[0][0],
-    )
-    size = 0
-    for channels, columns in in_order:
-        for slot, column in enumerate(columns):
-            index[channels, slot], scale[channels, slot] = size, column
-            size += 1
-    return size, index.ravel(), scale
+    rows = np.zeros((len(terms), sum(fields.channels.size for fields in targets)))
+    for value, (channels, column) in enumerate(sorted(terms, key=lambda term: term[0][0])):
+        rows[value, channels] = column
+    return rows

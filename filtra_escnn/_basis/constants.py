@@ -17,7 +17,7 @@ class Constants:
     """
 
     def __init__(self, **masters: np.ndarray) -> None:
-        self._masters = {name: np.ascontiguousarray(table) for name, table in masters.items()}
+        self.masters = {name: np.ascontiguousarray(table) for name, table in masters.items()}
         self._tensors: dict[str, Tensor] = {}
         self._place: Place | None = None
         self._elsewhere: dict[Place, dict[str, Tensor]] = {}
@@ -33,25 +33,17 @@ class Constants:
         if self._place == place:
             return self._tensors
         if not is_eager():  # Under a tracer or a transform, new tensors must not outlive the call.
-            return {
-                name: torch.as_tensor(
-                    self._masters[name],
-                    device=weights.device,
-                    dtype=weights.dtype if tensor.is_floating_point() else torch.int64,
-                )
-                for name, tensor in self._tensors.items()
-            }
+            return self._make(*place)
         if place not in self._elsewhere:
             with torch.inference_mode(False):  # Or they could never take part in a gradient.
                 self._elsewhere[place] = self._make(*place)
         return self._elsewhere[place]
 
     def _make(self, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
+        tensors = {name: torch.as_tensor(self.masters[name], device="cpu") for name in self.masters}
         return {
-            name: torch.tensor(
-                table, device=device, dtype=dtype if table.dtype.kind == "f" else torch.int64
-            )
-            for name, table in self._masters.items()
+            name: tensor.to(device, dtype if tensor.is_floating_point() else torch.int64)
+            for name, tensor in tensors.items()
         }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from itertools import accumulate, product
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -14,7 +14,8 @@ from .._math.fields import Fields, sort_fields
 from .._math.group import Group, Irrep
 from .._math.kernels import directions
 from .._math.space import FilterSpace
-from .bias import bias_tables
+from .assembly import Assembly
+from .bias import bias_rows
 from .block import Block
 from .constants import Constants
 from .irreps import IrrepBlock, copy_kernels
@@ -53,92 +54,74 @@ class Expansion:
         self.targets = sort_fields(group, recipe.out_fields)
         self.area = space.area
 
-        # One row for each kind of output field; None where two kinds have no equivariant filter.
         full = FILTRA_BASES[recipe.basis].is_complete
-        self._table = [_blocks_into(target, self.sources, space, full) for target in self.targets]
-        self._blocks = [block for row in self._table for block in row if block is not None]
+        self._blocks = [
+            block
+            for target in self.targets
+            for block in _blocks_into(target, self.sources, space, full)
+        ]
         self._sizes = [math.prod(block.shape) for block in self._blocks]
         self.dimension = sum(self._sizes)
 
-        # Blocks are joined kind by kind; these put the channels back in the user's order.
         in_order, out_order = _channel_order(self.sources), _channel_order(self.targets)
         self.in_size, self.out_size = len(in_order), len(out_order)
-        self._reorders = [bool((np.diff(order) < 0).any()) for order in (out_order, in_order)]
-        self._is_one_block = len(self.sources) == len(self.targets) == len(self._blocks) == 1
-        self.bias_size, bias_index, bias_scale = bias_tables(self.targets)
-        self._has_one_bias_term = bias_scale.shape[1] == 1
-        self._constants = Constants(
-            in_order=in_order,
-            out_order=out_order,
-            bias_index=bias_index,
-            bias_scale=bias_scale.ravel(),
-        )
+        self._in_is_plain, out_is_plain = _is_plain(self.sources), _is_plain(self.targets)
+        self._assembly = None
+        if not (self._blocks and self._in_is_plain and out_is_plain):
+            starts = dict(zip(self._blocks, accumulate([0, *self._sizes]), strict=False))
+            self._assembly = Assembly(starts, (self.out_size, self.in_size, self.area))
+
+        # Where all the fields are alike, one stands for them all.
+        one = self.targets[0]._replace(channels=self.targets[0].channels[:1])
+        bias = bias_rows([one] if out_is_plain else self.targets)
+        self.bias_size = len(bias) * (self.out_size // bias.shape[1])
+        self._constants = Constants(in_order=in_order, bias=bias)
 
     def move(self, device: torch.device, dtype: torch.dtype) -> None:
-        for constants in [self._constants] + [block.constants for block in self._blocks]:
+        parts = [self._assembly, *self._assembly.parts] if self._assembly else self._blocks
+        for constants in self._constants, *(part.constants for part in parts):
             constants.move(device, dtype)
 
     def filter(self, weights: Tensor) -> Tensor:
         """[out channels, in channels, taps]"""
-        pieces = self._split(weights)
-        if self._is_one_block:
-            kernel = self._blocks[0].expand(pieces[0])
-        else:
-            kernels = iter([block.expand(w) for block, w in zip(self._blocks, pieces, strict=True)])
-            rows = []
-            for row, target in zip(self._table, self.targets, strict=True):
-                parts = [
-                    weights.new_zeros(target.channels.size, source.channels.size, self.area)
-                    if block is None
-                    else next(kernels)
-                    for block, source in zip(row, self.sources, strict=True)
-                ]
-                rows.append(parts[0] if len(parts) == 1 else torch.cat(parts, dim=1))
-            kernel = rows[0] if len(rows) == 1 else torch.cat(rows)
-        return self._reorder(self._reorder(kernel, 0, "out_order"), 1, "in_order")
+        if self._assembly is None:
+            return self._blocks[0].expand(self._checked(weights).view(self._blocks[0].shape))
+        return self._assembly.expand(self._checked(weights))
 
     def first_rows(self, weights: Tensor, of_cosets: bool) -> Tensor:
         block = self._blocks[0]
-        if not self._is_one_block or not isinstance(block, RegularBlock):
+        if len(self.sources) > 1 or len(self.targets) > 1 or not isinstance(block, RegularBlock):
             raise ValueError("first_rows needs regular fields on both sides")
-        return self._reorder(block.first_rows(self._split(weights)[0], of_cosets), 1, "in_order")
+        rows = block.first_rows(self._checked(weights).view(block.shape), of_cosets)
+        if self._in_is_plain:
+            return rows
+        return rows.index_select(1, self._constants.like(rows)["in_order"])
 
     def bias(self, bias: Tensor) -> Tensor:
         """One value for each output channel, from one for each trivial irrep."""
-        constants = self._constants.like(bias)
-        terms = bias.index_select(0, constants["bias_index"]) * constants["bias_scale"]
-        return terms if self._has_one_bias_term else terms.view(self.out_size, -1).sum(dim=1)
+        rows = self._constants.like(bias)["bias"]
+        return (bias.view(self.out_size // rows.shape[1], rows.shape[0]) @ rows).view(-1)
 
     def bias_matrix(self) -> np.ndarray:
-        _, index, scale = bias_tables(self.targets)
-        matrix = np.zeros((self.out_size, self.bias_size))
-        np.add.at(matrix, (np.arange(self.out_size)[:, None], index.reshape(scale.shape)), scale)
-        return matrix
+        return bias_rows(self.targets).T.copy()
 
-    def _split(self, weights: Tensor) -> list[Tensor]:
+    def _checked(self, weights: Tensor) -> Tensor:
         if weights.shape != (self.dimension,):
             raise ValueError(
                 f"weights has shape {tuple(weights.shape)}; this basis needs ({self.dimension},)"
             )
-        if len(self._sizes) == 1:
-            return [weights.view(self._blocks[0].shape)]
-        pieces = weights.split_with_sizes(self._sizes)
-        return [piece.view(block.shape) for piece, block in zip(pieces, self._blocks, strict=True)]
-
-    def _reorder(self, kernel: Tensor, dim: int, order: str) -> Tensor:
-        if not self._reorders[dim]:
-            return kernel
-        return kernel.index_select(dim, self._constants.like(kernel)[order])
+        return weights
 
     def initialize(self, weights: Tensor) -> None:
         """Draw filters that rotate well and keep the variance of white noise, in place."""
         dtype = torch.promote_types(weights.dtype, torch.float32)
-        for piece, block in zip(self._split(weights), self._blocks, strict=True):
+        pieces = self._checked(weights).split_with_sizes(self._sizes)
+        for piece, block in zip(pieces, self._blocks, strict=True):
             into_target = [other for other in self._blocks if other.target is block.target]
             fan_in = sum(other.source.channels.size for other in into_target)
             noise = torch.randn(block.shape, device=weights.device, dtype=dtype)
             deviation = math.sqrt(block.out_size * block.in_size / fan_in)
-            piece.copy_(block.start(noise).mul_(deviation))
+            piece.view(block.shape).copy_(block.start(noise).mul_(deviation))
 
     def fit(self, kernel: Tensor) -> Tensor:
         """The weights whose response to typical images is closest to this float64 filter's."""
@@ -202,7 +185,8 @@ class Expansion:
 
 def _blocks_into(
     target: Fields, sources: list[Fields], space: FilterSpace, full: bool
-) -> list[Block | None]:
+) -> list[Block]:
+    """One for each kind of input field that has an equivariant filter into this kind."""
     along, kernels = {}, {}
     reached: set[int] = set()
     for source in sources:
@@ -225,7 +209,12 @@ def _blocks_into(
         found = kernels[source.kind]
         return IrrepBlock(space, source, target, found, gain) if found else None
 
-    return list(map(block, sources))
+    return list(filter(None, map(block, sources)))
+
+
+def _is_plain(side: list[Fields]) -> bool:
+    """Whether its fields are of one kind, and their channels in order."""
+    return len(side) == 1 and bool((np.diff(side[0].channels.ravel()) == 1).all())
 
 
 def _channel_order(side: list[Fields]) -> np.ndarray:

@@ -8,11 +8,10 @@ from torch import Tensor
 from .._math.fields import FieldKind, Fields
 from .._math.kernels import Link, conjugate
 from .._math.space import FilterSpace, IrrepKernels, damping
-from .block import Block
+from .block import TABLE_SIZE, Block
 from .constants import table_like
 
 CopyKernels = dict[tuple[int, int], IrrepKernels]
-TABLE_SIZE = 1 << 21
 
 
 def copy_kernels(space: FilterSpace, source: FieldKind, target: FieldKind) -> CopyKernels:
@@ -40,18 +39,19 @@ class IrrepBlock(Block):
 
     def _prefers_table(self) -> bool:
         are_irreps = len(self.ins) == len(self.outs) == 1
-        return are_irreps or len(self.links) * len(self._repeats[1]) <= TABLE_SIZE
+        return are_irreps or self.table_size <= TABLE_SIZE
 
-    def _between_copies(self, o: int, i: int, taps: np.ndarray) -> np.ndarray:
+    def _between_copies(self, o: int, i: int) -> np.ndarray:
+        taps = np.arange(self.area)
         values = self.space.kernels_at(self.ins[i].irrep, self.outs[o].irrep, taps)
         values *= self.gains[self.spans[o, i], None, None, None]
         return values
 
-    def _elements_at(self, taps: np.ndarray) -> np.ndarray:
-        elements = np.empty((len(self.links), len(taps), self.out_size, self.in_size))
+    def _elements(self) -> np.ndarray:
+        elements = np.empty((len(self.links), self.area, self.out_size, self.in_size))
         for (o, i), span in self.spans.items():
             change = np.kron(self.outs[o].columns.T, self.ins[i].rows)
-            values = self._between_copies(o, i, taps).reshape(-1, len(change))
+            values = self._between_copies(o, i).reshape(-1, len(change))
             np.matmul(values, change, out=elements[span].reshape(len(values), -1))
         return elements
 
@@ -62,7 +62,7 @@ class IrrepBlock(Block):
         basis = np.zeros((len(self.outs), len(self.ins), widest, widest, self.area, longest))
         index = np.zeros((len(self.outs), len(self.ins), longest), dtype=np.int64)
         for (o, i), span in self.spans.items():
-            values = self._between_copies(o, i, np.arange(self.area)).transpose(2, 3, 1, 0)
+            values = self._between_copies(o, i).transpose(2, 3, 1, 0)
             basis[o, i][tuple(map(slice, values.shape))] = values
             index[o, i, : values.shape[3]] = np.arange(span.start, span.stop)
 

@@ -9,12 +9,13 @@ from torch import Tensor
 from .._math.fields import Fields
 from .._math.kernels import Directions
 from .._math.space import FilterSpace
-from .block import Block
+from .block import TABLE_SIZE, Block
 from .constants import table_like
 
 # Above this many multiplications for each entry of the filter, the factors are quicker.
 TABLE_COST = 256
-TABLE_SIZE = 1 << 21
+# Between regular fields, a larger index is formed at each call: it would outweigh the weights.
+INDEX_SIZE = 1 << 20
 
 
 class RotatedBlock(Block):
@@ -42,15 +43,14 @@ class RotatedBlock(Block):
         return vectors @ self.target.kind.at(group, np.arange(group.order)).swapaxes(1, 2)
 
     def _prefers_table(self) -> bool:
-        size = len(self.links) * len(self._repeats[1])
-        return size <= min(TABLE_SIZE, TABLE_COST * len(self._repeats[2]))
+        return len(self.links) <= TABLE_COST and self.table_size <= TABLE_SIZE
 
-    def _elements_at(self, taps: np.ndarray) -> np.ndarray:
+    def _elements(self) -> np.ndarray:
         space = self.space
-        moved = space.per_coset.reshape(-1, self.shape[3])[space.sources[:, taps]]
+        moved = space.per_coset.reshape(-1, self.shape[3])[space.sources]
         formula = "gqt,gfc,ft->ftq" + ("gc" if self.into_regular else "cg")
         elements = np.einsum(formula, moved, self._turned(), self.scales)
-        return elements.reshape(-1, len(taps), self.out_size, self.in_size)
+        return elements.reshape(-1, self.area, self.out_size, self.in_size)
 
     def _factors(self) -> dict[str, np.ndarray]:
         return {
@@ -90,33 +90,42 @@ class RotatedBlock(Block):
 
 
 class RegularBlock(RotatedBlock):
-    """Regular → regular: K[g, g'] = T_g κ[g⁻¹g'], in two small products and one gather."""
+    """Regular → regular: K[g, g'] = T_g κ[g⁻¹g'], in one or two small products and a gather."""
 
     def _prefers_table(self) -> bool:
         return False
 
     def _factors(self) -> dict[str, np.ndarray]:
         space, group, in_fields = self.space, self.space.group, self.shape[2]
-        self.interpolates = len(group.cosets) > 1
-        per_filter = len(group.cosets) * self.area
-        relative = group.product[group.inverse] * in_fields * per_filter
-        sources = (relative[:, :, None] + space.sources[:, None, :]).reshape(group.order, 1, -1)
-        return {
+        rotate = space.per_coset / space.norms
+        # It has nothing to do if the whole group lies on the grid, or the filter has one tap.
+        is_square = self.shape[3] == self.area
+        self.interpolates = not (is_square and np.abs(rotate - np.eye(self.area)).max() < 1e-14)
+        per_filter = len(rotate) * self.area if self.interpolates else self.area
+        relative = group.product[group.inverse][:, :, None] * in_fields * per_filter
+        sources = (relative + space.sources[:, None] % per_filter).reshape(group.order, 1, -1)
+        factors = {
             "fourier": self.directions.vectors.T,
-            "rotate": (space.per_coset / space.norms).reshape(per_filter, -1).T,
-            "sources": sources,
-            "coset_sources": sources[group.cosets],
-            "field_starts": np.arange(in_fields)[:, None] * per_filter,
+            "rotate": rotate.reshape(-1, self.shape[3]).T,
         }
+        starts = np.arange(in_fields)[:, None] * per_filter
+        if sources.size * in_fields > INDEX_SIZE:
+            factors["field_starts"] = starts
+        else:
+            sources = sources + starts
+        return factors | {"sources": sources, "coset_sources": sources[group.cosets]}
 
     def _expand_factors(
         self, weights: Tensor, factors: dict[str, Tensor], sources: str = "sources"
     ) -> Tensor:
-        out_fields = weights.shape[0]
+        out_fields, index = weights.shape[0], factors[sources]
         filters = torch.bmm(factors["fourier"].expand(out_fields, -1, -1), weights.flatten(2))
         if self.interpolates:
             filters = filters.view(-1, weights.shape[3]) @ factors["rotate"]
-        return self._gather(filters, factors[sources], factors["field_starts"], out_fields)
+        if "field_starts" in factors:
+            index = index + factors["field_starts"]
+        rows = filters.view(out_fields, -1).gather(1, index.view(1, -1).expand(out_fields, -1))
+        return rows.view(-1, self.shape[2] * self.in_size, self.area)
 
     def first_rows(self, weights: Tensor, of_cosets: bool) -> Tensor:
         """Each output field's row for the identity, or for the first element of each coset of H."""

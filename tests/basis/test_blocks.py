@@ -1,30 +1,52 @@
-"""A block has two ways to expand its weights: through a table, and in factors."""
+"""A block expands through a table or in factors, and the assembly puts several blocks together."""
 
 import pytest
 import torch
 from hypothesis import given, settings
-from support import layers
+from support import ESCNN, layers
 from torch.testing import assert_close
 
 from filtra_escnn import FiltraBasisExpansion
-from filtra_escnn._basis import block
+from filtra_escnn._basis import assembly, rotated
 from filtra_escnn._basis.irreps import IrrepBlock
-from filtra_escnn._basis.rotated import RotatedBlock
+
+
+def block_by_block(expansion, weights):
+    kernel = weights.new_zeros(expansion.out_size, expansion.in_size, expansion.area)
+    for block, piece in zip(expansion._blocks, weights.split(expansion._sizes), strict=True):
+        rows, columns = block.target.channels.reshape(-1, 1), block.source.channels.ravel()
+        kernel[rows, columns] = block.expand(piece.view(block.shape))
+    return kernel
 
 
 @settings(max_examples=25)
 @given(layers())
 def test_every_way_gives_the_same_filter_and_gradient(layer):
-    def expanded(has_table, gather_cost):
+    def with_gradient(kernel):
+        return kernel, *torch.autograd.grad(kernel.sin().sum(), layer.weights)
+
+    expected = with_gradient(block_by_block(layer.basisexpansion._expansion, layer.weights))
+    for has_table, index_size, spare_cost in (False, 0, 0), (True, 1e9, 1e18), (True, 0, -1e18):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(block, "GATHER_COST", gather_cost)
-            for cls in IrrepBlock, RotatedBlock:
-                patch.setattr(cls, "_prefers_table", lambda self: has_table)
+            patch.setattr(rotated, "INDEX_SIZE", index_size)
+            patch.setattr(assembly, "SPARE_COST", spare_cost)
+            for cls in IrrepBlock, rotated.RotatedBlock:
+                patch.setattr(cls, "_prefers_table", lambda self, answer=has_table: answer)
             options = {"basis": layer.basis, "interpolation": layer.interpolation}
             ends = layer.in_type, layer.out_type
             kernel = FiltraBasisExpansion(*ends, layer.kernel_size, **options)(layer.weights)
-        return kernel, *torch.autograd.grad(kernel.sin().sum(), layer.weights)
+        assert_close(with_gradient(kernel), expected, rtol=0, atol=1e-11)
 
-    in_factors = expanded(False, 0)
-    for gather_cost in -1, float("inf"):
-        assert_close(expanded(True, gather_cost), in_factors, rtol=0, atol=1e-11)
+
+def test_a_few_large_fields_do_not_pad_many_small_ones():
+    space = ESCNN.space("C8")
+    fields = space.type(space.regular_repr, space.quotient_repr(2), *[space.trivial_repr] * 500)
+    expansion = FiltraBasisExpansion(fields, fields, 5)._expansion
+    assert len(expansion._assembly.constants.masters["weights"]) < 2 * expansion.dimension
+
+
+def test_a_large_kernel_between_regular_fields_keeps_less_than_its_weights():
+    fields = ESCNN.regular(ESCNN.space("C16"), 16)
+    expansion = FiltraBasisExpansion(fields, fields, 17)._expansion
+    (block,) = expansion._blocks
+    assert sum(table.size for table in block.constants.masters.values()) < expansion.dimension

@@ -1,33 +1,16 @@
 """What can be shown of the GPU path on a machine with none."""
 
+from functools import partial
+
 import pytest
 import torch
-from support import ESCNN, FILTRA_BASES, images, run
+from networks import Launches, replay_on_fake_cuda
+from support import ESCNN, FILTRA_BASES, images, run, vector
 from torch._subclasses import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from filtra_escnn import R2Conv
 
 KINDS = ["mixed", "wide", "transposed"]
-
-
-class Launches(TorchDispatchMode):
-    """The operators that would launch a kernel, and the devices that they touch."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls, self.operators, self.devices = [], [], set()
-
-    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
-        result = operator(*arguments, **keywords or {})
-        if operator.namespace == "aten":
-            self.calls.append((operator, (arguments, keywords or {}), result))
-        tensors = [t for t in tree_leaves((arguments, result)) if isinstance(t, torch.Tensor)]
-        self.devices.update(tensor.device.type for tensor in tensors)
-        if not operator.is_view and operator.namespace != "prim" and "view" not in str(operator):
-            self.operators.append(str(operator))
-        return result
 
 
 def build(host, kind, **options):
@@ -68,43 +51,47 @@ def test_a_forward_pass_on_fake_cuda_tensors(host, kind):
 def test_a_training_step_on_fake_cuda_tensors(host, kind):
     """Autograd needs a real driver, so the step's operators are recorded on meta and replayed."""
     layer, seen = meta_training_step(host, kind)
-    twins = {}
-
-    def on_cuda(value):
-        if isinstance(value, torch.device):
-            return torch.device("cuda") if value.type == "meta" else value
-        if isinstance(value, torch.Tensor) and id(value) not in twins:
-            twins[id(value)] = torch.empty_strided(
-                value.shape, value.stride(), dtype=value.dtype, device=on_cuda(value.device)
-            )
-        return twins[id(value)] if isinstance(value, torch.Tensor) else value
-
-    with FakeTensorMode():
-        for operator, call, result in seen.calls:
-            arguments, keywords = tree_map(on_cuda, call)
-            replayed = tree_leaves(operator(*arguments, **keywords))
-            twins.update(zip(map(id, tree_leaves(result)), replayed, strict=True))
-    updated = twins[id(layer.weights)]
+    updated = replay_on_fake_cuda(seen)(layer.weights)
     assert updated.is_cuda and updated._version == 1
 
 
-def launches(layer):
-    with Launches() as forward:
-        kernel = layer.basisexpansion(layer.weights)
-    gradient = torch.ones_like(kernel)
-    with Launches() as backward:
-        torch.autograd.grad(kernel, layer.weights, gradient)
-    return len(forward.operators), len(backward.operators)
+def beyond_conv2d(layer):
+    """The launches of a forward and a backward pass, less those of torch's layer."""
+    plain = torch.nn.Conv2d(layer.in_type.size, layer.out_type.size, layer.kernel_size).to("meta")
+    x, counts = images(layer.to("meta"), device="meta"), []
+    for module, call in (layer, partial(run, layer)), (plain, plain):
+        with Launches(keep_calls=False) as seen:
+            y = call(x)
+            y.backward(y.detach())
+        assert all(parameter.grad is not None for parameter in module.parameters())
+        counts.append(len(seen.operators))
+    return counts[0] - counts[1]
 
 
 @pytest.mark.parametrize("basis", FILTRA_BASES)
-@pytest.mark.parametrize("group,expected", [("C8", (4, 4)), ("D8", (4, 4)), ("D4", (3, 3))])
-def test_the_operators_of_one_expansion(group, basis, expected):
-    fields = ESCNN.regular(ESCNN.space(group), 16)
-    assert launches(R2Conv(fields, fields, 5, basis=basis)) == expected
+@pytest.mark.parametrize(
+    "group, source, target, size, expected",
+    [
+        ("C8", "scalar", "regular", 5, 6),
+        ("D8", "regular", "scalar", 3, 4),
+        ("C8", "quotient", "quotient", 3, 6),
+        ("D4", "vector", "scalar", 3, 4),
+        ("C8", "regular", "regular", 1, 7),
+        ("D4", "regular", "regular", 5, 7),
+        ("D8", "regular", "regular", 5, 9),
+    ],
+)
+def test_the_launches_of_one_pair_of_kinds(basis, group, source, target, size, expected):
+    space = ESCNN.space(group)
+    kinds = {"scalar": space.trivial_repr, "vector": vector(space), "regular": space.regular_repr}
+    kinds["quotient"] = space.quotient_repr(2 if group == "C8" else (0, 1))
+    sides = (space.type(*[kinds[kind]] * 4) for kind in (source, target))
+    assert beyond_conv2d(R2Conv(*sides, size, basis=basis)) == expected
 
 
-def test_more_fields_launch_no_more_operators():
-    few = ESCNN.mixed("C8") + ESCNN.mixed("C8")
-    many = few + few + few
-    assert launches(R2Conv(few, few, 3)) == launches(R2Conv(many, many, 3))
+@pytest.mark.parametrize("copies", [1, 8])
+def test_the_launches_of_mixed_fields(copies):
+    space = ESCNN.space("C8")
+    for kinds, most in (ESCNN.mixed("D8").representations, 21), (space.fibergroup.irreps(), 12):
+        fields = ESCNN.space(kinds[0].group.name).type(*kinds * copies)
+        assert beyond_conv2d(R2Conv(fields, fields, 3, basis="filtra-full")) <= most
