@@ -37,6 +37,7 @@ SOLUTIONS = tuple(
     )
 )
 SAMPLED_BASIS = ("nn.modules.r2_conv.basisexpansion_singleblock.SingleBlockBasisExpansion",)
+FOURIER_POINTWISE = "FourierPointwise QuotientFourierPointwise"
 RESTRICTABLE = "group.Representation", "gspaces.GSpace"
 
 DELEGATES = "a layer that holds a Convolution delegates to it"
@@ -50,6 +51,7 @@ READS = "the host reads values back from the device"
 FLOAT32 = "the host returns float32, whatever it is given"
 BOTH = f"{READS}, and returns float32"
 SLOW = "torch's CPU kernel is slow on NCHW"
+COPIES = "the host transposes its tensors by copying them"
 NO_VALUES = "a traced tensor has no values to compare"
 
 
@@ -115,6 +117,7 @@ MODULE_PATCHES = (
     _forward("NormBatchNorm InducedNormBatchNorm", lean(batch_norms.norm_batch_norm), READS),
     _forward("GNormBatchNorm", lean(batch_norms.irrep_batch_norm), READS),
     _forward("IIDBatchNorm1d IIDBatchNorm2d", lean(batch_norms.iid_batch_norm), READS),
+    _forward("FieldNorm", lean(batch_norms.field_norm), COPIES),
     _forward("PointwiseMaxPool", unless_rewritten(lean(pooling.max_pool)), SLOW),
     _forward("PointwiseMaxPoolAntialiased", unless_rewritten(lean(pooling.blurred_max_pool)), SLOW),
     _forward("PointwiseAvgPool", unless_rewritten(lean(pooling.average_pool)), SLOW),
@@ -123,6 +126,7 @@ MODULE_PATCHES = (
     _forward("GroupPooling", lean(pooling.group_pool), BOTH),
     _forward("NormPool InducedNormPool", lean(pooling.norm_pool), BOTH),
     _forward("NormNonLinearity InducedNormNonLinearity", lean(nonlinearities.by_norm), READS),
+    _forward(FOURIER_POINTWISE, unless_rewritten(lean(nonlinearities.by_samples)), COPIES),
     _forward("GatedNonLinearity1 InducedGatedNonLinearity1", lean(nonlinearities.gated), BOTH),
     _forward("GatedNonLinearity2", nonlinearities.gated_by_another_input, BOTH),
     _forward("ConcatenatedNonLinearity", lean(nonlinearities.concatenated), FLOAT32),

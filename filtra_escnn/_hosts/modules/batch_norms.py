@@ -1,11 +1,12 @@
-"""The batch norms for fields of any kind. Their statistics carry no gradient, as in the hosts."""
+"""The norms for fields of any kind. Their statistics carry no gradient, as in the hosts."""
 
 import torch
 from torch import Tensor
 
+from ..._basis.basis import without_autocast
 from ..protocols import Representation, Space
-from .channels import Channels, attribute, attribute_name, by_name, by_size, like, sizes_of
-from .protocols import BatchNorm, Key, NamedBatchNorm
+from .channels import Channels, attribute, attribute_name, by_name, by_size, like, mixed, sizes_of
+from .protocols import BatchNorm, Key, NamedBatchNorm, NamedNorm, Norm
 
 
 def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
@@ -28,7 +29,7 @@ def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
         share = count_batch(module.num_batches_tracked, module.momentum, x.dtype)
     if module.training or not module.track_running_stats:
         own_variances, own_means = (
-            channels.split(values[None]) for values in torch.var_mean(x.detach(), _pixels(x, 2))
+            channels.split(values[None]) for values in _moments(x, 2, correction=1)
         )
     means, scales, biases = [], [], []
     for i, (name, fields, size) in enumerate(channels.sets):
@@ -47,12 +48,29 @@ def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
                 if has_trivial:
                     track(running_mean, mean, share)
         if module.affine and has_trivial:
-            basis = attribute(module, "{}_change_of_basis", name)
-            bias = _times(attribute(module, "{}_bias", name), basis.T)
+            bias = _invariant_bias(module, name)
         means.append(mean)
         scales.append(_scale(module, name, variance).expand(fields, size))
         biases.append(bias)
     return _affine(channels, x, means, scales, biases)
+
+
+def field_norm(module: NamedNorm, x: Tensor) -> Tensor:
+    """`FieldNorm`, of escnn's forks, which normalises each field at each pixel."""
+    channels = by_name(module, dict(module._sizes), "{}_indices")
+    parts = []
+    for (name, _, _), fields in zip(channels.sets, channels.split(x), strict=True):
+        if has_trivial := module._has_trivial[name]:
+            with without_autocast(x):  # The scale would magnify a rounded mean's error.
+                fields = fields - _change_basis(module, "{}_avg", str(name), fields.detach())
+        scale = (fields.detach().square().mean(2, keepdim=True) + module.eps).rsqrt()
+        if module.affine:
+            scale = scale * _over_pixels(attribute(module, "{}_weight", name), x)
+        fields = fields * scale
+        if module.affine and has_trivial:
+            fields = fields + _over_pixels(_invariant_bias(module, name), x)
+        parts.append(fields)
+    return like(x, channels.join(parts))
 
 
 def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
@@ -71,9 +89,7 @@ def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
         mean, variance = (attribute(module, f"{{}}_running_{of}", name) for of in ("mean", "var"))
         if module.training or not tracking:
             running_mean, running_variance = mean, variance
-            own_variance, own_mean = torch.var_mean(
-                fields.detach(), _pixels(fields, 3), correction=0
-            )
+            own_variance, own_mean = _moments(fields, 3, correction=0)
             mean = _times(own_mean, trivial.T)
             squares = own_variance + (own_mean - _times(mean, trivial)).square()
             variance = _times(squares, attribute(module, "vars_aggregator_{}", name)) * _unbiasing(
@@ -97,11 +113,27 @@ def _trivial_rows(field: Representation, space: Space, to_channels: Tensor) -> T
     return torch.cat(rows) if rows else to_channels[:0]
 
 
-def _change_basis(module: BatchNorm, pattern: str, name: str, fields: Tensor) -> Tensor:
+def _change_basis(module: Norm, pattern: str, name: str, fields: Tensor) -> Tensor:
     matrix = getattr(module, attribute_name(pattern, name), None)
     if matrix is None:
         return fields
-    return torch.einsum("oi,bfi...->bfo...", matrix, fields.to(matrix.dtype))
+    return mixed(matrix, fields.to(matrix.dtype))
+
+
+def _invariant_bias(module: Norm, name: Key) -> Tensor:
+    basis = attribute(module, "{}_change_of_basis", name)
+    return _times(attribute(module, "{}_bias", name), basis.T)
+
+
+def _moments(x: Tensor, first: int, correction: int) -> tuple[Tensor, Tensor]:
+    """The variance and the mean over the batch and the pixels, whose axes begin at `first`."""
+    x, axes = x.detach(), _pixels(x, first)
+    if not x.is_cpu or x.dtype.itemsize < 4:  # Half precision could not hold the squares.
+        return torch.var_mean(x, axes, correction=correction)
+    # On the CPU, `var_mean` is not vectorised: these three passes take a tenth of its time.
+    mean = x.mean(axes)
+    squares = (x - mean.reshape(*mean.shape, *[1] * (x.ndim - first))).square().sum(axes)
+    return squares / (x.numel() // mean.numel() - correction), mean
 
 
 def _affine(

@@ -56,7 +56,7 @@ def lean(function: Callable[[M, Tensor], Tensor]) -> Replacement:
 
 
 def unless_rewritten(replacement: Replacement) -> Replacement:
-    """Spare the pools of the fork escnn-atompaint, which keep other attributes."""
+    """Spare the modules of the fork escnn-atompaint, which keep other attributes."""
 
     def choose(host: Host, stock: Callable) -> Callable:
         rewritten = hasattr(host.nn.modules.pooling, "gaussian_blur")

@@ -11,8 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._torch import transforms_are_active
+from ..._torch import is_eager, transforms_are_active
 from .protocols import Branching, Key, Partitioned
+
+FEWEST_PIXELS = 16  # Below this many, a product for each field is slower than one for them all.
 
 
 class FieldSet(NamedTuple):
@@ -92,6 +94,14 @@ def by_name(module: Partitioned, sizes: dict[str, int], buffer: str) -> Channels
 def sizes_of(key: Key) -> tuple[int, int]:
     """The size of a field, and of its subfields. Only an induced field has more than one."""
     return key if isinstance(key, tuple) else (int(key), int(key))
+
+
+def mixed(matrix: Tensor, fields: Tensor) -> Tensor:
+    """A matrix times each field of [batch, fields, size, ...], at each pixel."""
+    if fields.ndim == 3 or (is_eager() and fields.shape[3:].numel() < FEWEST_PIXELS):
+        return torch.einsum("oi,bfi...->bfo...", matrix, fields)  # It transposes them by a copy.
+    y = matrix @ fields.flatten(3)
+    return y if fields.ndim == 4 else y.unflatten(3, fields.shape[3:])
 
 
 def like(x: Tensor, y: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..host import Host
 from ..protocols import GeometricTensor
 from .calling import checked_tensor, shared_points
-from .channels import Channels, FieldSet, by_size, like, sizes_of
+from .channels import Channels, FieldSet, by_size, like, mixed, sizes_of
 from .protocols import (
     Dropout,
     GatedByInput,
@@ -18,6 +18,7 @@ from .protocols import (
     Module,
     Nonlinearity,
     NormNonlinearity,
+    SampledNonlinearity,
 )
 
 GATES = "gate"  # The hosts' key for them.
@@ -35,6 +36,14 @@ def by_norm(module: NormNonlinearity, x: Tensor) -> Tensor:
         factors = module._function(shifted) / torch.maximum(norms, module.eps)
         parts.append((subfields * factors.masked_fill(norms <= module.eps, 0)).flatten(2, 3))
     return like(x, channels.join(parts))
+
+
+def by_samples(module: SampledNonlinearity, x: Tensor) -> Tensor:
+    """`FourierPointwise` and its quotient twin."""
+    # With the pixels on one axis the samples are no view, so the function is cheap in place.
+    fields = (x.flatten(2) if x.ndim > 2 else x).unflatten(1, (-1, module.A.shape[1]))
+    y = mixed(module.Ainv, module._function(mixed(module.A, fields)))
+    return y.reshape(x.shape[0], module.out_type.size, *x.shape[2:])
 
 
 def gated(module: GatedByOwnFields, x: Tensor) -> Tensor:

@@ -32,16 +32,22 @@ class InnerBatchNorm(Fieldwise, Protocol):
     def get_submodule(self, target: str) -> nn.Module: ...
 
 
-class BatchNorm(Fieldwise, Protocol):
+class Norm(Fieldwise, Protocol):
     affine: bool
     eps: float
+
+
+class NamedNorm(Norm, Protocol):
+    _sizes: list[tuple[str, int]]
+    _has_trivial: dict[Key, bool]
+
+
+class BatchNorm(Norm, Protocol):
     momentum: float | None
     num_batches_tracked: Tensor
 
 
-class NamedBatchNorm(BatchNorm, Protocol):
-    _sizes: list[tuple[str, int]]
-    _has_trivial: dict[Key, bool]
+class NamedBatchNorm(BatchNorm, NamedNorm, Protocol):
     track_running_stats: bool
 
 
@@ -82,6 +88,11 @@ class NormMaxPool(Fieldwise, Window, Protocol):
 
 class Nonlinearity(Module, Protocol):
     _function: Callable[[Tensor], Tensor]
+
+
+class SampledNonlinearity(Nonlinearity, Protocol):
+    A: Tensor  # From a field to its samples,
+    Ainv: Tensor  # and back.
 
 
 class NormNonlinearity(Fieldwise, Nonlinearity, Protocol):

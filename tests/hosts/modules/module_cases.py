@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import inspect
+import re
 from unittest import mock
 
 import pytest
@@ -96,6 +97,16 @@ def multiple(reshuffle):
     return build
 
 
+def sampled(name, *subgroup, **options):
+    """As many fields as it is given, each with C8's frequencies up to 2."""
+
+    def build(nn, fields):
+        irreps, cls = fields.fibergroup.bl_irreps(2), getattr(nn, name)
+        return cls(fields.gspace, *subgroup, len(fields), irreps, type="regular", N=8, **options)
+
+    return build
+
+
 def of(name, *arguments, **options):
     return lambda nn, fields: getattr(nn, name)(fields, *arguments, **options)
 
@@ -123,6 +134,8 @@ PATCHED = {
     "NormNonLinearity": (general, of("NormNonLinearity")),
     "NormNonLinearity-squash": (general, of("NormNonLinearity", "squash", bias=False)),
     "InducedNormNonLinearity": (induced, of("InducedNormNonLinearity", "n_sigmoid")),
+    "FourierELU": (regular, sampled("FourierELU", out_irreps=[(0,), (1,)])),
+    "QuotientFourierPointwise": (regular, sampled("QuotientFourierPointwise", 2, inplace=False)),
     "GatedNonLinearity1": (general, gated("GatedNonLinearity1")),
     "GatedNonLinearity1-kept": (general, gated("GatedNonLinearity1", drop_gates=False)),
     "InducedGatedNonLinearity1": (induced, gated("InducedGatedNonLinearity1", induced_gate)),
@@ -134,6 +147,8 @@ PATCHED = {
     "MultipleModule": (permuting, multiple(0)),
     "MultipleModule-reshuffled": (permuting, multiple(1)),
 }
+if hasattr(HOSTS["escnn"].nn, "FieldNorm"):  # Only its forks have.
+    PATCHED["FieldNorm"] = general, of("FieldNorm")
 
 
 def left_alone(nn, fields):
@@ -156,14 +171,12 @@ def left_alone(nn, fields):
 
 
 def left_alone_in_escnn(nn, fields):
-    space, irreps = fields.gspace, fields.fibergroup.bl_irreps(1)
-    fourier = nn.FourierELU(space, 2, irreps, type="regular", N=8, out_irreps=irreps)
+    space = fields.gspace
     scalar, pair = space.trivial_repr, space.irrep(1)
     gated = nn.GatedNonLinearityUniform(space.type(scalar + scalar + pair + pair))
-    quotient = nn.QuotientFourierELU(space, 1, 1, irreps, type="regular", N=8)
     product = nn.TensorProductModule(space.type(pair), space.type(scalar))
-    parts = [fourier, gated, quotient, product, nn.LeakyReLU(fields)]
-    whole = sum([part.in_type for part in parts[1:]], fourier.in_type)
+    parts = [gated, product, nn.LeakyReLU(fields)]
+    whole = sum([part.in_type for part in parts[1:]], gated.in_type)
     labels = [str(i) for i, part in enumerate(parts) for _ in part.in_type]
     module = nn.MultipleModule(whole, labels, [(part, str(i)) for i, part in enumerate(parts)])
     return copy.deepcopy(module)  # Casting the product would cast every other one's basis too.
@@ -177,7 +190,7 @@ CASES = {
 
 
 def exists(host, name):
-    return host.name == "escnn" or not (name.startswith("IID") or name.endswith("in escnn"))
+    return host.name == "escnn" or not re.search("IID|Fourier|FieldNorm|in escnn", name)
 
 
 def on_each_host(names):

@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+from collections import Counter
 from unittest import mock
 
 import pytest
@@ -12,6 +13,7 @@ from support import E2CNN, ESCNN, HOSTS, relative_gap, run
 from torch.utils._pytree import tree_flatten_with_path, tree_structure
 from uses import HOOKED, PLAINLY, USES, WATCHED, step
 
+from filtra_escnn._hosts.modules.batch_norms import field_norm
 from filtra_escnn._native import native
 
 EVERY_MODULE = on_each_host(PATCHED)
@@ -64,12 +66,14 @@ def assert_same(actual, expected, tolerance, case):
 def kernels_that_match(use, host, name, arrangement, layout):
     module = built(host, name, arrangement)
     samples, *sides = LARGE if name in KERNELS else (3, 5, 6)
-    # Ties and zero norms have gradients of their own.
-    x = LAYOUTS[layout](torch.randn(samples, module.in_type.size, *sides).relu())
+    x = torch.randn(samples, module.in_type.size, *sides)
+    # Ties and zero norms have gradients of their own. Through samples, a zero gets either sign.
+    x = LAYOUTS[layout](x if "Fourier" in name else x.relu())
     with mock.patch.object(native, "run", wraps=native.run) as kernel:
         actual = outcome(USES[use], copy.deepcopy(module), x)
-    # Under autocast the blur gives bfloat16, and the hosts' other products may raise.
-    reference = step if use == "autocast" and name not in KERNELS else PLAINLY.get(use, USES[use])
+    # Under autocast the blur and the samples are bfloat16. The hosts' other products may raise.
+    is_cast = name in KERNELS or "Fourier" in name
+    reference = step if use == "autocast" and not is_cast else PLAINLY.get(use, USES[use])
     with hosts_own_code(module):
         expected = outcome(reference, copy.deepcopy(module), x)
     tolerance = 2e-2 if use == "autocast" else 2e-5
@@ -131,6 +135,41 @@ def test_statistics_of_many_pixels_are_as_accurate_as_the_hosts(name, layout):
     for actual, hosts, exact in zip(ours, stock, results(torch.float64), strict=True):
         assert relative_gap(hosts, exact) < 1e-4
         assert relative_gap(actual, exact) < max(relative_gap(hosts, exact), 3e-7)
+
+
+@pytest.mark.parametrize("sides", [(), (1, 1), (2, 3), (5, 6), (3, 3, 3)])
+def test_fourier_elu_on_any_number_of_pixels(sides):
+    group = ESCNN.gspaces.rot2dOnR2(-1).fibergroup
+    spaces = {0: ESCNN.gspaces.no_base_space(group), 2: ESCNN.space("SO2")}
+    space = spaces.get(len(sides)) or ESCNN.gspaces.rot2dOnR3(-1)
+    module = ESCNN.nn.FourierELU(space, 3, group.bl_irreps(2), N=12)
+    x = torch.randn(2, module.in_type.size, *sides, requires_grad=True)
+    y, _, gradients = step(module, x)
+    with hosts_own_code(module):
+        assert_same((y, gradients), step(module, x)[::2], 2e-6, sides)
+    assert y.is_contiguous()
+
+
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+def test_field_norm_follows_its_formula(arrangement):
+    """Only escnn's forks have the module. `IIDBatchNorm2d` holds the same tensors."""
+    module = built(ESCNN, "IIDBatchNorm2d", arrangement)
+
+    def field_by_field(module, x):
+        parts, seen, state = [], Counter(), module.state_dict(keep_vars=True)
+        for field, start in zip(module.in_type, module.in_type.fields_start, strict=True):
+            y, name = x[:, start : start + field.size].movedim(1, -1), field.name
+            bias, weight = 0, state[f"{name}_weight"][seen[name]]
+            if name in ("regular", "irrep_0,0"):
+                y = y - y.detach().mean(-1, keepdim=True)
+                bias = state[f"{name}_change_of_basis"] @ state[f"{name}_bias"][seen[name]]
+            deviation = (y.detach().square().mean(-1, keepdim=True) + module.eps).sqrt()
+            parts.append((y / deviation * weight + bias).movedim(-1, 1))
+            seen[name] += 1
+        return torch.cat(parts, 1).contiguous()
+
+    x = batch(module, requires_grad=True)
+    assert_same(step(module, x, field_norm), step(module, x, field_by_field), 2e-5, arrangement)
 
 
 @EVERY_MODULE
