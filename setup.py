@@ -1,18 +1,20 @@
 """Builds the CPU kernel, once per instruction set. Without a compiler the install goes on."""
 
-import platform
+import copy
 import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CCompilerError
 
 SOURCES = Path("filtra_escnn/_native/csrc")
-COMMON_FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-fvisibility=hidden", "-pthread"]
-INSTRUCTION_SETS = {"portable": ["-DFILTRA_LANES=4"]}
-if platform.machine() == "x86_64":
+COMMON_FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-fvisibility=hidden"]
+# On a Mac, torch runs only the Arm half of a universal Python.
+IS_ARM = sysconfig.get_platform().endswith(("aarch64", "arm64", "universal2"))
+INSTRUCTION_SETS = {"neon" if IS_ARM else "portable": ["-DFILTRA_LANES=4"]}
+if sysconfig.get_platform().endswith("x86_64"):
     INSTRUCTION_SETS["avx2"] = ["-DFILTRA_LANES=8", "-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-DFILTRA_LANES=16", "-mavx512f", "-mfma"]
 if sys.platform == "win32":  # The C++ is in GCC's dialect, and exports its functions GCC's way.
@@ -33,27 +35,12 @@ class BuildKernels(build_ext):
 
     def finalize_options(self) -> None:
         super().finalize_options()
-        self.parallel = None  # The libraries share the name of their one object file.
+        self.parallel = self.parallel or True
 
-    def build_extensions(self) -> None:
-        if self.can_share_torchs_threads():
-            for extension in self.extensions:
-                extension.extra_compile_args.append("-fopenmp")
-                extension.extra_link_args.append("-fopenmp")
-        super().build_extensions()
-
-    def can_share_torchs_threads(self) -> bool:
-        """Whether -fopenmp means libgomp, which torch uses on Linux. Two runtimes would compete."""
-        if sys.platform != "linux":
-            return False
-        probe = Path(self.build_temp, "is_gcc.cpp")
-        probe.parent.mkdir(parents=True, exist_ok=True)
-        probe.write_text("#include <omp.h>\n#ifdef __clang__\n#error not libgomp\n#endif\n")
-        try:
-            self.compiler.compile([str(probe)], self.build_temp, extra_postargs=["-fopenmp"])
-        except CCompilerError:
-            return False
-        return True
+    def build_extension(self, extension: Extension) -> None:
+        own = copy.copy(self)  # The libraries share the name of their one object file.
+        own.build_temp = str(Path(self.build_temp, extension.name))
+        build_ext.build_extension(own, extension)
 
 
 setup(
@@ -63,7 +50,6 @@ setup(
             sources=[(SOURCES / "kernel.cpp").as_posix()],
             depends=sorted(header.as_posix() for header in SOURCES.glob("*.h")),
             extra_compile_args=COMMON_FLAGS + flags,
-            extra_link_args=["-pthread"],
             language="c++",
             optional=True,
         )

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     import sympy
 
 pytree = _pytree
+EXTENSION_PATH = (
+    torch._C.__file__
+)  # A search for a symbol there covers the libraries that it needs.
 _ORDINARY = functools.reduce(
     operator.or_,
     (

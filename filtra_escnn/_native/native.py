@@ -2,16 +2,18 @@
 
 import ctypes
 import functools
+import platform
 import sys
 import warnings
 from pathlib import Path
 
-import torch  # Loaded first, so that the kernels bind to its OpenMP runtime.
+import torch
 
-from .._torch import run_while_compiling
+from .._torch import EXTENSION_PATH, run_while_compiling
 
 # Widest first, with the floats in a vector.
-LANES = {"avx512": 16, "avx2": 8, "portable": 4}
+LANES = {"avx512": 16, "avx2": 8, "neon": 4, "portable": 4}
+NARROWEST = "neon" if platform.machine() in ("aarch64", "arm64") else "portable"
 INDEX, POINTER = ctypes.c_int64, ctypes.c_void_p
 
 
@@ -134,16 +136,29 @@ def open_library(path: Path) -> ctypes.CDLL:
         function.restype = ctypes.c_bool
     library.filtra_packed_floats.argtypes = [POINTER]
     library.filtra_packed_floats.restype = INDEX
+    library.filtra_use_threads(torchs_open_mp())
     return library
+
+
+def torchs_open_mp() -> ctypes.Array:
+    """Three functions that the runtimes of GCC, LLVM and Intel all have. Null, if torch has none."""
+    # On macOS, torch calls the library that it names. Elsewhere, one that is loaded first wins.
+    paths = [EXTENSION_PATH] if sys.platform == "darwin" else [None, EXTENSION_PATH]
+    names = "GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads"
+    for scope in map(ctypes.CDLL, paths):
+        if hasattr(scope, names[0]):
+            return (POINTER * 3)(*(ctypes.cast(scope[name], POINTER) for name in names))
+    return (POINTER * 3)()
 
 
 def runnable_instruction_sets() -> list[str]:
     """Those that were built and that this processor has, widest first."""
     try:
-        widest = open_library(library_path("portable")).filtra_widest_lanes()
+        widest = open_library(library_path(NARROWEST)).filtra_widest_lanes()
     except (OSError, AttributeError):  # The latter, if it was built from older sources.
         return []
-    return [name for name in LANES if LANES[name] <= widest and library_path(name).exists()]
+    wider = [name for name in LANES if LANES[NARROWEST] < LANES[name] <= widest]
+    return [*(name for name in wider if library_path(name).exists()), NARROWEST]
 
 
 # Settled on import, so that torch.compile sees a constant.
@@ -155,7 +170,9 @@ NOT_BUILT = (
     "filtra-escnn where GCC or Clang works, with `pip install -e .` if you run it from a checkout"
 )
 # Only where a new install would give a kernel that the rule takes.
-_should_warn = sys.platform != "win32" and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
+_should_warn = sys.platform != "win32" and (
+    NARROWEST == "neon" or torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
+)
 
 
 @run_while_compiling

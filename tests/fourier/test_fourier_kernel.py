@@ -23,11 +23,11 @@ NCHW, NHWC = FORMATS = torch.contiguous_format, torch.channels_last
 
 
 def build_sixteen_lanes(directory):
-    """The AVX-512 tiles in code that runs anywhere, and on std::thread instead of OpenMP."""
+    """The AVX-512 tiles in code that runs anywhere."""
     compiler = shutil.which("c++") or pytest.skip("needs a C++ compiler")
     source, target = Path(native.__file__).parent / "csrc/kernel.cpp", directory / "kernel.so"
     flags = shlex.split(os.environ.get("CXXFLAGS", ""))
-    flags += ["-std=c++17", "-O0", "-shared", "-fPIC", "-pthread", "-w", "-DFILTRA_LANES=16"]
+    flags += ["-std=c++17", "-O0", "-shared", "-fPIC", "-w", "-DFILTRA_LANES=16"]
     subprocess.run([compiler, *flags, source, "-o", target], check=True)
     return target
 

@@ -24,6 +24,7 @@ def reason(
 @pytest.fixture(autouse=True)
 def avx2(monkeypatch):
     monkeypatch.setattr(native, "INSTRUCTION_SET", "avx2")
+    monkeypatch.setattr(native, "NARROWEST", "portable")
 
 
 @pytest.mark.parametrize("order", [4, 8])
@@ -86,6 +87,24 @@ def test_a_narrow_layer_loses_at_a_long_stride(stride, algorithm):
     layer = R2Conv(*fields, 5, stride=stride, basis="filtra-smooth").eval()
     with torch.no_grad():
         assert which_algorithm(layer, torch.empty(8, 16, 129, 129)).algorithm == algorithm
+
+
+@pytest.mark.parametrize(
+    "group, basis, fields, size, on_arm",
+    [
+        ("D8", "filtra-full", 16, 14, "it is faster"),
+        ("C8", "filtra-smooth", 32, 14, "it is faster"),
+        ("C8", "filtra-full", 32, 14, "on Arm"),
+        ("C8", "filtra-smooth", 4, 56, "on Arm"),
+    ],
+)
+def test_on_arm_only_a_large_saving_counts(monkeypatch, group, basis, fields, size, on_arm):
+    fields = ESCNN.regular(ESCNN.space(group), fields)
+    layer, x = R2Conv(fields, fields, 3, basis=basis), torch.empty(8, fields.size, size, size)
+    assert which_algorithm(layer, x).algorithm == "fourier"
+    for name in "INSTRUCTION_SET", "NARROWEST":
+        monkeypatch.setattr(native, name, "neon")
+    assert on_arm in which_algorithm(layer, x).reason
 
 
 def test_the_portable_build_is_never_chosen(monkeypatch):

@@ -15,20 +15,22 @@ import filtra_escnn
 from filtra_escnn._fourier.cpu import backend as cpu
 from filtra_escnn._native import native
 
-NARROW, WIDE = Case(), Case(order=8, in_orbits=12, out_orbits=16, batch=8, size=(14, 14))
+NARROW, WIDE = Case(), Case(order=8, in_orbits=32, out_orbits=48, batch=8, size=(14, 14))
 
 
 @pytest.fixture
 def install_without_kernel(monkeypatch, tmp_path):
     """Imports native.py anew on some machine, in a folder where no library loads."""
 
-    def install(platform="linux", processor="AVX2"):
-        (tmp_path / "kernel_portable.abi3.so").write_text("for another machine")
+    def install(platform="linux", processor="AVX2", architecture="x86_64"):
+        for name in "portable", "neon":
+            (tmp_path / f"kernel_{name}.abi3.so").write_text("for another machine")
         spec = importlib.util.find_spec(native.__name__)
         module = importlib.util.module_from_spec(spec)
         module.__file__ = str(tmp_path / "native.py")
         with monkeypatch.context() as machine:
             machine.setattr(sys, "platform", platform)
+            machine.setattr("platform.machine", lambda: architecture)
             machine.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
             spec.loader.exec_module(module)
         monkeypatch.setattr(cpu, "native", module)
@@ -47,8 +49,9 @@ def warnings_of(function, *arguments):
     return [str(w.message) for w in caught if "kernel" in str(w.message)]
 
 
-def test_it_is_said_once_where_the_kernel_would_have_run(install_without_kernel, tmp_path):
-    install_without_kernel()
+@pytest.mark.parametrize("machine", [(), ("darwin", "DEFAULT", "arm64")])
+def test_it_is_said_once_where_the_kernel_would_have_run(install_without_kernel, tmp_path, machine):
+    install_without_kernel(*machine)
     assert warnings_of(reason_for, NARROW) == []
     (message,) = warnings_of(reason_for, WIDE)
     assert f"{tmp_path} is not built" in message and "GCC or Clang" in message
@@ -105,4 +108,4 @@ def test_the_build_succeeds_without_a_compiler(tmp_path):
         text=True,
     )
     assert build.returncode == 0, build.stderr
-    assert 'kernel_portable" failed' in build.stderr
+    assert f'kernel_{native.NARROWEST}" failed' in build.stderr

@@ -17,6 +17,8 @@ from .programs import programs_of
 from .tables import tables_of
 
 FUNCTIONS = {"y": "forward", "x": "input_gradient", "rows": "weight_gradient"}
+# For a processor on which nothing was timed. Winograd's method could save dense up to this factor.
+SURE_SAVING = 4
 Entry = TypeVar("Entry")
 
 
@@ -34,6 +36,8 @@ class Cpu(Backend):
     def why_slower(self, problem: Problem, expands: bool) -> str | None:
         if native.INSTRUCTION_SET == "portable":
             return "the kernel has been measured to win only on x86 processors with AVX2"
+        if native.NARROWEST == "neon" and not _leaves_no_doubt(problem.plan):
+            return "on Arm, the kernel saves too few multiplications to be sure of a gain"
         return rule.why_slower(problem, expands)
 
     def why_dense(self, problem: Problem, expands: bool) -> str | None:
@@ -47,6 +51,11 @@ class Cpu(Backend):
 
     def best_plan(self, plans: Sequence[Plan]) -> Plan:
         return plans[rule.cheapest(*[plan.key for plan in plans]) if len(plans) > 1 else 0]
+
+
+def _leaves_no_doubt(plan: Plan) -> bool:
+    dense = plan.groups * plan.in_size * plan.out_size * plan.taps
+    return dense >= SURE_SAVING * rule.counts(plan.key)[1]
 
 
 class _CpuKernels(Kernels):

@@ -34,7 +34,9 @@ EXPORT bool filtra_resample_gradient(const Resampling* p) { return run(resample<
 
 EXPORT Index filtra_packed_floats(const Tables* plan) { return Chunks(*plan).floats(); }
 
-// The floats in the widest vector that this processor can run. Ask the portable build.
+EXPORT void filtra_use_threads(const OpenMp* runtime) { open_mp = *runtime; }
+
+// The floats in the widest vector that this processor can run. Ask the narrowest build.
 EXPORT int filtra_widest_lanes() {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))

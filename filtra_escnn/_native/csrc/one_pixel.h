@@ -17,10 +17,13 @@ inline void multiply_one_pixel(const float* weights, Index rows, const float* te
     while (at + 4 * kLanes <= length)
       UNROLL_FOR (int i = 0; i < 4; ++i, at += kLanes)
         totals[i] += load<Vector>(weights + at) * load<Vector>(repeated + at);
-    const Vector total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
+    // A term's rows may take two vectors.
+    Vector total[2] = {totals[0] + totals[2], totals[1] + totals[3]};
+    if (kLanes >= kTileRows) total[0] += total[1];
     for (Index i = 0; i < std::min<Index>(kTileRows, rows - row); ++i) {
       float sum = 0;
-      for (Index lane = i; lane < kLanes; lane += kTileRows) sum += total[lane];
+      for (Index lane = i; lane < std::max(kLanes, kTileRows); lane += kTileRows)
+        sum += total[lane / kLanes][lane % kLanes];
       for (Index rest = at + i; rest < length; rest += kTileRows)
         sum += weights[rest] * repeated[rest];
       sums[row + i] += sum;

@@ -18,8 +18,9 @@
 using Index = std::int64_t;
 
 constexpr int kLanes = FILTRA_LANES;
-// A tile keeps kTileRows x kTileVectors sums in registers: 24 of AVX-512's 32, or 12 of 16.
-constexpr int kTileRows = kLanes == 16 ? 8 : 4;
+// A tile keeps kTileRows x kTileVectors sums in registers: 12 of AVX2's 16, or 24 of the 32 that
+// AVX-512, NEON and most others have.
+constexpr int kTileRows = kLanes == 8 ? 4 : 8;
 constexpr int kTileVectors = 3;
 constexpr int kTilePixels = kTileVectors * kLanes;
 constexpr int kLineFloats = 16;
@@ -91,8 +92,18 @@ INLINE Quad sum_lanes(Vector a, Vector b, Vector c, Vector d) {
 INLINE void add_product(Vector& sum, Vector a, Vector b) {
 #if (FILTRA_LANES == 8 && defined(__FMA__)) || (FILTRA_LANES == 16 && defined(__AVX512F__))
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif FILTRA_LANES == 4 && defined(__aarch64__)
+  asm volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
 #else
   sum += a * b;
+#endif
+}
+
+INLINE void add_product(Vector& sum, Vector a, float b) {
+#if FILTRA_LANES == 4 && defined(__aarch64__)  // NEON needs no broadcast.
+  asm volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(a), "w"(b));
+#else
+  add_product(sum, a, b - Vector{});
 #endif
 }
 

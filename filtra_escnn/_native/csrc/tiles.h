@@ -23,7 +23,7 @@ struct Tile {
     Vector values[vectors];
     UNROLL_FOR (int v = 0; v < vectors; ++v) values[v] = load<Vector>(pixels + v * kLanes);
     UNROLL_FOR (int i = 0; i < rows; ++i) {
-      const Vector weight = weights[i * weight_spacing] - Vector{};
+      const float weight = weights[i * weight_spacing];
       UNROLL_FOR (int v = 0; v < vectors; ++v)
         add_product(sums[step % kSets][i][v], values[v], weight);
     }

@@ -1,17 +1,13 @@
 // Threads and their scratch memory.
 #pragma once
 
+#include <stdlib.h>
+
 #include <algorithm>
 #include <atomic>
 #include <memory>
 #include <new>
-#include <system_error>
-#include <thread>
 #include <vector>
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 #include "blocks.h"
 
@@ -21,7 +17,10 @@ class Buffer {
   float* reserve(Index count) {
     if (count > capacity_ || !data_) {
       data_.reset();
-      data_.reset(static_cast<float*>(::operator new(count * sizeof(float), kAlignment)));
+      void* memory;  // Aligned `new` would need macOS 10.13 or later, and Python targets 10.9.
+      if (posix_memalign(&memory, kLineFloats * sizeof(float), count * sizeof(float)))
+        throw std::bad_alloc();
+      data_.reset(static_cast<float*>(memory));
       capacity_ = count;
     }
     return data_.get();
@@ -30,13 +29,32 @@ class Buffer {
   const float* data() const { return data_.get(); }
 
  private:
-  static constexpr std::align_val_t kAlignment{kLineFloats * sizeof(float)};
   struct Release {
-    void operator()(float* data) const { ::operator delete(data, kAlignment); }
+    void operator()(float* data) const { free(data); }
   };
   std::unique_ptr<float, Release> data_;
   Index capacity_ = 0;
 };
+
+// Functions of the OpenMP runtime that torch has loaded. A second runtime's threads would compete
+// with torch's, so this library links none. Until it is given these, it runs on one thread.
+struct OpenMp {
+  void (*parallel)(void (*work)(void*), void* argument, unsigned threads, unsigned flags);
+  int (*thread_number)();
+  int (*team_size)();
+};
+inline OpenMp open_mp;
+
+// Calls work(thread) at once for each of these threads that the runtime can supply.
+template <class Work>
+void in_parallel(Index threads, const Work& work) {
+  auto member = [&] {
+    if (const Index thread = open_mp.thread_number(); thread < threads) work(thread);
+  };
+  // The whole team, even if only some work: libgomp ends the threads that a smaller one leaves out.
+  open_mp.parallel([](void* self) { (*static_cast<decltype(member)*>(self))(); }, &member,
+                   std::max<Index>(threads, open_mp.team_size()), 0);
+}
 
 // Calls body(task, scratch) for each task, with one Scratch per thread. A thread starts on the
 // share of a batch that torch's operators give it too, which is still in its cache. Then it helps
@@ -57,25 +75,7 @@ void for_each_task(Index tasks, Index threads, const Body& body) {
       out_of_memory = true;
     }
   };
-  if (std::min(tasks, threads) <= 1) {
-    work(0);
-  } else {
-#ifdef _OPENMP
-    // The whole team even for few tasks: libgomp ends the threads that a smaller team leaves out.
-#pragma omp parallel num_threads(int(threads))
-    work(omp_get_thread_num());
-#else
-    std::vector<std::thread> others;
-    others.reserve(threads);
-    try {
-      for (Index thread = 1; thread < std::min(tasks, threads); ++thread)
-        others.emplace_back(work, thread);
-    } catch (const std::system_error&) {
-      // The threads that did start take over the tasks.
-    }
-    work(0);
-    for (std::thread& other : others) other.join();
-#endif
-  }
+  if (std::min(tasks, threads) > 1 && open_mp.parallel) in_parallel(threads, work);
+  else work(0);
   if (out_of_memory) throw std::bad_alloc();
 }

@@ -1,0 +1,100 @@
+"""The NEON library, as setup.py builds it for Arm, under qemu and against float64."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from emulated import Emulated
+from fourier_layers import check_every_plan
+from fourier_reference import Case, assert_matches
+from support import ESCNN, python
+
+from filtra_escnn._native import batch_norm, max_pool, native, resample, suitable
+
+COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (shutil.which(COMPILER) and shutil.which(EMULATOR) or "CI" in os.environ),
+        reason="needs Debian's g++-aarch64-linux-gnu and qemu-user",
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("neon")
+    tools = {"CC": COMPILER, "CXX": COMPILER, "CFLAGS": "", "CXXFLAGS": ""}
+    tools |= dict.fromkeys(["LDSHARED", "LDCXXSHARED"], f"{COMPILER} -shared")
+    build = "setup.py", "build_ext", "-b", folder, "-t", folder / "temp"
+    python(*build, **tools, _PYTHON_HOST_PLATFORM="linux-aarch64")
+    (library,) = folder.rglob("*.so")
+    assert library.name == native.library_path("neon").name
+    source = Path(__file__).with_name("emulated.cpp")
+    subprocess.run([COMPILER, "-fopenmp", source, "-o", folder / "driver"], check=True)
+    return folder / "driver", library
+
+
+@pytest.fixture
+def neon(built, monkeypatch):
+    command = EMULATOR, "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu", *built
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield Emulated(process, monkeypatch)
+    assert process.returncode == 0
+
+
+def test_the_three_passes_with_tiles_of_every_height(neon):
+    last = dict.fromkeys(["x_format", "grad_format"], torch.channels_last)
+    for fields in range(1, 10):
+        formats = last if fields % 2 else {}
+        Case(in_orbits=10 - fields, out_orbits=fields, size=(3, 2 + fields), **formats).check()
+    Case(order=8, out_orbits=9, kernel_size=5, size=(9, 14), stride=(2, 2)).check()
+    Case(in_orbits=19, out_orbits=11, size=(3, 3), padding=(0, 0), batch=1).check()
+    assert neon.called >= {"pack", "forward", "input_gradient", "weight_gradient"}
+
+
+@pytest.mark.parametrize("group, basis", [("C8", "harmonic"), ("D8", "filtra-smooth")])
+def test_every_plan_of_mixed_fields(neon, group, basis):
+    layer = ESCNN.layer(group, basis, algorithm="fourier")
+    check_every_plan(layer, torch.randn(2, layer.in_type.size, 6, 7))
+    assert "weight_gradient" in neon.called
+
+
+def test_the_other_operators(neon, monkeypatch):
+    monkeypatch.setattr(suitable, "FEWEST_VALUES", 0)
+    x = torch.randn(3, 14, 9, 11, requires_grad=True)
+    pool, mean = max_pool.PoolWindow(3, 2, 1, 1, False), ((3, 3), (2, 2), (1, 1), False)
+    for ours, torchs in [
+        (max_pool.max_pool2d(x, pool), F.max_pool2d(x.double(), *pool)),
+        (resample.avg_pool2d(x, *mean), F.avg_pool2d(x.double(), *mean)),
+        (resample.bilinear(x, None, 2, False), F.interpolate(x.double(), None, 2, "bilinear")),
+    ]:
+        assert_matches(ours, torchs)
+        assert_matches(*(torch.autograd.grad(y, x, y.detach().cos())[0] for y in (ours, torchs)))
+    vectors = tuple(torch.rand(14) for _ in range(4))
+    exact = [vector.double() for vector in vectors]
+    expected = F.batch_norm(x.double(), *exact[2:], *exact[:2], True, 0.1, 1e-5)
+    assert_matches(batch_norm.normalise(x.detach(), vectors, 0.1, 1e-5)[0], expected)
+    assert_matches(torch.stack(vectors), torch.stack(exact))
+    assert neon.called == {"max_pool", "resample", "resample_gradient", "batch_norm"}
+
+
+@pytest.mark.parametrize(
+    "function, products",
+    [("multiply<3>", 4 * 24), ("multiply_transposed<3>", 8 * 24), ("correlate<8>", 24)],
+)
+def test_a_full_tile_stays_in_its_24_registers(built, function, products):
+    command = "aarch64-linux-gnu-objdump", "--disassemble", "--demangle", built[1]
+    listing = subprocess.check_output(command, text=True)
+    (code,) = (part for part in listing.split("\n\n") if function + "(" in part.split("\n")[0])
+    unbranched = re.split(r"\t(?:b|b\.\w+|cbn?z)\t", code)
+    loop = max(unbranched, key=lambda part: part.count("fmla"))
+    loop = loop[loop.index("fmla") : loop.rindex("fmla") + 4]
+    assert loop.count("fmla") == products and "[sp" not in loop
+    assert len(set(re.findall(r"fmla\t(v\d+)", loop))) == 24
