@@ -1,6 +1,5 @@
 """Batch normalisation in training, by the compiled library. torch's sums are not vectorised."""
 
-import torch
 from torch import Tensor
 
 from . import native, suitable
@@ -30,6 +29,6 @@ def normalise(
     batch, count = fields.shape[:2]
     results = fields.new_empty(fields.shape), fields.new_empty(count), fields.new_empty(count)
     pointers = [None if t is None else t.data_ptr() for t in (fields, *results, *vectors)]
-    sizes = batch, count, fields.numel() // (batch * count), torch.get_num_threads()
+    sizes = batch, count, fields.numel() // (batch * count), native.threads_for(fields.numel())
     native.run("batch_norm", native.Normalising(*pointers, *sizes, momentum, eps))
     return results

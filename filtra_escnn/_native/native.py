@@ -14,6 +14,7 @@ from .._torch import EXTENSION_PATH, run_while_compiling
 # Widest first, with the floats in a vector.
 LANES = {"avx512": 16, "avx2": 8, "neon": 4, "portable": 4}
 NARROWEST = "neon" if platform.machine() in ("aarch64", "arm64") else "portable"
+VALUES_PER_THREAD = 32768  # About 5 µs of a pool. With less to do, a thread is not worth waking.
 INDEX, POINTER = ctypes.c_int64, ctypes.c_void_p
 
 
@@ -141,7 +142,7 @@ def open_library(path: Path) -> ctypes.CDLL:
 
 
 def torchs_open_mp() -> ctypes.Array:
-    """Three functions that the runtimes of GCC, LLVM and Intel all have. Null, if torch has none."""
+    """Three functions that the runtimes of GCC, LLVM and Intel all have. Null without OpenMP."""
     # On macOS, torch calls the library that it names. Elsewhere, one that is loaded first wins.
     paths = [EXTENSION_PATH] if sys.platform == "darwin" else [None, EXTENSION_PATH]
     names = "GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads"
@@ -192,6 +193,11 @@ def library() -> ctypes.CDLL:
 @functools.cache
 def _library_in_use(instruction_set: str) -> ctypes.CDLL:
     return open_library(library_path(instruction_set))
+
+
+def threads_for(values: int) -> int:
+    """Of torch's, as many as a pass over so many values pays for."""
+    return max(1, min(values // VALUES_PER_THREAD, torch.get_num_threads()))
 
 
 def run(kernel: str, call: ctypes.Structure) -> None:

@@ -34,7 +34,7 @@ def build_sixteen_lanes(directory):
 
 LIBRARIES = [
     pytest.param(name, marks=[] if name == native.INSTRUCTION_SET else [pytest.mark.slow])
-    for name in (*native.LANES, "sixteen-generic-lanes")
+    for name in (*native.runnable_instruction_sets(), "sixteen-generic-lanes")
 ]
 
 
@@ -42,8 +42,6 @@ LIBRARIES = [
 def library(request, tmp_path_factory):
     if request.param not in native.LANES:
         return native.open_library(build_sixteen_lanes(tmp_path_factory.mktemp("kernel")))
-    if request.param not in native.runnable_instruction_sets():
-        pytest.skip(f"this processor cannot run {request.param}")
     return native.open_library(native.library_path(request.param))
 
 
@@ -53,6 +51,7 @@ def running(library, threads):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(native, "library", lambda: library)
         patch.setattr(torch, "get_num_threads", lambda: threads)
+        patch.setattr(native, "VALUES_PER_THREAD", 1)
         yield
 
 

@@ -102,8 +102,7 @@ def test_on_arm_only_a_large_saving_counts(monkeypatch, group, basis, fields, si
     fields = ESCNN.regular(ESCNN.space(group), fields)
     layer, x = R2Conv(fields, fields, 3, basis=basis), torch.empty(8, fields.size, size, size)
     assert which_algorithm(layer, x).algorithm == "fourier"
-    for name in "INSTRUCTION_SET", "NARROWEST":
-        monkeypatch.setattr(native, name, "neon")
+    monkeypatch.setattr(native, "NARROWEST", "neon")
     assert on_arm in which_algorithm(layer, x).reason
 
 

@@ -17,6 +17,7 @@ from filtra_escnn._fourier.problem import CHANNELS_LAST, Problem
 from filtra_escnn._math.fields import regular_kind, sort_fields
 from filtra_escnn._math.group import Group
 from filtra_escnn._math.planar import planar_group
+from filtra_escnn._native import native
 
 pytestmark = needs_kernel
 
@@ -44,7 +45,7 @@ def check(plan, batch, size, stride=(1, 1, 1), padding=(1, 1, 1), channels_last=
     exact = Reference().kernels(problem._replace(dtype=torch.float64))
     for unknown, *known in ("y", x, rows, torch.randn(y.shape[1])), ("x", y, rows), ("rows", x, y):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(torch, "get_num_threads", lambda: threads)
+            patch.setattr(native, "threads_for", lambda values: threads)
             actual = ours.solve(unknown, *known)
         assert_matches(actual, exact.solve(unknown, *(t.double() for t in known)))
 

@@ -43,7 +43,7 @@ def built(tmp_path_factory):
 @pytest.fixture
 def neon(built, monkeypatch):
     command = EMULATOR, "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu", *built
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(native, "threads_for", lambda values: 2)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         yield Emulated(process, monkeypatch)
     assert process.returncode == 0
@@ -95,6 +95,5 @@ def test_a_full_tile_stays_in_its_24_registers(built, function, products):
     (code,) = (part for part in listing.split("\n\n") if function + "(" in part.split("\n")[0])
     unbranched = re.split(r"\t(?:b|b\.\w+|cbn?z)\t", code)
     loop = max(unbranched, key=lambda part: part.count("fmla"))
-    loop = loop[loop.index("fmla") : loop.rindex("fmla") + 4]
-    assert loop.count("fmla") == products and "[sp" not in loop
+    assert loop.count("fmla") == products and not re.search(r"fmla.*\[sp.*fmla", loop, re.DOTALL)
     assert len(set(re.findall(r"fmla\t(v\d+)", loop))) == 24

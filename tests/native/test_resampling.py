@@ -50,7 +50,7 @@ def kernels_that_match(module, x, function=output_and_gradient):
 def in_every_build(module, x, threads):
     for name in native.runnable_instruction_sets():
         with (
-            mock.patch.object(native, "INSTRUCTION_SET", name),
+            mock.patch.multiple(native, INSTRUCTION_SET=name, VALUES_PER_THREAD=1),
             mock.patch.object(torch, "get_num_threads", lambda: threads),
         ):
             assert kernels_that_match(module, x) == BOTH

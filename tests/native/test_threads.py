@@ -8,7 +8,7 @@ import pytest
 import torch
 from fourier_reference import Case, needs_kernel
 
-from filtra_escnn._native import native
+from filtra_escnn._native import max_pool, native
 
 pytestmark = needs_kernel
 
@@ -35,7 +35,7 @@ def test_work_goes_to_the_runtime_that_it_is_given_and_without_one_to_the_caller
 
     numbers = [ctypes.CFUNCTYPE(ctypes.c_int)(f) for f in (lambda: number, lambda: 5)]
     stand_in = (native.POINTER * 3)(*(ctypes.cast(f, native.POINTER) for f in (parallel, *numbers)))
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(native, "threads_for", lambda values: 3)
     try:
         for runtime in stand_in, (native.POINTER * 3)():
             native.library().filtra_use_threads(runtime)
@@ -45,8 +45,19 @@ def test_work_goes_to_the_runtime_that_it_is_given_and_without_one_to_the_caller
     assert set(teams) == {5}
 
 
+def test_little_work_takes_few_threads(monkeypatch):
+    seen = {}
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setattr(native, "run", lambda kernel, call: seen.update({kernel: call.threads}))
+    for batch, fewest, most in (1, 1, 1), (8, 2, 16), (256, 64, 64):
+        case = Case(batch=batch, size=(16, 16))
+        case.fourier(*case.operands)
+        max_pool.max_pool2d(torch.empty(batch, 32, 32, 32), max_pool.PoolWindow(2, 2, 0, 1, False))
+        assert all(fewest <= seen[kernel] <= most for kernel in ("forward",))
+
+
 def test_several_python_threads_may_call_at_once(monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(native, "threads_for", lambda values: 2)
     case = Case(batch=6)
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(lambda _: case.output_and_gradients(case.fourier), range(9))

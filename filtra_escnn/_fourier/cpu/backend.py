@@ -64,6 +64,9 @@ class _CpuKernels(Kernels):
         plan, stride = problem.plan, problem.stride
         self._tables = tables_of(plan)
         self._packed_size = native.library().filtra_packed_floats(self._tables.address)
+        # A value that is pooled takes as long as 16 multiplications, and a weight as 16 pixels.
+        programs, pixels = programs_of(plan), problem.batch * math.prod(problem.out_size)
+        self._values = (programs.multiplications + 3 * programs.steps) * (pixels + 16) // 16
         axes = [
             native.Axis(plan.kernel_size, plan.dilation, *window)
             for window in zip(stride, problem.padding, strict=True)
@@ -120,7 +123,7 @@ class _CpuKernels(Kernels):
             call.packed = parts["rows"].data_ptr()
         if bias is not None:
             call.bias = _address(bias := bias.contiguous())
-        call.threads = torch.get_num_threads()
+        call.threads = native.threads_for(self._values)
         native.run(FUNCTIONS[unknown], call)
         del copies
 
