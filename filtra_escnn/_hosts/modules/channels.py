@@ -109,7 +109,8 @@ def like(x: Tensor, y: Tensor) -> Tensor:
     y = y if y.dtype == x.dtype else y.to(x.dtype)
     if x.is_contiguous():
         return y.contiguous()
-    can_ask = x.ndim == 4 and not transforms_are_active()  # vmap knows only one format.
-    if can_ask and x.is_contiguous(memory_format=torch.channels_last):
-        return y.contiguous(memory_format=torch.channels_last)
+    last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+    can_ask = x.ndim in (4, 5) and not transforms_are_active()  # vmap knows only one format.
+    if can_ask and x.is_contiguous(memory_format=last):
+        return y.contiguous(memory_format=last)
     return torch.empty_like(x).copy_(y)
