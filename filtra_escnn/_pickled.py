@@ -8,9 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from ._basis.expansion import Recipe
+from ._conv.fixed import FixedConvolution
 from ._hosts.expansion import FiltraBasisExpansion
 from ._hosts.protocols import HostGroup, Representation
 from ._math.planar import planar_group
+from ._native.pools import CompiledPool
+
+# The modules of a fast export.
+FixedConvolution.__module__ = CompiledPool.__module__ = __name__
 
 
 def irrep(group: HostGroup, irrep_id: tuple[int, ...]) -> Representation:

@@ -139,6 +139,18 @@ def written_arguments(node: torch.fx.Node) -> list[object]:
     ]
 
 
+def named_arguments(node: torch.fx.Node) -> dict[str, torch.fx.node.Argument]:
+    """All of an operator's in a graph, with the defaults of those that it leaves out."""
+    schema = node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else []
+    given = dict(zip([argument.name for argument in schema], node.args, strict=False))
+    return {argument.name: argument.default_value for argument in schema} | given | node.kwargs
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """It rises with each change in place, except through `.data`."""
+    return tensor._version
+
+
 def may_return_its_argument(node: torch.fx.Node) -> bool:
     """Whether an operator's result can share memory with its first argument."""
     returns = node.target._schema.returns if isinstance(node.target, torch._ops.OpOverload) else []

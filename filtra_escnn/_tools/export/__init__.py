@@ -1,7 +1,9 @@
-"""Turning a model into one that needs only torch."""
+"""Turning a model into one that needs no host."""
 
 import torch
 
+from ..._checks import require_one_of
+from ..._conv.options import ALGORITHMS
 from ..._hosts.host import layers
 from ..._hosts.layers import convolution_of
 from ..calling import at_any_size
@@ -13,8 +15,8 @@ from .sample import Nested, sample_of
 @at_any_size()
 @full_precision()
 @torch.no_grad()
-def export(model: torch.nn.Module, *examples: Nested) -> torch.nn.Module:
-    """Turn a model into a module on plain tensors that needs neither this package nor escnn.
+def export(model: torch.nn.Module, *examples: Nested, algorithm: str = "dense") -> torch.nn.Module:
+    """Turn a model into a module on plain tensors that needs no escnn, and by default only torch.
 
     The result gives the model's outputs in eval mode and shares no storage with it. The model is
     left as it was.
@@ -23,12 +25,14 @@ def export(model: torch.nn.Module, *examples: Nested) -> torch.nn.Module:
         model: any module. With no examples, a layer or a `SequentialModule`.
         examples: the arguments of one call, such as a tensor or a `GeometricTensor` of shape
             [batch, channels, height, width]. They may be nested in tuples, lists and dicts.
+        algorithm: with "dense", the result runs torch's convolutions, whatever a layer's own
+            `algorithm`. With "auto", "fastest" or "fourier" it keeps the Fourier convolution, and
+            is several times faster on a CPU. It then needs examples, and this package to run.
 
     Returns:
         With examples, a `torch.fx.GraphModule` with its filters expanded and batch normalisation
         folded in. It takes any batch size and image size that keep the model on the examples' path.
         With none, each module's twin in `torch.nn`, or a `GraphModule` for one that has no twin.
-        Either runs torch's dense convolutions, whatever a layer's `algorithm`.
 
     Raises:
         TypeError: there is no such module, or it would give other outputs. The cause is named.
@@ -50,6 +54,9 @@ def export(model: torch.nn.Module, *examples: Nested) -> torch.nn.Module:
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; use a torch.nn.Module")
+    require_one_of("algorithm", algorithm, ALGORITHMS)
+    if algorithm != "dense" and not examples:
+        raise TypeError(f"algorithm={algorithm!r} needs examples; pass them as in export(model, x)")
     for name, tensor in *model.named_parameters(), *model.named_buffers():
         if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
             raise TypeError(f"model.{name} has no values yet; load them, or call the model once")
@@ -67,4 +74,4 @@ def export(model: torch.nn.Module, *examples: Nested) -> torch.nn.Module:
     sample.outputs(model)
     if late := [name for name, _ in model.named_parameters() if name not in parameters]:
         raise TypeError(f"model.{late[0]} is made in the first call; call the model once first")
-    return traced(model, sample, "model").eval()
+    return traced(model, sample, "model", algorithm).eval()

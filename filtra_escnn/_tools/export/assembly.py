@@ -4,7 +4,6 @@ import itertools
 import sys
 
 import torch
-from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
 from ..._torch import METADATA_CHECK
@@ -36,7 +35,11 @@ def _is_idle(node: Node) -> bool:
 
 
 def assembled(
-    graph: Graph, known: Precomputed, program: ExportedProgram, first: Node, like: torch.Tensor
+    graph: Graph,
+    known: Precomputed,
+    modules: dict[str, torch.nn.Module],
+    first: Node,
+    like: torch.Tensor,
 ) -> GraphModule:
     """`first` is the first input, and `like` its example."""
     _reshape_for_view(graph)
@@ -49,7 +52,7 @@ def assembled(
             node.target = _store(tensors, known[node], f"{next(iter(node.users)).name}_{node.name}")
         elif node in known:
             graph.erase_node(node)
-    return GraphModule(tensors | dict(program.graph_module.named_children()), graph)
+    return GraphModule(tensors | modules, graph)
 
 
 def _reshape_for_view(graph: Graph) -> None:

@@ -18,17 +18,17 @@ TRANSPOSED = aten.conv_transpose1d, aten.conv_transpose2d, aten.conv_transpose3d
 ARITHMETIC = aten.mul, aten.mul_, aten.div, aten.div_, aten.add, aten.add_, aten.sub, aten.sub_
 
 
-def fold(graph: Graph, known: Precomputed) -> None:
+def fold(graph: Graph, known: Precomputed, allows: Callable[[Node, torch.Tensor], bool]) -> None:
+    """`allows` says whether a layer may take a scale."""
     for node in list(graph.nodes):
         layer = node.args[0] if node.args else None
         if not isinstance(layer, Node) or not _is_foldable(layer, known):
             continue
-        readers = [user for user in layer.users if operator_of(user) is not aten.sym_size]
-        if readers != [node] or not _is_affine(node, layer.meta["val"], known):
+        if readers(layer) != [node] or not _is_affine(node, layer.meta["val"], known):
             continue
         others = map_arg(node.args[1:], lambda other: known[other].cpu().double())
         affine = _scale_and_shift(node.target, others, layer.meta["val"])
-        if all(values.isfinite().all() for values in affine):
+        if all(values.isfinite().all() for values in affine) and allows(layer, affine[0]):
             _absorb(layer, affine, known)
             node.replace_all_uses_with(layer)
             graph.erase_node(node)
@@ -37,6 +37,11 @@ def fold(graph: Graph, known: Precomputed) -> None:
 def operator_of(node: Node) -> Callable | None:
     """The operator, whichever of its overloads the node calls."""
     return getattr(node.target, "overloadpacket", None)
+
+
+def readers(node: Node) -> list[Node]:
+    """The users of its values, and not only of its shape."""
+    return [user for user in node.users if operator_of(user) is not aten.sym_size]
 
 
 def _is_foldable(layer: Node, known: Precomputed) -> bool:

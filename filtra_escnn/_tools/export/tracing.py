@@ -15,13 +15,16 @@ from .assembly import assembled, remove_idle_nodes
 from .capture import Notes, capture
 from .checking import mismatch
 from .folding import fold
+from .fusing import Fuser
 from .memory import changed_by
 from .precomputing import Precomputed, copy_varying, state_of
 from .sample import EXTENTS, Extent, Sample
 from .signature import write_arguments, write_checks
 
 
-def traced(model: torch.nn.Module, sample: Sample, name: str) -> GraphModule:
+def traced(
+    model: torch.nn.Module, sample: Sample, name: str, algorithm: str = "dense"
+) -> GraphModule:
     """The freest and fastest module that gives the model's outputs. `name` is for errors."""
     if HOST_MODULES == "stock":
         raise TypeError(
@@ -29,7 +32,7 @@ def traced(model: torch.nn.Module, sample: Sample, name: str) -> GraphModule:
             "because torch.export cannot follow the hosts' own modules; unset it"
         )
     expected, fault = sample.outputs(model), None
-    for candidate in _candidates(model, sample, name):
+    for candidate in _candidates(model, sample, name, Fuser(model, algorithm)):
         fault = mismatch(candidate, sample, expected)
         if fault is None:
             return candidate
@@ -39,15 +42,19 @@ def traced(model: torch.nn.Module, sample: Sample, name: str) -> GraphModule:
     )
 
 
-def _candidates(model: torch.nn.Module, sample: Sample, name: str) -> Iterator[GraphModule]:
+def _candidates(
+    model: torch.nn.Module, sample: Sample, name: str, fuser: Fuser
+) -> Iterator[GraphModule]:
     """With a free batch if that works, and each first folded and then not."""
     if sample.batch == 1:
         with suppress(TypeError):  # It may take a batch of one and no other.
-            yield from _modules(model, sample.resized("batch", 2), name)
-    yield from _modules(model, sample, name)
+            yield from _modules(model, sample.resized("batch", 2), name, fuser)
+    yield from _modules(model, sample, name, fuser)
 
 
-def _modules(model: torch.nn.Module, sample: Sample, name: str) -> Iterator[GraphModule]:
+def _modules(
+    model: torch.nn.Module, sample: Sample, name: str, fuser: Fuser
+) -> Iterator[GraphModule]:
     program, notes = _record(copy_model(model), sample, name)
 
     def build(ones: Collection[Extent], folds: bool) -> GraphModule:
@@ -58,9 +65,11 @@ def _modules(model: torch.nn.Module, sample: Sample, name: str) -> Iterator[Grap
         outputs = copy_varying(program, graph, inputs, known)
         graph.output(pytree.tree_map(outputs.__getitem__, notes.outputs))
         remove_idle_nodes(graph)
+        found = fuser.recognise(graph, known)
         if folds:
-            fold(graph, known)
-        return assembled(graph, known, program, inputs[0], sample.tensors[0])
+            fold(graph, known, lambda node, scale: node not in found or found[node].allows(scale))
+        modules = fuser.fuse(graph, known, found) | dict(program.graph_module.named_children())
+        return assembled(graph, known, modules, inputs[0], sample.tensors[0])
 
     # A batch of one and an image of one pixel are admitted if the model is seen to agree on them.
     trials = {}
