@@ -137,7 +137,7 @@ def python(*arguments, cwd=ROOT, **environment):
         cwd=cwd,
         env={
             **os.environ,
-            "PYTHONPATH": str(ROOT / "tests"),
+            "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"])),
             "OMP_NUM_THREADS": "1",
             **environment,
         },
