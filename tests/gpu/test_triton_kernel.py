@@ -178,6 +178,19 @@ def test_auto_takes_the_kernel_for_a_large_layer(cuda, is_compiled, monkeypatch)
         assert torch.equal(actual[0], expected[0]) == (algorithm == "dense")
 
 
+@pytest.mark.parametrize("algorithm", ["fastest", "auto"])
+def test_a_trial_is_held_before_a_capture_and_never_inside_one(cuda, algorithm, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", algorithm == "auto")
+    (layer, x), (dense, _) = build(cuda, algorithm=algorithm), build(cuda, algorithm="dense")
+    assert largest_error(output_and_gradients(layer, x), layer, x) < 1e-5
+    with torch.no_grad():
+        run(layer, x), run(dense, x[:1])
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            run(layer, x), run(layer, x[:1])
+        reasons = [which_algorithm(layer, batch).reason for batch in (x, x[:1])]
+    assert ["times the speed of dense" in reason for reason in reasons] == [True, False]
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("stride", [(1, 1), (2, 1), (2, 2)], ids=str)
 def test_random_shapes_with_scratch_that_starts_as_nan(cuda, stride, seed):
