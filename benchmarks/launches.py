@@ -1,10 +1,15 @@
 """What a piece of code would ask of a GPU, seen on any device. It never imports filtra_escnn."""
 
+import contextlib
+from unittest import mock
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 FREE = "view", "empty", "detach", "alias"
+# Each fills its result with zeros, and then copies into it.
+TWO_KERNELS = "slice_backward", "select_backward"
 
 
 class Launches(TorchDispatchMode):
@@ -27,5 +32,13 @@ class Launches(TorchDispatchMode):
         if torch.Tag.data_dependent_output in operator.tags:
             self.reads.append(arguments[0])
         elif not operator.is_view and not any(word in str(operator) for word in FREE):
-            self.operators.append(str(operator))
+            self.operators += [str(operator)] * (1 + any(w in str(operator) for w in TWO_KERNELS))
         return result
+
+
+@contextlib.contextmanager
+def unnoticed_launches():
+    """Code that looks for a mode finds none, and so takes the route that it takes unwatched."""
+    no_modes = mock.patch.object(torch._C, "_len_torch_dispatch_stack", return_value=0)
+    with Launches(keep_calls=False) as seen, no_modes:
+        yield seen

@@ -18,10 +18,11 @@ from collections.abc import Iterator
 from functools import partial
 from multiprocessing.pool import Pool
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from launches import Launches
+from launches import unnoticed_launches
 from published import BEYOND_THE_PLANE, EVERY_NETWORK, NETWORKS, Network, training_step
 
 warnings.filterwarnings("ignore", module="escnn|e2cnn")
@@ -34,6 +35,8 @@ OURS = {
     "filtra-smooth": ("filtra-smooth", "auto"),
 }
 CONTENDERS = STOCK, *OURS
+# With the import alone, the expansions are stock's and the other modules are those of the rest.
+COUNTED = STOCK, "harmonic, auto", "filtra-full", "filtra-smooth"
 CHARTED = {"harmonic, auto": "the same model, converted", "filtra-smooth": 'basis="filtra-smooth"'}
 CHART = Path("out/speed.png")
 ROUNDS, TURNS = 21, 9
@@ -43,18 +46,18 @@ PAIR = "{:.2f}× / {:.2f}×".format
 SHAPES = (8, 64, 100, 100), (1, 128, 128, 128), (32, 256, 14, 14)
 
 
-def build(name: str, contender: str, fields: int, algorithm: str | None = None) -> Network:
+def build(name: str, contender: str, fields: int, levels: int | None = None) -> Network:
     cls = EVERY_NETWORK[name]
     if contender != STOCK:
         import filtra_escnn
 
-        basis, usual = OURS[contender]
-        with filtra_escnn.use_basis(basis, algorithm=algorithm or usual):
-            return cls(cls.usual_host, fields)
+        basis, algorithm = OURS[contender]
+        with filtra_escnn.use_basis(basis, algorithm=algorithm):
+            return cls(cls.usual_host, fields, levels)
     from escnn.group import _numerical
 
     _numerical.randomized_svd = None  # With scikit-learn's, escnn cannot build a D_N layer.
-    model = cls(cls.usual_host, fields)
+    model = cls(cls.usual_host, fields, levels)
     if "filtra_escnn" in sys.modules:
         raise RuntimeError("the stock process has imported filtra_escnn")
     return model
@@ -77,17 +80,34 @@ def step(name: str, contender: str, training: bool) -> None:
         model(*inputs)
 
 
-def count(name: str, contender: str) -> str:
-    model = build(name, contender, 2, algorithm="dense")
+class Count(NamedTuple):
+    training: int
+    inference: int
+    expansions: int  # The launches in inference that make filters, which stock keeps instead.
+    reads: int  # Values that a training step reads back from the device.
+
+
+def count(name: str, contender: str) -> Count:
+    """Ours run on the meta device, away from the CPU's own routes. Stock has to read values."""
+    device = "cpu" if contender == STOCK else "meta"
+    levels = 2 if EVERY_NETWORK[name].dimensions == 3 else None  # Their small size has no more.
+    model = build(name, contender, 2, levels).to(device)
     optimiser = torch.optim.SGD(model.parameters(), 1e-6, foreach=True)
-    inputs = model.inputs(2, model.small_size)
-    training_step(model, optimiser, inputs)
-    with Launches(keep_calls=False) as seen:
+    inputs = model.inputs(2, model.small_size, device=device)
+    with unnoticed_launches() as training:
         training_step(model, optimiser, inputs)
     # A stock layer also reads tensors that are no buffers, and so would stay on the CPU.
-    buffers = {buffer.untyped_storage().data_ptr() for buffer in model.buffers()}
-    reads = sum(tensor.untyped_storage().data_ptr() in buffers for tensor in seen.reads)
-    return f"{len(seen.operators)} + {reads if contender == STOCK else len(seen.reads)}"
+    buffers = [buffer.untyped_storage() for buffer in model.buffers()]
+    reads = sum(tensor.untyped_storage() in buffers for tensor in training.reads)
+    layers = [m for m in model.eval().modules() if hasattr(m, "expand_parameters")]
+    layers = [m for m in layers if not {"filter", "matrix"} & dict(m.named_buffers()).keys()]
+    with torch.no_grad():
+        with unnoticed_launches() as inference:
+            model(*inputs)
+        with unnoticed_launches() as expansions:
+            for layer in layers:
+                layer.expand_parameters()
+    return Count(*(len(seen.operators) for seen in (training, inference, expansions)), reads)
 
 
 @contextlib.contextmanager
@@ -102,11 +122,12 @@ def row(label: str, cells: list[str]) -> None:
 
 
 def launches() -> None:
-    print("Operators launched + values read back, in a training step with dense convolutions")
-    row("", list(CONTENDERS))
+    print("Launches in training / inference (for expansions) + values read back in training")
+    row("", list(COUNTED))
     with processes() as pools:
-        for name in NETWORKS:
-            row(name, [pool.apply(count, (name, key)) for key, pool in pools.items()])
+        for name in EVERY_NETWORK:
+            counts = [pools[key].apply(count, (name, key)) for key in COUNTED]
+            row(name, ["{}/{} ({}) +{}".format(*each) for each in counts])
 
 
 def timed_step(name: str, contender: str, training: bool) -> float:

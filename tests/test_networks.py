@@ -1,6 +1,7 @@
 """Whole networks on both hosts: nothing is read from the device, and each is one graph."""
 
 import copy
+import json
 
 import pytest
 import torch
@@ -87,7 +88,17 @@ def test_torch_export_takes_stock_convolutions_that_share_a_basis(host):
 
 
 @pytest.mark.slow
-def test_the_benchmark_counts_the_reads_of_a_stock_host():
-    script = "import networks; print(networks.count('narrow-classifier', networks.STOCK))"
-    operators, reads = python("-c", script, cwd=ROOT / "benchmarks").split("+")
-    assert int(operators) > int(reads) == 4 * 4  # Three batch norms and the group pooling.
+def test_no_network_launches_more_than_stock_but_to_keep_its_filters_fresh():
+    def counts(*contenders):
+        script = (
+            "import json, networks as n\n"
+            f"print(json.dumps([[n.count(k, c) for k in n.NETWORKS] for c in {contenders}]))"
+        )
+        found = json.loads(python("-c", script, cwd=ROOT / "benchmarks"))
+        return [dict(zip(NETWORKS, each, strict=True)) for each in found]
+
+    (stock,) = counts("stock")
+    assert stock["narrow-classifier"][3] == 4 * 4  # Three batch norms and the group pooling read.
+    for ours in counts("harmonic, auto", "filtra-smooth"):
+        for name, (training, inference, expansions, _) in ours.items():
+            assert training <= stock[name][0] and inference - expansions <= stock[name][1], name

@@ -65,17 +65,17 @@ class Expansion:
 
         in_order, out_order = _channel_order(self.sources), _channel_order(self.targets)
         self.in_size, self.out_size = len(in_order), len(out_order)
-        self._in_is_plain, out_is_plain = _is_plain(self.sources), _is_plain(self.targets)
+        self._reorders = [bool((np.diff(order) < 0).any()) for order in (out_order, in_order)]
         self._assembly = None
-        if not (self._blocks and self._in_is_plain and out_is_plain):
+        if not len(self.sources) == len(self.targets) == len(self._blocks) == 1:
             starts = dict(zip(self._blocks, accumulate([0, *self._sizes]), strict=False))
             self._assembly = Assembly(starts, (self.out_size, self.in_size, self.area))
 
-        # Where all the fields are alike, one stands for them all.
+        # Where like fields follow each other, one stands for them all.
         one = self.targets[0]._replace(channels=self.targets[0].channels[:1])
-        bias = bias_rows([one] if out_is_plain else self.targets)
+        bias = bias_rows(self.targets if len(self.targets) > 1 or self._reorders[0] else [one])
         self.bias_size = len(bias) * (self.out_size // bias.shape[1])
-        self._constants = Constants(in_order=in_order, bias=bias)
+        self._constants = Constants(in_order=in_order, out_order=out_order, bias=bias)
 
     def move(self, device: torch.device, dtype: torch.dtype) -> None:
         parts = [self._assembly, *self._assembly.parts] if self._assembly else self._blocks
@@ -84,18 +84,17 @@ class Expansion:
 
     def filter(self, weights: Tensor) -> Tensor:
         """[out channels, in channels, taps]"""
-        if self._assembly is None:
-            return self._blocks[0].expand(self._checked(weights).view(self._blocks[0].shape))
-        return self._assembly.expand(self._checked(weights))
+        if self._assembly is not None:
+            return self._assembly.expand(self._checked(weights))
+        kernel = self._blocks[0].expand(self._checked(weights).view(self._blocks[0].shape))
+        return self._reorder(self._reorder(kernel, 0, "out_order"), 1, "in_order")
 
     def first_rows(self, weights: Tensor, of_cosets: bool) -> Tensor:
         block = self._blocks[0]
-        if len(self.sources) > 1 or len(self.targets) > 1 or not isinstance(block, RegularBlock):
+        if self._assembly is not None or not isinstance(block, RegularBlock):
             raise ValueError("first_rows needs regular fields on both sides")
         rows = block.first_rows(self._checked(weights).view(block.shape), of_cosets)
-        if self._in_is_plain:
-            return rows
-        return rows.index_select(1, self._constants.like(rows)["in_order"])
+        return self._reorder(rows, 1, "in_order")
 
     def bias(self, bias: Tensor) -> Tensor:
         """One value for each output channel, from one for each trivial irrep."""
@@ -111,6 +110,12 @@ class Expansion:
                 f"weights has shape {tuple(weights.shape)}; this basis needs ({self.dimension},)"
             )
         return weights
+
+    def _reorder(self, kernel: Tensor, dim: int, order: str) -> Tensor:
+        """The channels of a restricted regular field's orbits are interleaved."""
+        if not self._reorders[dim]:
+            return kernel
+        return kernel.index_select(dim, self._constants.like(kernel)[order])
 
     def initialize(self, weights: Tensor) -> None:
         """Draw filters that rotate well and keep the variance of white noise, in place."""
@@ -210,11 +215,6 @@ def _blocks_into(
         return IrrepBlock(space, source, target, found, gain) if found else None
 
     return list(filter(None, map(block, sources)))
-
-
-def _is_plain(side: list[Fields]) -> bool:
-    """Whether its fields are of one kind, and their channels in order."""
-    return len(side) == 1 and bool((np.diff(side[0].channels.ravel()) == 1).all())
 
 
 def _channel_order(side: list[Fields]) -> np.ndarray:

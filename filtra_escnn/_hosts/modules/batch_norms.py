@@ -34,10 +34,10 @@ def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
     means, scales, biases = [], [], []
     for i, (name, fields, size) in enumerate(channels.sets):
         variance = attribute(module, "{}_running_var", name)
-        mean = bias = variance.new_zeros(fields, size)
-        has_trivial = module._has_trivial[name]
-        if has_trivial:
+        if has_trivial := module._has_trivial[name]:
             mean = attribute(module, "{}_running_mean", name)
+        else:
+            mean = variance.new_zeros(fields, size)
         if module.training or not module.track_running_stats:
             running_mean, running_variance = mean, variance
             variance = own_variances[i][0].mean(1, keepdim=True)
@@ -47,11 +47,12 @@ def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
                 track(running_variance, variance, share)
                 if has_trivial:
                     track(running_mean, mean, share)
-        if module.affine and has_trivial:
-            bias = _invariant_bias(module, name)
         means.append(mean)
         scales.append(_scale(module, name, variance).expand(fields, size))
-        biases.append(bias)
+        if module.affine and has_trivial:
+            biases.append(_invariant_bias(module, name))
+        else:
+            biases.append(torch.zeros_like(mean) if has_trivial else mean)
     return _affine(channels, x, means, scales, biases)
 
 
@@ -169,7 +170,7 @@ def _unbiasing(x: Tensor, subfields: int = 1) -> float:
 
 def _times(rows: Tensor, matrix: Tensor) -> Tensor:
     """A product of small matrices that autocast and TF32 leave at full precision."""
-    return (rows[:, :, None] * matrix).sum(1)
+    return rows * matrix if len(matrix) == 1 else (rows[:, :, None] * matrix).sum(1)
 
 
 def _pixels(x: Tensor, first: int) -> list[int]:
