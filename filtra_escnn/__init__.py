@@ -1,6 +1,6 @@
 """FILTRA convolutions for escnn and e2cnn.
 
-Importing this gives `R2Conv`, `R2ConvTransposed` and escnn's `Linear` the argument `basis=`.
+Importing this gives `R2Conv`, `R3Conv`, their transposes and `Linear` the argument `basis=`.
 `use_basis` switches a whole model as it is built, and `convert` switches a trained one.
 
 >>> import filtra_escnn

@@ -4,7 +4,6 @@ One extra key spells the basis and the interpolation in its name. Its value hold
 of text, one bit in the sign of each number. Neither casts nor weight averaging can touch those.
 """
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from .._basis.expansion import Expansion
 from .._math.fields import FieldKind, Fields
-from .._math.group import TRIVIAL, Group
+from .._math.group import TRIVIAL, Group, digest
 from .._torch import run_while_compiling
 from .options import describe
 
@@ -117,12 +116,12 @@ def _type_name(group: Group, side: list[Fields]) -> str:
         for channels in fields.channels:
             offsets = channels - channels[0]
             in_order = (offsets == np.arange(len(offsets))).all()
-            names[channels[0]] = name if in_order else f"interleaved {name} #{_digest(offsets)}"
+            names[channels[0]] = name if in_order else f"interleaved {name} #{digest(offsets, 1)}"
     runs = groupby(name for _, name in sorted(names.items()))
     text = " + ".join(f"{len(list(run))} {name}" for name, run in runs)
     if len(text) <= LONGEST_TYPE:
         return text
-    return f"{text[:LONGEST_TYPE]}... #{_digest(np.frombuffer(text.encode(), np.uint8))}"
+    return f"{text[:LONGEST_TYPE]}... #{digest(np.frombuffer(text.encode(), np.uint8), 1)}"
 
 
 def _kind_name(group: Group, kind: FieldKind) -> str:
@@ -133,9 +132,4 @@ def _kind_name(group: Group, kind: FieldKind) -> str:
         return "trivial" if irrep == TRIVIAL else f"irrep({group.irrep_name(irrep)})"
     # Stored digests are of two matrices at the least. The identity makes up the number.
     generators = kind.matrices[np.pad(group.generators, (0, int(len(group.generators) < 2)))]
-    # The odd offset keeps round numbers, which rounding noise could tip, far from a step.
-    return f"of size {kind.size} #{_digest(np.floor(generators * 1000 + 0.318))}"
-
-
-def _digest(whole_numbers: np.ndarray) -> str:
-    return hashlib.sha256(whole_numbers.astype("<i8").tobytes()).hexdigest()[:8]
+    return f"of size {kind.size} #{digest(generators)}"

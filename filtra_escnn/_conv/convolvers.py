@@ -26,6 +26,8 @@ TORCHS = {
     (0, False): _Torchs(F.linear, nn.Linear),
     (2, False): _Torchs(F.conv2d, nn.Conv2d),
     (2, True): _Torchs(F.conv_transpose2d, nn.ConvTranspose2d),
+    (3, False): _Torchs(F.conv3d, nn.Conv3d),
+    (3, True): _Torchs(F.conv_transpose3d, nn.ConvTranspose3d),
 }
 
 
@@ -57,7 +59,8 @@ class Convolver(ABC):
         if self.plan is None or self.plan.whole_filter:
             kernel = self.oriented(self.basis.filter(layer, weights))
         else:
-            kernel = self.basis.first_rows(layer, weights, self.plan.uses_taps)
+            # A linear layer's plan is over its whole group.
+            kernel = self.basis.first_rows(layer, weights, self.plan.uses_taps and bool(self._taps))
         return kernel.view(kernel.shape[0], kernel.shape[1], *self._taps)
 
     def oriented(self, kernel: Tensor) -> Tensor:

@@ -112,12 +112,15 @@ class Geometry:
 def _per_axis(argument: str, value: object, dimensions: int, least: int) -> tuple[int, ...]:
     entries = value if isinstance(value, tuple | list) else [value] * dimensions
     if len(entries) != dimensions:
-        raise ValueError(f"{argument}={value!r} has {len(entries)} entries; use a number or a pair")
+        raise ValueError(
+            f"{argument}={value!r} has {len(entries)} entries; use a number, or one for each of "
+            f"the {dimensions} axes"
+        )
     return tuple(whole_number(argument, entry, least) for entry in entries)
 
 
 def _square(argument: str, value: object, dimensions: int) -> int:
     first, *others = _per_axis(argument, value, dimensions, 1)
     if any(other != first for other in others):
-        raise ValueError(f"{argument}={value!r} could not be rotated; use one number for both axes")
+        raise ValueError(f"{argument}={value!r} could not be rotated; use one number for all axes")
     return first

@@ -57,10 +57,10 @@ def describe(basis: str, interpolation: str | None = None) -> str:
 def use_basis(
     basis: str, *, interpolation: str | None = None, algorithm: str | None = None
 ) -> Iterator[None]:
-    """Set the defaults of every `R2Conv`, `R2ConvTransposed` and `Linear` that is built inside.
+    """Set the defaults of every `R2Conv`, `R3Conv`, transposed one and `Linear` built inside.
 
     The block is local to its thread. Blocks nest, and a layer's own `basis=` wins. What the basis
-    cannot honour, such as `sigma` or an `R3Conv`, is named in a warning, once for the block.
+    cannot honour, such as `sigma` or an `R2Diffop`, is named in a warning, once for the block.
 
     Args:
         basis: "filtra", "filtra-full", "filtra-smooth" or "harmonic".

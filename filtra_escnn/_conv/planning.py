@@ -9,8 +9,8 @@ from .._fourier.keys import DescribedFields, DescribedModes, Description, descri
 from .._fourier.modes import are_independent, spanning_modes
 from .._fourier.plan import Plan
 from .._math.fields import Fields, sort_fields
-from .._math.grid import MAX_KERNEL_SIZE
 from .._math.group import Group
+from .._math.groups import grid_symmetries, on_a_point
 from .._math.planar import PlanarGroup
 from .geometry import Geometry
 
@@ -18,21 +18,21 @@ from .geometry import Geometry
 def plans(geometry: Geometry, basis: Basis) -> list[Plan] | str:
     """One over the symmetries of the grid, and one over the whole group; or why there is none."""
     group = basis.group
-    if geometry.dimensions != 2:
-        return "it is not a planar convolution"
-    if not isinstance(group, PlanarGroup) or geometry.kernel_size > MAX_KERNEL_SIZE:
+    if group is None:
         return "its kernel, its group or its frequencies are beyond the limits of this package"
+    if group.is_continuous and not geometry.dimensions:
+        return "it is a linear layer over a continuous group"
     found = list(_plans(geometry, basis, group)) if basis.is_exact_on_the_grid() else []
     return found or "its basis has no symmetry that is exact on the grid"
 
 
-def _plans(geometry: Geometry, basis: Basis, group: PlanarGroup) -> Iterator[Plan]:
+def _plans(geometry: Geometry, basis: Basis, group: Group) -> Iterator[Plan]:
     size, is_transposed = geometry.kernel_size, geometry.output_padding is not None
     is_regular = all(fields.kind.is_regular for fields in basis.sources + basis.targets)
     # Only there can a basis make the rows that a plan needs without making the others.
     whole_filter = not is_regular or is_transposed or geometry.groups > 1
 
-    def plan(subgroup: PlanarGroup, modes: DescribedModes) -> Plan:
+    def plan(subgroup: Group, modes: DescribedModes) -> Plan:
         sides = [
             [
                 kind
@@ -45,8 +45,8 @@ def _plans(geometry: Geometry, basis: Basis, group: PlanarGroup) -> Iterator[Pla
         ]
         sources, targets = sides[::-1] if is_transposed else sides
         description = Description(
-            format=2,
-            group=(subgroup.rotations, subgroup.mirror_axis),
+            format=2 if isinstance(subgroup, PlanarGroup) else 3,
+            group=subgroup.arguments,
             kernel_size=size,
             dilation=geometry.dilation,
             groups=geometry.groups,
@@ -57,8 +57,11 @@ def _plans(geometry: Geometry, basis: Basis, group: PlanarGroup) -> Iterator[Pla
         )
         return described_plan(description)
 
+    if not geometry.dimensions:
+        yield from [plan(on_a_point(group), "taps")] if group.order > 1 else []
+        return
     if len(group.on_grid) > 1:
-        yield plan(group.grid_symmetries(), "taps")
+        yield plan(grid_symmetries(group), "taps")
     if basis.is_smooth and len(group.cosets) > 1:
         yield plan(group, "smooth")
     elif group.order > 1 and (filters := basis.rotating_filters()):
@@ -75,9 +78,11 @@ def _restricted(
     channels = fields.channels[fields.channels[:, 0] < size]
     if not len(channels):
         return None
-    if subgroup is group and fields.kind.is_regular:
+    is_whole = subgroup is group or not subgroup.dimensions
+    if is_whole and fields.kind.is_regular:
         return None, channels.tolist()
-    elements = np.array([group.find(subgroup.matrices[h]) for h in subgroup.generators])
+    found = (h if is_whole else group.find(subgroup.matrices[h]) for h in subgroup.generators)
+    elements = np.array(list(found))
     generators = fields.kind.at(group, elements)
     (part,) = sort_fields(
         subgroup, [np.linalg.inv(generators).swapaxes(1, 2) if dual else generators]

@@ -1,6 +1,7 @@
 """A plan travels as a string, its key: a constant to every tracer, which lies on no device.
 
-Exported programs hold keys, so each format stays readable. Format 2 is a `Description` in JSON.
+Exported programs hold keys, so each format stays readable. Formats 2 and 3 are a `Description` in
+JSON. The first has a planar group, and the second any other.
 """
 
 import functools
@@ -12,7 +13,7 @@ import numpy as np
 from .._checks import whole_number
 from .._math.fields import Fields, regular_kind, sort_fields
 from .._math.group import Group
-from .._math.planar import planar_group
+from .._math.groups import stored_group
 from .modes import Mode
 from .plan import Plan
 
@@ -23,7 +24,7 @@ DescribedModes = Literal["taps", "smooth"] | list[tuple[int, int, list[list[floa
 
 class Description(TypedDict):
     format: int
-    group: tuple[int, float | None]
+    group: tuple[float | str | None, ...]  # Its `arguments`.
     kernel_size: int
     dilation: int
     groups: int
@@ -42,7 +43,7 @@ def plan_from_key(key: str) -> Plan:
     """Callers share the plan, and must not change it."""
     try:
         return _plan(key, json.loads(key) if key.startswith("{") else _from_format_1(key))
-    except (ValueError, OverflowError, KeyError, TypeError) as error:
+    except (ValueError, OverflowError, LookupError, TypeError) as error:
         raise ValueError(f"plan must be the key of a plan, got {key!r:.60} ({error})") from error
 
 
@@ -64,9 +65,9 @@ def _from_format_1(key: str) -> Description:
 
 
 def _plan(key: str, description: Description) -> Plan:
-    if description["format"] != 2:
+    if description["format"] not in (2, 3):
         raise ValueError(f"its format is {description['format']}; upgrade filtra-escnn")
-    group, modes = planar_group(*description["group"]), description["modes"]
+    group, modes = stored_group(*description["group"]), description["modes"]
     size, dilation, groups = (
         whole_number(name, description[name], 1) for name in ("kernel_size", "dilation", "groups")
     )

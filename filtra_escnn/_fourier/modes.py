@@ -11,7 +11,7 @@ from scipy.linalg import hadamard
 from .._math.fields import find_copies
 from .._math.grid import Orbits, tap_sources
 from .._math.group import Group, Irrep
-from .._math.modes import Modes
+from .._math.volume_modes import modes_of
 
 NOISE = 1e-6  # The hosts sample their basis in float32.
 WORST_CONDITION = 50
@@ -55,7 +55,7 @@ def modes_of_taps(group: Group, size: int) -> list[Mode]:
 
 @functools.lru_cache(maxsize=16)
 def smooth_modes(group: Group, size: int) -> list[Mode]:
-    modes = Modes(group, size)
+    modes = modes_of(group, size)
     return spanning_modes(group, size, {irrep: modes.of_irrep(irrep)[0] for irrep in group.irreps})
 
 

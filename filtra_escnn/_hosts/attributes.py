@@ -32,7 +32,7 @@ FIXED = {
 }
 WITHOUT_EFFECT: dict[str, Sequence[object]] = {
     "padding_mode": ["zeros"],
-    "output_padding": [0, (0, 0)],
+    "output_padding": [0, (0, 0), (0, 0, 0)],
 }
 WATCHED = frozenset((*FIXED, *ATTRIBUTES, "algorithm"))
 
@@ -92,7 +92,8 @@ def _took_effect(host: Host, layer: HostLayer, name: str, value: object) -> bool
         convolution.forget()
     elif name in FIXED:
         current = getattr(layer, name, HARMONIC if name == "basis" else None)
-        if not (_equal(current, value) or name == "kernel_size" and value == (current, current)):
+        sides = (current,) * convolution.geometry.dimensions
+        if not (_equal(current, value) or name == "kernel_size" and value == sides):
             raise AttributeError(
                 f"{name} follows from how the layer was built and its parameters; {FIXED[name]}"
             )

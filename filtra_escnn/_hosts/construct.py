@@ -13,18 +13,25 @@ from .._conv.options import (
     Options,
     checked_options,
     resolve,
+    use_basis,
     warn_once_per_block,
 )
 from .._math.bases import FULL, HARMONIC
 from .attributes import reset_parameters
-from .expansion import FiltraBasisExpansion, basis_refusal, checked_host
+from .expansion import FiltraBasisExpansion, basis_refusal, checked_host, size_refusal
 from .harmonic import is_pristine, unshare
-from .host import Host
+from .host import CONVOLUTIONS, Host
 from .layers import attach, refresh_marker
 from .protocols import FieldType, HostLayer
+from .rebasing import HARMONIC_TWIN, TwinOptions
 
 NEW_ARGUMENTS = "basis", "interpolation", "algorithm", "device", "dtype"
 Device = torch.device | str | None
+PLACES = {
+    0: "a point; use no_base_space",
+    2: "the plane; use a gspace on R2",
+    3: "a volume; use a gspace on R3",
+}
 
 
 def constructor(host: Host, stock: Callable) -> Callable:
@@ -93,6 +100,7 @@ def _options(
     types = _types(arguments)
     checked_host(*types)
     reason = basis_refusal(host, options.basis, *types)
+    reason = reason or size_refusal(types[0], arguments.get("kernel_size"))
     if reason and options.from_block:
         warn_once_per_block(f"some layers stay harmonic, since {reason}", stacklevel=3)
         return checked_options(HARMONIC, None, own_algorithm)
@@ -122,9 +130,7 @@ def _build_filtra(
 ) -> None:
     """Fill in a host's layer with a FILTRA basis. The harmonic one is never built."""
     in_type, out_type = _types(arguments)
-    geometry = _checked_geometry(
-        arguments, in_type, 2 if isinstance(layer, host.convolutions) else 0
-    )
+    geometry = _checked_geometry(arguments, in_type, CONVOLUTIONS.get(host.layer_name(layer), 0))
     _one_group("out_type", host, out_type, geometry.groups)
     basis, interpolation = options.basis, options.interpolation
     if not geometry.dimensions:  # With no taps to rotate, a `Linear` always has every matrix.
@@ -148,10 +154,12 @@ def _build_filtra(
     attributes.update(basis=options.basis, interpolation=options.interpolation)
     if geometry.dimensions:
         attributes.update({name: arguments[name] for name in ATTRIBUTES if name in arguments})
-        attributes.update(
-            host.layer_attributes, kernel_size=geometry.kernel_size, dilation=geometry.dilation
-        )
+        attributes.update(dict.fromkeys(host.dimension_attributes, geometry.dimensions))
+        attributes.update(kernel_size=geometry.kernel_size, dilation=geometry.dilation)
         attributes["_reversed_padding_repeated_twice"] = geometry.margins  # For subclasses.
+    if options.from_block and not host.is_planar(in_type.gspace):
+        tuning = {name: arguments[name] for name in HARMONIC_ARGUMENTS if name in arguments}
+        attributes[HARMONIC_TWIN] = TwinOptions(tuning)
 
     def zeros(size: int) -> torch.nn.Parameter:
         return torch.nn.Parameter(torch.zeros(size, device=device, dtype=dtype))
@@ -169,8 +177,7 @@ def _checked_geometry(
     arguments: Mapping[str, object], in_type: FieldType, dimensions: int
 ) -> Geometry:
     if in_type.gspace.dimensionality != dimensions:
-        place = "the plane; use a gspace on R2" if dimensions else "a point; use no_base_space"
-        raise ValueError(f"in_type={in_type} does not lie on {place}")
+        raise ValueError(f"in_type={in_type} does not lie on {PLACES[dimensions]}")
     geometry = Geometry.of(arguments, dimensions)
     geometry.require_even_padding()
     return geometry
@@ -196,6 +203,7 @@ def stays_harmonic(host: Host, stock: Callable) -> Callable:
     def __init__(layer: torch.nn.Module, *args: object, **keywords: object) -> None:
         name = stock.__qualname__.partition(".")[0]
         warn_once_per_block(f"{name} has no FILTRA basis, and stays as it is", stacklevel=2)
-        stock(layer, *args, **keywords)
+        with use_basis(HARMONIC):  # An `R3IcoConv` is an `R3Conv`.
+            stock(layer, *args, **keywords)
 
     return __init__

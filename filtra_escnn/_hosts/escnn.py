@@ -1,6 +1,6 @@
 """The adapter for escnn. Importing it patches escnn."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import cast
 
 import numpy as np
@@ -8,8 +8,9 @@ import torch
 from escnn import group, gspaces, nn
 from escnn.nn.modules.basismanager import BasisManager
 
+from .._math.group import Group
 from .._math.planar import CONTINUOUS
-from . import escnn_elements
+from . import escnn_elements, escnn_groups
 from .expansion import FiltraBasisExpansion
 from .host import Generator, Host
 from .patches import apply_patches
@@ -18,7 +19,7 @@ from .protocols import HostLayer, Representation, Space
 
 class Escnn(Host):
     nn = nn
-    layer_attributes = {"d": 2}
+    dimension_attributes = ("d",)
 
     @property
     def layers(self) -> tuple[type[HostLayer], ...]:
@@ -30,8 +31,14 @@ class Escnn(Host):
         )
 
     def is_planar(self, space: Space) -> bool:
-        planar = group.CyclicGroup, group.DihedralGroup, group.SO2, group.O2
-        return space.dimensionality in (0, 2) and isinstance(space.fibergroup, planar)
+        return space.dimensionality in (0, 2) and isinstance(space.fibergroup, escnn_groups.PLANAR)
+
+    def symmetry(self, space: Space) -> tuple[Group, Sequence[object]]:
+        return super().symmetry(space) if self.is_planar(space) else escnn_groups.group_of(space)
+
+    def beyond_limits(self, space: Space, fields: Collection[Representation]) -> str | None:
+        check = super().beyond_limits if self.is_planar(space) else escnn_groups.refusal
+        return check(space, fields)
 
     def generators(self, space: gspaces.GSpace) -> list[Generator]:
         fibergroup, step = space.fibergroup, 2 * np.pi / CONTINUOUS

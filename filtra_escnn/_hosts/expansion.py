@@ -10,8 +10,8 @@ from .._basis.expansion import ElementInfo, Expansion, Recipe
 from .._checks import require_one_of, whole_number
 from .._conv.options import checked_options, describe
 from .._math.bases import FILTRA_BASES, SMOOTH
-from .._math.grid import MAX_KERNEL_SIZE
-from .._math.planar import MAX_FREQUENCY, MAX_ROTATIONS, planar_group
+from .._math.grid import largest_kernel
+from .._math.groups import stored_group
 from .host import Host, host_of
 from .protocols import FieldType
 
@@ -20,13 +20,14 @@ class FiltraBasisExpansion(torch.nn.Module):
     """Turns a flat tensor of weights into an equivariant filter, for a layer or a module of yours.
 
     Called on weights of shape [dimension()], it returns [out_type.size, in_type.size,
-    kernel_size²], with the taps row by row. It holds no parameters and no buffers. It implements
-    escnn's `BasisManager` and e2cnn's `BasisExpansion`, so their initialisers accept it.
+    kernel_size²], with the taps row by row, or kernel_size³ for volumes. It holds no parameters and
+    no buffers. It implements escnn's `BasisManager` and e2cnn's `BasisExpansion`, so their
+    initialisers accept it.
 
     Args:
         in_type: the input's `FieldType`, from escnn or e2cnn.
         out_type: the output's, on the same gspace.
-        kernel_size: the filter's side, from 1 to 33.
+        kernel_size: the filter's side, from 1 to 33, or to 9 for volumes.
         basis: "filtra", "filtra-full" or "filtra-smooth".
         interpolation: for the first two: "kriging" (the default), "bilinear", "bicubic" or
             "nearest".
@@ -55,16 +56,14 @@ class FiltraBasisExpansion(torch.nn.Module):
     ) -> None:
         require_one_of("basis", basis, FILTRA_BASES)
         options = checked_options(basis, interpolation, None)
-        if whole_number("kernel_size", kernel_size, 1) > MAX_KERNEL_SIZE:
-            raise ValueError(
-                f"kernel_size={kernel_size} is too large; use {MAX_KERNEL_SIZE} or less"
-            )
         host = checked_host(in_type, out_type)
+        if reason := size_refusal(in_type, whole_number("kernel_size", kernel_size, 1)):
+            raise ValueError(reason)
         if reason := basis_refusal(host, basis, in_type, out_type):
             raise ValueError(
                 f"in_type={in_type} and out_type={out_type} have no such basis: {reason}"
             )
-        group, sides = host.planar_group(in_type.gspace), map(host.fields, (in_type, out_type))
+        group, sides = host.symmetry(in_type.gspace)[0], map(host.fields, (in_type, out_type))
         self._build(Recipe(group, next(sides), next(sides), int(kernel_size), *options[:2]))
 
     def _build(self, recipe: Recipe) -> None:
@@ -120,8 +119,8 @@ class FiltraBasisExpansion(torch.nn.Module):
         return super().__getstate__() | {"_expansion": (*group.arguments, *rest)}
 
     def __setstate__(self, state: dict) -> None:
-        rotations, mirror_axis, *rest = state["_expansion"]
-        recipe = Recipe(planar_group(rotations, mirror_axis), *rest)
+        stored, others = state["_expansion"], len(Recipe._fields) - 1
+        recipe = Recipe(stored_group(*stored[:-others]), *stored[-others:])
         super().__setstate__(state | {"_expansion": Expansion(recipe)})
         self._follow(self._anchor)
 
@@ -150,22 +149,20 @@ def checked_host(in_type: FieldType, out_type: FieldType) -> Host:
 
 def basis_refusal(host: Host, basis: str, in_type: FieldType, out_type: FieldType) -> str | None:
     """Why this FILTRA basis does not cover these fields, and what would."""
-    name = in_type.fibergroup.name
-    if not host.is_planar(in_type.gspace):
-        return f"FILTRA covers only the plane and its groups, not {name}; use basis='harmonic'"
-    if not host.is_continuous(in_type):
-        if host.planar_group(in_type.gspace).rotations > MAX_ROTATIONS:
-            return (
-                f"the group {name} is too large; use C_N or D_N with N of {MAX_ROTATIONS} or less"
-            )
-    elif not FILTRA_BASES[basis].is_smooth:
+    fields = {*in_type.representations, *out_type.representations}
+    if reason := host.beyond_limits(in_type.gspace, fields):
+        return f"{reason}; use basis='harmonic'"
+    if host.is_continuous(in_type) and not FILTRA_BASES[basis].is_smooth:
         return (
-            f"basis={basis!r} does not cover the continuous groups SO(2) and O(2); "
+            f"basis={basis!r} does not cover the continuous groups, such as SO(2) and SO(3); "
             f"use basis={SMOOTH!r} or basis='harmonic'"
         )
-    elif (
-        max(map(host.highest_frequency, {*in_type.representations, *out_type.representations}))
-        > MAX_FREQUENCY
-    ):
-        return f"FILTRA covers frequencies up to {MAX_FREQUENCY}; use basis='harmonic'"
     return None
+
+
+def size_refusal(in_type: FieldType, kernel_size: object) -> str | None:
+    largest = largest_kernel(in_type.gspace.dimensionality)
+    is_too_large = isinstance(kernel_size, int) and kernel_size > largest
+    return (
+        f"kernel_size={kernel_size} is too large; use {largest} or less" if is_too_large else None
+    )

@@ -67,8 +67,8 @@ def which_algorithm(layer: HostLayer, input: Tensor | GeometricTensor) -> Choice
     With algorithm="fastest", it holds the trial that the first such call would.
 
     Args:
-        layer: an `R2Conv` or an `R2ConvTransposed`.
-        input: a tensor or a `GeometricTensor`, [batch, channels, height, width].
+        layer: an `R2Conv` or an `R3Conv`, transposed or not, or a `Linear`.
+        input: a tensor or a `GeometricTensor`, [batch, channels, ...].
 
     Returns:
         A named pair: `algorithm`, which is "dense" or "fourier", and `reason`.
@@ -83,7 +83,7 @@ def which_algorithm(layer: HostLayer, input: Tensor | GeometricTensor) -> Choice
     """
     host = host_of(layer)
     if host is None or not isinstance(layer, host.layers):
-        raise TypeError(f"layer is a {type(layer).__name__}; use an R2Conv or R2ConvTransposed")
+        raise TypeError(f"layer is a {type(layer).__name__}; use an R2Conv, R3Conv or Linear")
     convolution = convolution_of(layer)
     if convolution is None:
         return Choice("dense", "algorithm='dense'")

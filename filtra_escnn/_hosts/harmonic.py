@@ -16,7 +16,7 @@ from .._math.fields import irrep_filters, sort_fields
 from .._math.grid import tap_covariance, tap_sources
 from .._math.group import Irrep
 from .._torch import own_modules
-from .expansion import basis_refusal
+from .expansion import basis_refusal, size_refusal
 from .host import Host
 from .protocols import FieldType, HostLayer
 from .repairs import zeros_of
@@ -52,9 +52,9 @@ class HarmonicBasis(Basis):
             layer.out_type.size // geometry.groups,
         )
         self.group, self.sources, self.targets = None, [], []
-        if not geometry.dimensions or basis_refusal(host, SMOOTH, *self._types):
+        if basis_refusal(host, SMOOTH, *self._types) or size_refusal(layer.in_type, self._grid[0]):
             return
-        self.group = host.planar_group(layer.in_type.gspace)
+        self.group = host.symmetry(layer.in_type.gspace)[0]
         sides = [host.fields(field_type) for field_type in self._types]
         self.sources, self.targets = (sort_fields(self.group, side) for side in sides)
         self._matrices = {
@@ -88,7 +88,7 @@ class HarmonicBasis(Basis):
     def is_exact_on_the_grid(self) -> bool:
         if self.group is None:
             return False
-        on_grid = self.group.on_grid
+        on_grid = self.group.on_grid if self._grid[1] else self.group.generators
         moves = [tap_sources(self._grid[0], matrix) for matrix in self.group.matrices[on_grid]]
         for elements, *ends in self._sampled():
             # One filter with all of them in it. K(x) = ρ_out(h) K(h⁻¹x) ρ_in(h)⁻¹

@@ -1,24 +1,28 @@
 """What the rest of the package needs to know about a host: escnn or e2cnn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
 from types import ModuleType
 from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 
-from .._math.planar import CONTINUOUS, PlanarGroup, planar_group
+from .._math.group import Group
+from .._math.planar import CONTINUOUS, MAX_FREQUENCY, MAX_ROTATIONS, planar_group
 from .protocols import FieldType, HostLayer, Representation, Space
 
-OTHER_LAYERS = "R3Conv", "R3ConvTransposed", "R2PointConv", "R3PointConv", "R2Diffop"
+# The convolutions that take `basis=`, and their dimensions. A host may lack some.
+CONVOLUTIONS = {"R2Conv": 2, "R2ConvTransposed": 2, "R3Conv": 3, "R3ConvTransposed": 3}
+OTHER_LAYERS = "R3IcoConv", "R3IcoConvTransposed", "R2PointConv", "R3PointConv", "R2Diffop"
 Generator = tuple[object, np.ndarray]  # A group element, and its action on the plane.
 SAMPLED_ANGLES = np.arange(8) * np.pi / 4  # Where a model over SO(2) or O(2) is measured.
 
 
 class Host(ABC):
     nn: ModuleType
-    layer_attributes: dict[str, object] = {}  # What its convolutions have besides their geometry.
+    dimension_attributes: tuple[str, ...] = ()  # Where its convolutions note their dimensions.
 
     @abstractmethod
     def space(self, rotations: int, mirror: bool) -> Space:
@@ -30,7 +34,7 @@ class Host(ABC):
 
     @abstractmethod
     def generators(self, space: Space) -> list[Generator]:
-        """The smallest rotation and the mirror, where the group has them."""
+        """The smallest rotation and the mirror, where a planar group has them."""
 
     @abstractmethod
     def elements(
@@ -55,15 +59,19 @@ class Host(ABC):
 
     @abstractmethod
     def rebuild_space(self, space: Space) -> tuple[object, ...]:
-        """A planar gspace, as `__reduce__` gives it."""
+        """A gspace, as `__reduce__` gives it."""
 
     @property
     def package(self) -> str:
         return self.nn.__name__.removesuffix(".nn")
 
-    @property
-    def convolutions(self) -> tuple[type[HostLayer], type[HostLayer]]:
-        return self.nn.R2Conv, self.nn.R2ConvTransposed
+    @cached_property
+    def convolutions(self) -> tuple[type[HostLayer], ...]:
+        return tuple(vars(self.nn)[name] for name in CONVOLUTIONS if name in vars(self.nn))
+
+    def layer_name(self, layer: torch.nn.Module) -> str:
+        """Which of the `layers` it is, or derives from."""
+        return next(cls for cls in self.layers if isinstance(layer, cls)).__name__
 
     @property
     def layers(self) -> tuple[type[HostLayer], ...]:
@@ -73,23 +81,32 @@ class Host(ABC):
     def is_continuous(self, field_type: FieldType) -> bool:
         return field_type.fibergroup.order() < 0
 
-    def planar_group(self, space: Space) -> PlanarGroup:
-        mirrors = [matrix for _, matrix in self.generators(space) if np.linalg.det(matrix) < 0]
-        order = space.fibergroup.order()
-        rotations = CONTINUOUS if order < 0 else order // (1 + len(mirrors))
-        if not mirrors:
-            return planar_group(rotations, None)
-        axis = np.arctan2(mirrors[0][1, 0], mirrors[0][0, 0]) / 2 % np.pi
-        return planar_group(rotations, round(float(axis), 13))
-
-    def fields(self, field_type: FieldType) -> list[np.ndarray]:
-        """Each field's matrices at the smallest rotation and, if there is one, at the mirror."""
-        elements = [field_type.fibergroup.identity]
-        for element, matrix in self.generators(field_type.gspace):
+    def symmetry(self, space: Space) -> tuple[Group, Sequence[object]]:
+        """A gspace's group, and the host's elements that are its generators."""
+        elements, axis = [space.fibergroup.identity], None
+        for element, matrix in self.generators(space):
             if np.linalg.det(matrix) > 0:
                 elements[0] = element
             else:
                 elements.append(element)
+                axis = round(float(np.arctan2(matrix[1, 0], matrix[0, 0]) / 2 % np.pi), 13)
+        order = space.fibergroup.order()
+        return planar_group(CONTINUOUS if order < 0 else order // len(elements), axis), elements
+
+    def beyond_limits(self, space: Space, fields: Collection[Representation]) -> str | None:
+        """Why `symmetry` or `fields` cannot take these."""
+        if space.fibergroup.order() < 0:
+            is_fine = max(map(self.highest_frequency, fields)) <= MAX_FREQUENCY
+            return None if is_fine else f"FILTRA covers frequencies up to {MAX_FREQUENCY}"
+        group, elements = self.symmetry(space)
+        if group.order <= MAX_ROTATIONS * len(elements):
+            return None
+        name = space.fibergroup.name
+        return f"the group {name} is too large: C_N and D_N need N of {MAX_ROTATIONS} or less"
+
+    def fields(self, field_type: FieldType) -> list[np.ndarray]:
+        """Each field's matrices at the group's generators."""
+        elements = self.symmetry(field_type.gspace)[1]
         distinct = {id(field): field for field in field_type.representations}
         matrices = {
             key: np.array([field(element) for element in elements], dtype=np.float64)
@@ -124,7 +141,7 @@ def layers(model: torch.nn.Module) -> Iterator[tuple[str, HostLayer, Host]]:
     """Each layer in a model that takes `basis=`, once, with its name and its host."""
     for name, module in model.named_modules():
         host = host_of(module)
-        if host is not None and isinstance(module, host.layers):
+        if host is not None and isinstance(module, host.layers) and not is_other_layer(module):
             yield name, cast(HostLayer, module), host
 
 
@@ -137,5 +154,5 @@ def is_other_layer(module: torch.nn.Module) -> bool:
 
 
 def convolutions(model: torch.nn.Module) -> Iterator[tuple[str, HostLayer, Host]]:
-    """Each `R2Conv` and `R2ConvTransposed` among those."""
+    """Those of `layers` that are not a `Linear`."""
     return (entry for entry in layers(model) if isinstance(entry[1], entry[2].convolutions))

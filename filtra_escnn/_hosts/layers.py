@@ -49,7 +49,7 @@ def geometry_arguments(host: Host, layer: HostLayer) -> dict[str, object]:
     """By the layer's class: a subclass may use the other names for itself."""
     if not isinstance(layer, host.convolutions):
         return {}
-    names = TRANSPOSED if isinstance(layer, host.nn.R2ConvTransposed) else ORDINARY
+    names = TRANSPOSED if host.layer_name(layer).endswith("Transposed") else ORDINARY
     return {name: vars(layer)[name] for name in names}
 
 

@@ -7,6 +7,7 @@ adapter registers `FiltraBasisExpansion` with the host's abstract class for expa
 import sys
 
 from . import attributes, construct, forward, layers, loaders, reducers, repairs, saving
+from . import host as hosts
 from .attributes import derived
 from .host import OTHER_LAYERS, Host, Patch, registered
 from .layers import delegate
@@ -24,7 +25,7 @@ from .modules.calling import Replacement, lean, unless_rewritten
 from .modules.expansions import EXPANSIONS
 from .reducers import reducing
 
-CONVOLUTIONS = "nn.R2Conv", "nn.R2ConvTransposed"
+CONVOLUTIONS = tuple(f"nn.{name}" for name in hosts.CONVOLUTIONS)
 LAYERS = *CONVOLUTIONS, "nn.Linear"
 OTHERS = tuple(f"nn.{name}" for name in OTHER_LAYERS)
 SOLUTIONS = tuple(

@@ -59,7 +59,7 @@ class GeometricTensor(Protocol):
 
 
 class HostLayer(Layer):
-    """An `R2Conv`, an `R2ConvTransposed` or a `Linear`."""
+    """A convolution that takes `basis=`, or a `Linear`."""
 
     in_type: FieldType
     out_type: FieldType
@@ -68,5 +68,5 @@ class HostLayer(Layer):
     interpolation: str | None
     kernel_size: int
     dilation: int
-    stride: int | tuple[int, int]
-    padding: int | tuple[int, int]
+    stride: int | tuple[int, ...]
+    padding: int | tuple[int, ...]

@@ -12,12 +12,23 @@ from .protocols import HostLayer
 
 Option = str | float | Sequence[float] | Callable | None  # Of a basis, or its algorithm.
 _STOCK_STATE = *EXPANDED, "bias_expansion", "_rings", "_sigma", "_maximum_frequency"
-_OUR_STATE = "basis", "interpolation", "algorithm", "_convolution"
+HARMONIC_TWIN = "_harmonic_twin"
+_OUR_STATE = "basis", "interpolation", "algorithm", "_convolution", HARMONIC_TWIN
 _TORCH_STATE = frozenset(vars(torch.nn.Module()))
 
 
+class TwinOptions(dict[str, object]):
+    """The `sigma` and so on that a block had a layer ignore. A pickle could not hold a lambda."""
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "TwinOptions":
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return dict, ()
+
+
 def host_class(host: Host, layer: HostLayer) -> type[HostLayer]:
-    return next(cls for cls in host.layers if isinstance(layer, cls))
+    return vars(host.nn)[host.layer_name(layer)]
 
 
 def empty_like(

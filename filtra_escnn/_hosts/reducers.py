@@ -1,4 +1,4 @@
-"""Pickling the hosts' planar groups, representations, gspaces and field types.
+"""Pickling the hosts' groups, representations, gspaces and field types.
 
 They hold lambdas, and hashes that depend on the process, so each is rebuilt from its arguments.
 """
@@ -18,6 +18,12 @@ FACTORIES = {
     "DihedralGroup": "dihedral_group",
     "SO2": "so2_group",
     "O2": "o2_group",
+    "SO3": "so3_group",
+    "O3": "o3_group",
+    "Octahedral": "octa_group",
+    "Icosahedral": "ico_group",
+    "DirectProductGroup": "direct_product",
+    "DoubleGroup": "double_group",
 }
 
 
@@ -35,9 +41,15 @@ def reducing(reduce: Callable[..., Reduced | None]) -> Callable[[Host, Callable]
 
 
 def group(host: Host, thing: HostGroup) -> Reduced | None:
-    if type(thing).__name__ not in FACTORIES:
+    kind = type(thing).__name__
+    if kind not in FACTORIES:
         return None
-    factory = getattr(sys.modules[f"{host.package}.group"], FACTORIES[type(thing).__name__])
+    factory = getattr(sys.modules[f"{host.package}.group"], FACTORIES[kind])
+    if kind in ("DirectProductGroup", "DoubleGroup"):
+        *factors, keys = attrgetter("G1", "G2", "_keys")(thing)
+        return factory, (*factors[kind == "DoubleGroup" :], keys.get("name"))
+    if kind in ("Octahedral", "Icosahedral"):
+        return factory, ()
     if thing.order() > 0:
         return factory, (getattr(thing, "rotation_order", thing.order()),)
     return factory, (max(map(host.highest_frequency, attrgetter("_irreps")(thing).values())),)
@@ -54,7 +66,7 @@ def representation(host: Host, field: Representation) -> Reduced | None:
 
 
 def space(host: Host, thing: Space) -> Reduced | None:
-    return host.rebuild_space(thing) if host.is_planar(thing) else None
+    return host.rebuild_space(thing) if type(thing.fibergroup).__name__ in FACTORIES else None
 
 
 def field_type(host: Host, thing: FieldType) -> Reduced | None:

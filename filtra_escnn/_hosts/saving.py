@@ -1,6 +1,7 @@
 """A layer's `state_dict`, and its state in a pickle."""
 
 import functools
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from .._conv.checkpoint import find_key, refusal, weight_keys
 from .._conv.options import use_basis
 from .._math.bases import HARMONIC
-from .._torch import own_buffers
+from .._torch import own_buffers, own_parameters
 from .expansion import FiltraBasisExpansion
 from .harmonic import take_basis
 from .host import Host
@@ -24,6 +25,7 @@ from .layers import (
 )
 from .loaders import settle
 from .protocols import HostLayer
+from .rebasing import HARMONIC_TWIN, empty_like, replace_basis
 
 State = dict[str, Tensor]
 
@@ -69,6 +71,8 @@ def load(host: Host, stock: Callable) -> Callable:
         unexpected: list[str],
         errors: list[str],
     ) -> None:
+        if HARMONIC_TWIN in vars(layer) and _is_stock(state, prefix):
+            _become_harmonic(host, layer, state, prefix)
         marker, convolution = marker_of(layer), convolution_of(layer)
         if marker is not None and not isinstance(layer, host.convolutions):
             _from_stock_linear(host, layer, state, prefix)
@@ -105,14 +109,46 @@ def load(host: Host, stock: Callable) -> Callable:
     return method
 
 
+def _is_stock(state: State, prefix: str) -> bool:
+    has_basis = any(key.startswith(f"{prefix}_basisexpansion.") for key in state)
+    return has_basis and find_key(state, prefix) is None
+
+
+def _become_harmonic(host: Host, layer: HostLayer, state: State, prefix: str) -> None:
+    """Before 0.7, `use_basis` switched only planar layers. The others' checkpoints stay exact.
+
+    The parameters remain the same objects, so an optimiser follows, and can load its own state.
+    """
+    if "weights" not in own_parameters(layer):
+        return
+    algorithm = "auto" if layer.algorithm == "fourier" else layer.algorithm
+    twin = empty_like(host, layer, HARMONIC, vars(layer)[HARMONIC_TWIN])
+    for name, own in twin.state_dict().items():
+        given = state.get(prefix + name)
+        if name.endswith(("weights", "sampled_basis")) and (
+            given is None or given.shape != own.shape
+        ):
+            return
+    attach(host, twin, algorithm)
+    for name, parameter in own_parameters(layer).items():
+        if parameter is not None and name in ("weights", "bias"):
+            parameter.data, parameter.grad = twin.get_parameter(name).data, None
+            twin.register_parameter(name, parameter)
+    warnings.warn(
+        f"a {host.layer_name(layer)} that use_basis({layer.basis!r}) had switched is harmonic "
+        "again, because its checkpoint is. To switch the loaded model, call convert on it.",
+        stacklevel=2,
+    )
+    replace_basis(layer, twin)
+
+
 def _from_stock_linear(host: Host, layer: HostLayer, state: State, prefix: str) -> None:
     """Rewrite a stock `Linear`'s entries for one of ours, if that can hold the same matrix.
 
     In format 1, a `Linear` that was built under `use_basis` was the host's own.
     """
     convolution, marker = convolution_of(layer), marker_of(layer)
-    is_stock = any(key.startswith(f"{prefix}_basisexpansion.") for key in state)
-    if convolution is None or marker is None or not is_stock or find_key(state, prefix):
+    if convolution is None or marker is None or not _is_stock(state, prefix):
         return
     has_bias = layer.bias is not None and prefix + "bias" in state
     with use_basis(HARMONIC, algorithm="auto"), torch.device("cpu"):

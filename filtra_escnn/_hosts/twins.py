@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from .host import CONVOLUTIONS
 from .layers import torch_convolution
 from .modules.protocols import BatchNorm
 
@@ -26,7 +27,7 @@ def _batch_norm(module: BatchNorm) -> nn.Module:
 POINTWISE = {"relu": nn.ReLU, "elu": nn.ELU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 # By the class's name in a host's `nn`.
 TWINS: dict[str, Callable[..., nn.Module]] = {
-    **dict.fromkeys(["R2Conv", "R2ConvTransposed", "Linear"], torch_convolution),
+    **dict.fromkeys([*CONVOLUTIONS, "Linear"], torch_convolution),
     "InnerBatchNorm": _batch_norm,
     "PointwiseNonLinearity": lambda m: POINTWISE[m._function.__name__](),
     "R2Upsampling": lambda m: nn.Upsample(m._size, m._scale_factor, m._mode, m._align_corners),

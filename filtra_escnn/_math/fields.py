@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .group import Group, Irrep
+from .sphere import SphereGroup
 
 
 class Copy(NamedTuple):
@@ -116,6 +117,8 @@ def _general_kind(group: Group, generators: np.ndarray, seen: list[FieldKind]) -
 
 def find_copies(group: Group, matrices: np.ndarray) -> tuple[Copy, ...]:
     """Project the channels, in order, on each irrep, and keep whatever is new."""
+    if isinstance(group, SphereGroup):
+        return tuple(Copy(irrep, c, c.T) for irrep, c in group.irrep_columns(matrices))
     size = matrices.shape[-1]
     # The inner product that the group preserves: the usual one, if the matrices are orthogonal.
     metric = np.tensordot(matrices, matrices, axes=([0, 1], [0, 1])) / group.order

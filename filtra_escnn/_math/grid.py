@@ -6,6 +6,11 @@ from functools import partial
 import numpy as np
 
 MAX_KERNEL_SIZE = 33
+MAX_VOLUME_KERNEL_SIZE = 9
+
+
+def largest_kernel(dimensions: int) -> int:
+    return MAX_VOLUME_KERNEL_SIZE if dimensions == 3 else MAX_KERNEL_SIZE
 
 
 def tap_positions(size: int, dimensions: int) -> np.ndarray:
@@ -28,6 +33,11 @@ def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     squares = np.zeros((len(a), len(b)))
     for axis in zip(a.T, b.T, strict=True):
         squares += np.subtract.outer(*axis) ** 2
+    return covariance_at(squares)
+
+
+def covariance_at(squares: np.ndarray) -> np.ndarray:
+    """The same, from the squares of the distances."""
     z = np.sqrt(squares * (5 / 9))
     return (1 + z * (1 + z / 3)) * np.exp(-z)
 
@@ -39,13 +49,17 @@ def tap_covariance(size: int, dimensions: int) -> np.ndarray:
 
 
 def maps_grid_to_itself(matrices: np.ndarray) -> np.ndarray:
-    return np.abs(matrices - np.round(matrices)).max(axis=(-2, -1)) < 1e-9
+    return np.abs(matrices - np.round(matrices)).max(axis=(-2, -1), initial=0) < 1e-9
 
 
 def tap_sources(size: int, matrix: np.ndarray) -> np.ndarray:
     """For a symmetry of the grid, the tap g⁻¹x that each tap x is copied from."""
-    indices = _indices(size, tap_positions(size, len(matrix)) @ np.round(matrix))
-    return np.ravel_multi_index(tuple(indices.round().astype(np.int64)), (size,) * len(matrix))
+    return tap_numbers(size, tap_positions(size, len(matrix)) @ np.round(matrix))
+
+
+def tap_numbers(size: int, points: np.ndarray) -> np.ndarray:
+    """The tap at each of these points of the grid."""
+    return size ** np.arange(points.shape[1]) @ _indices(size, points)[::-1].round().astype(int)
 
 
 class Orbits:
@@ -64,7 +78,7 @@ class Orbits:
 
 def taps_inside(size: int, matrices: np.ndarray) -> np.ndarray:
     """The taps that stay within ±size/2 on each axis under every one of the matrices."""
-    reach = np.abs(tap_positions(size, matrices.shape[-1]) @ matrices).max(axis=(0, 2))
+    reach = np.abs(tap_positions(size, matrices.shape[-1]) @ matrices).max(axis=(0, 2), initial=0)
     return np.flatnonzero(reach <= size / 2 + 1e-9)
 
 

@@ -1,16 +1,21 @@
 """A finite group, as data. A continuous one is sampled finely enough to stand for it."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .grid import maps_grid_to_itself
 
+if TYPE_CHECKING:
+    from .planar import PlanarGroup
+
 # (0, k), or (j, k) for a scalar irrep. In the plane, they are the paper's sign and frequency.
 Irrep = tuple[int, int]
 TRIVIAL = 0, 0
+PIVOT_SHARE = 0.45
 
 
 class Label(NamedTuple):
@@ -31,7 +36,8 @@ class Group:
     """
 
     is_continuous = False
-    arguments: tuple[float | None, ...] = ()  # What a stored file holds, to make it again.
+    arguments: tuple[float | str | None, ...] = ()  # What a stored file holds, to make it again.
+    planar: "PlanarGroup | None" = None  # The one that has the same elements and irreps, if any.
 
     def __init__(
         self,
@@ -58,7 +64,8 @@ class Group:
         return self.irreps[irrep].shape[1]
 
     def irrep_name(self, irrep: Irrep) -> str:
-        return "{}, {}".format(*irrep)
+        j, k = irrep
+        return f"no. {k}" + "'" * j if self.planar is None else self.planar.irrep_name(irrep)
 
     def irreps_within(self, matrices: np.ndarray) -> list[Irrep]:
         """Those whose character meets that of a representation."""
@@ -122,6 +129,30 @@ def _orthonormal(vectors: np.ndarray) -> np.ndarray:
         if (length := np.linalg.norm(rest)) > 1e-3:
             found = np.vstack([found, rest / length])
     return found
+
+
+def fixed_basis(span: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An orthonormal basis that depends on the span alone, and the coordinate behind each vector.
+
+    Where eigenvalues are close, the eigenvectors mean nothing. Instead, unit coordinates are
+    projected in order. One with little left is put off, because it would magnify rounding.
+    """
+    rest = span[order]
+    vectors, pivots = np.empty(span.shape[::-1]), np.empty(span.shape[1], dtype=np.int64)
+    for position in range(span.shape[1]):
+        lengths = np.sqrt(np.einsum("ij,ij->i", rest, rest))
+        pivot = np.argmax(lengths >= PIVOT_SHARE * lengths.max())
+        direction = rest[pivot] / lengths[pivot]
+        rest -= np.outer(rest @ direction, direction)
+        vectors[position], pivots[position] = span @ direction, order[pivot]
+    return vectors, pivots
+
+
+def digest(numbers: np.ndarray, steps: int = 1000) -> str:
+    """A short name for them, to 1 / steps."""
+    # The odd offset keeps round numbers, which rounding noise could tip, far from a step.
+    whole = np.floor(numbers * float(steps) + 0.318).astype("<i8")
+    return hashlib.sha256(whole.tobytes()).hexdigest()[:8]
 
 
 def group_mean(matrices: np.ndarray, tables: np.ndarray) -> np.ndarray:

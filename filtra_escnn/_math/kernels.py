@@ -34,11 +34,11 @@ def conjugate(irrep: Irrep) -> Irrep:
 def directions(group: Group, source: FieldKind, target: FieldKind, full: bool) -> Directions:
     """The directions for a pair of fields, at least one of them regular.
 
-    The paper keeps the first component of each irrep. It has no formula for other fields, which
-    get every component in both bases.
+    The paper keeps the first component of each irrep. It has no formula for other fields, nor
+    for other groups than C_N and D_N. Those get every component in both bases.
     """
     other = source if target.is_regular else target
-    full = full or not (other.is_regular or len(other.copies) == 1)
+    full = full or group.planar is None or not (other.is_regular or len(other.copies) == 1)
     labels, vectors, links = list(group.labels), [], []
     for position, copy in enumerate(other.copies):
         components = copy.rows if target.is_regular else copy.columns.T

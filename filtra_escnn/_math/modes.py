@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .grid import Orbits, covariance, tap_positions
-from .group import Group, Irrep, group_mean
+from .group import Irrep, fixed_basis, group_mean
 from .planar import PlanarGroup, planar_group
 
 PURITY = 0.9
-PIVOT_SHARE = 0.45
 
 
 class Waves(NamedTuple):
@@ -27,15 +26,13 @@ class Waves(NamedTuple):
 
 
 class Modes:
-    """A group's modes. They are found under D_L, which holds it and the whole symmetry of the grid.
+    """A planar group's modes. They are found under D_L, which holds it and the grid's symmetry.
 
     That makes the problem eight times smaller, and the modes of a subgroup of D_L are the same.
     Where L would be very large, or no D_L has the group's mirror, they are those of O(2).
     """
 
-    def __init__(self, group: Group, size: int) -> None:
-        if not isinstance(group, PlanarGroup):
-            raise ValueError(f"{group.name} has no modes; only the planar groups have")
+    def __init__(self, group: PlanarGroup, size: int) -> None:
         self.group, self.size, self.axis = group, size, group.mirror_axis or 0.0
         rotations, many = math.lcm(group.rotations, 4), 4 * size + 32
         if rotations <= many and abs(math.remainder(self.axis * rotations / math.pi, 1)) < 1e-9:
@@ -106,7 +103,7 @@ class Modes:
         )[0]
 
         order = (2 * orbits.by_radius[:, None] + np.arange(2)).ravel()
-        values, pivots = _fixed_basis(span, order)
+        values, pivots = fixed_basis(span, order)
         values = values / root_sizes
         phases = np.exp(1j * frequency * ambient.angles[ambient.on_grid][orbits.moves])
         mirrored = ambient.mirrored[ambient.on_grid][orbits.moves]
@@ -114,20 +111,3 @@ class Modes:
         filters.imag = values[:, 1::2][:, orbits.of_tap] * (1 - 2 * mirrored)
         filters *= phases * np.exp(-1j * frequency * self.axis)
         return Waves(frequency, filters, orbits.radii[pivots // 2])
-
-
-def _fixed_basis(span: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An orthonormal basis that depends on the span alone, and the coordinate behind each vector.
-
-    The eigenvalues crowd near 1, so the eigenvectors mean nothing. Instead, unit coordinates are
-    projected in order. One with little left is put off, because it would magnify rounding.
-    """
-    rest = span[order]
-    vectors, pivots = np.empty(span.shape[::-1]), np.empty(span.shape[1], dtype=np.int64)
-    for position in range(span.shape[1]):
-        lengths = np.sqrt(np.einsum("ij,ij->i", rest, rest))
-        pivot = np.argmax(lengths >= PIVOT_SHARE * lengths.max())
-        direction = rest[pivot] / lengths[pivot]
-        rest -= np.outer(rest @ direction, direction)
-        vectors[position], pivots[position] = span @ direction, order[pivot]
-    return vectors, pivots

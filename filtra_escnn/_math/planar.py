@@ -27,6 +27,7 @@ class PlanarGroup(Group):
 
     def __init__(self, rotations: int, mirror_axis: float | None = None) -> None:
         self.arguments = self.rotations, self.mirror_axis = rotations, mirror_axis
+        self.planar = self
         self.is_continuous, self.has_mirror = rotations == CONTINUOUS, mirror_axis is not None
         self.mirrored, steps = np.divmod(np.arange(rotations * (1 + self.has_mirror)), rotations)
         self.angles = steps * 2 * np.pi / rotations
@@ -48,8 +49,8 @@ class PlanarGroup(Group):
             dict(sorted(irreps.items())),
         )
 
-    def __reduce__(self) -> tuple[Callable[..., "PlanarGroup"], tuple[float | None, ...]]:
-        return planar_group, self.arguments
+    def __reduce__(self) -> tuple[Callable[..., "PlanarGroup"], tuple[int, float | None]]:
+        return planar_group, (self.rotations, self.mirror_axis)
 
     def turns(self, angles: np.ndarray) -> np.ndarray:
         """For each element, the mirror in the x axis if it has one, and then this rotation."""

@@ -10,6 +10,7 @@ from .fields import Copy, tensor_copies, tensor_matrices
 from .grid import Orbits, tap_covariance, tap_sources
 from .group import Group, Irrep
 from .modes import Modes
+from .volume_modes import VolumeModes, modes_of
 
 CONSTANT_GAIN = 1.25  # What kriging has at 3×3.
 
@@ -67,8 +68,8 @@ class FilterSpace(ABC):
         """The kernels, at any scale, whose entries transform as these irreps."""
 
     @cached_property
-    def modes(self) -> Modes:
-        return Modes(self.group, self.size)
+    def modes(self) -> Modes | VolumeModes:
+        return modes_of(self.group, self.size)
 
     @cached_property
     def covariance(self) -> np.ndarray:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, checked_options
-from .._hosts.expansion import basis_refusal
+from .._hosts.expansion import basis_refusal, size_refusal
 from .._hosts.geometric import geometric
 from .._hosts.host import Host, is_other_layer, layers
 from .._hosts.layers import attach, fitted_parameters, geometry_of, is_filtra, new_convolution
@@ -64,6 +64,7 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
     for name, layer, host in layers(converted):
         if basis != HARMONIC and (
             reason := basis_refusal(host, basis, layer.in_type, layer.out_type)
+            or size_refusal(layer.in_type, geometry_of(host, layer).kernel_size)
         ):
             skipped.add(reason)
             continue
@@ -145,7 +146,7 @@ def _responses(host: Host, layer: HostLayer) -> list[Tensor]:
     sides = [2 * geometry.span + 17] * geometry.dimensions
     x = torch.randn(4, layer.in_type.size, *sides, generator=torch.Generator().manual_seed(0))
     for _ in range(3 if sides else 0):  # This leaves noise about as smooth as a typical image.
-        x = F.avg_pool2d(x, 4, 1)
+        x = (F.avg_pool2d if len(sides) == 2 else F.avg_pool3d)(x, 4, 1)
     responses = [layer.expand_parameters()[0]]
     with suppress(Exception):  # Its forward takes other arguments.
         x = (x / x.std()).to(layer.weights)

@@ -21,7 +21,8 @@ def base_filters(layer: HostLayer) -> Tensor:
         layer: a convolution in a FILTRA basis, whose output fields are all regular.
 
     Returns:
-        A new tensor, [output fields, input channels / groups, kernel_size, kernel_size].
+        A new tensor, [output fields, input channels / groups, kernel_size, kernel_size]. Volumes
+        have one more side.
 
     >>> import filtra_escnn
     >>> from escnn import gspaces, nn
@@ -44,7 +45,8 @@ def set_base_filters(layer: HostLayer, filters: Tensor | np.ndarray) -> float:
         layer: a convolution in a FILTRA basis, whose output fields are all regular. Its `weights`
             are changed in place, and its bias is left alone.
         filters: [output fields, input channels / groups, kernel_size, kernel_size], such as the
-            `weight` of a `torch.nn.Conv2d`. A tensor or an array, of any real dtype.
+            `weight` of a `torch.nn.Conv2d`, or of a `Conv3d` for volumes. A tensor or an array, of
+            any real dtype.
 
     Returns:
         The residual: the relative error of the response to typical images.
@@ -59,8 +61,8 @@ def set_base_filters(layer: HostLayer, filters: Tensor | np.ndarray) -> float:
     True
     """
     convolution, basis = _checked(layer)
-    size = convolution.geometry.kernel_size
-    shape = [len(basis.targets[0].channels), basis.expansion.in_size, size, size]
+    sides = [convolution.geometry.kernel_size] * convolution.geometry.dimensions
+    shape = [len(basis.targets[0].channels), basis.expansion.in_size, *sides]
     if not isinstance(filters, Tensor | np.ndarray | list):
         raise TypeError(
             f"filters is a {type(filters).__name__}; use a tensor, such as a Conv2d's weight"
@@ -70,7 +72,7 @@ def set_base_filters(layer: HostLayer, filters: Tensor | np.ndarray) -> float:
     if list(filters.shape) != shape:
         raise ValueError(
             f"filters has shape {list(filters.shape)}; this layer needs {shape}, which is "
-            "[output fields, input channels / groups, kernel_size, kernel_size]"
+            f"[output fields, input channels / groups{', kernel_size' * len(sides)}]"
         )
     if filters.is_complex() or not filters.isfinite().all():
         raise ValueError("filters has complex, infinite or NaN values; use finite real ones")
@@ -99,7 +101,7 @@ def _checked(layer: HostLayer) -> tuple[Convolution, FiltraBasis]:
     ):
         raise TypeError(
             f"layer is a {type(layer).__name__} with no FILTRA filters; use an R2Conv or an "
-            "R2ConvTransposed that was built with basis='filtra-full', say"
+            "R3Conv that was built with basis='filtra-full', say"
         )
     if not all(fields.kind.is_regular for fields in convolution.basis.targets):
         raise ValueError(

@@ -26,7 +26,7 @@ import filtra_escnn
         ({"dilation": (1, 2)}, ValueError, r"dilation=\(1, 2\)"),
         ({"stride": 0}, ValueError, "stride=0"),
         ({"padding": -1}, ValueError, "padding=-1"),
-        ({"padding": (1, 1, 1)}, ValueError, r"padding=\(1, 1, 1\).*pair"),
+        ({"padding": (1, 1, 1)}, ValueError, r"padding=\(1, 1, 1\).*each of the 2 axes"),
         ({"padding": "full"}, ValueError, "padding='full'.*'same'"),
         ({"padding": "same", "stride": 2}, ValueError, "stride=2"),
         ({"padding": "same", "kernel_size": 4}, ValueError, "padding=1 or padding=2"),
@@ -47,7 +47,7 @@ def test_an_argument_is_named_with_its_value(host, options, error, message):
 
 def test_a_continuous_group(host):
     fields = host.scalars(host.rotations(-1, maximum_frequency=3))
-    with pytest.raises(ValueError, match=r"continuous groups SO\(2\).*'filtra-smooth'.*'harmonic'"):
+    with pytest.raises(ValueError, match=r"continuous.*SO\(2\).*'filtra-smooth'.*'harmonic'"):
         host.nn.R2Conv(fields, fields, 3, basis="filtra")
 
 

@@ -1,4 +1,4 @@
-"""The files in tests/format_1 and tests/format_2 are a promise: never write them again."""
+"""The files in tests/format_* are a promise: never write them again."""
 
 import itertools
 import math
@@ -106,7 +106,7 @@ def test_a_linear_layer_in_format_2():
 
 
 def test_pickles_open_with_no_import_and_give_their_stored_outputs():
-    files = sorted(map(str, (*FORMAT_1.glob("*.pt"), *FORMAT_2.glob("*.pt"))))
+    files = sorted(map(str, (*FORMAT_1.glob("*.pt"), *FORMAT_1.parent.glob("format_[23]/*.pt"))))
     script = """
 import copy, sys, torch
 for file in sys.argv[1:]:
@@ -121,7 +121,8 @@ for file in sys.argv[1:]:
         torch.testing.assert_close(output, y, rtol=0, atol=atol, msg=lambda text: file + text)
     print(file)
 """
-    assert len(files) == 10 and python("-c", script, *files).splitlines() == files
+    lines = python("-c", script, *files).splitlines()  # escnn prints some of its own.
+    assert len(files) == 13 and [line for line in lines if line.endswith(".pt")] == files
 
 
 def test_a_harmonic_layer_from_format_1_has_no_traps(host):

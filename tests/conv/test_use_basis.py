@@ -62,15 +62,17 @@ def test_harmonic_arguments_are_named_once_for_each_block(host):
         built(host, basis="filtra", sigma=0.5)
 
 
-def test_a_layer_in_space_is_named_once():
-    scalars = ESCNN.scalars(ESCNN.gspaces.rot2dOnR3(4))
+@pytest.mark.slow
+def test_a_layer_with_no_filtra_basis_is_named_once():
+    scalars = ESCNN.scalars(ESCNN.gspaces.icoOnR3())
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for basis in "filtra", "harmonic":
             with use_basis(basis):
-                ESCNN.nn.R3Conv(scalars, scalars, 3), ESCNN.nn.R3Conv(scalars, scalars, 3)
+                layers = [ESCNN.nn.R3IcoConv(scalars, scalars, 1) for _ in range(2)]
+                assert not hasattr(layers[0], "basis")
     (ours,) = (warning for warning in caught if "use_basis" in str(warning.message))
-    assert "R3Conv has no FILTRA basis" in str(ours.message) and ours.filename == __file__
+    assert "R3IcoConv has no FILTRA basis" in str(ours.message) and ours.filename == __file__
 
 
 def test_continuous_groups_follow_the_smooth_basis(host):

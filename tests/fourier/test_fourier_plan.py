@@ -68,5 +68,5 @@ def test_a_key_in_format_2_and_one_in_a_later_format():
     x, rows = torch.randn(1, 1, 6, 6), torch.randn(1, 1, 3, 3)
     y = torch.ops.filtra_escnn.fourier_conv2d(x, rows, None, key, [1, 1], [0, 0])
     torch.testing.assert_close(y, torch.conv2d(x, torch.cat([rows, rows.flip(2, 3)]), dilation=2))
-    with pytest.raises(ValueError, match="format is 3; upgrade"):
-        plan_from_key(key.replace('"format":2', '"format":3'))
+    with pytest.raises(ValueError, match="format is 4; upgrade"):
+        plan_from_key(key.replace('"format":2', '"format":4'))

@@ -59,7 +59,7 @@ CONTINUOUS = ESCNN.scalars(ESCNN.space("SO2"))
         ({"in_type": ESCNN.space("C4").regular_repr}, TypeError, "in_type=.*FieldType"),
         ({"out_type": ESCNN.mixed("C8")}, ValueError, "one gspace"),
         ({"out_type": E2CNN.mixed()}, ValueError, "escnn.*e2cnn"),
-        ({"in_type": IN_SPACE, "out_type": IN_SPACE}, ValueError, "only the plane"),
+        ({"in_type": IN_SPACE, "out_type": IN_SPACE, "kernel_size": 10}, ValueError, "use 9"),
         ({"in_type": CONTINUOUS, "out_type": CONTINUOUS}, ValueError, "'filtra-smooth'"),
     ],
 )

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 from escnn import group, gspaces, nn
+from fourier_reference import assert_matches, needs_kernel
 from support import (
     FILTRA_BASES,
     Plain,
@@ -16,6 +17,7 @@ from support import (
     with_random_bias,
 )
 from torch.testing import assert_close
+from volumes import with_gradients
 
 import filtra_escnn
 
@@ -27,8 +29,14 @@ GROUPS = {
     "D1": group.dihedral_group(1),
     "D3": group.dihedral_group(3),
     "D4": group.dihedral_group(4),
+    "C2xC2": group.klein4_group(),
     "SO2": group.so2_group(4),
     "O2": group.o2_group(4),
+}
+# escnn takes seconds to build one layer over these.
+PRODUCTS = {
+    "C3xC3": group.double_group(group.cyclic_group(3)),
+    "C2xC2xC2": group.direct_product(group.klein4_group(), group.cyclic_group(2)),
 }
 
 
@@ -68,8 +76,43 @@ def test_it_follows_a_block_whatever_the_algorithm():
     assert layer.basis == "filtra-full" and "basis='filtra-full'" in repr(layer)
     assert "basis='filtra'" in repr(linear())
     assert layer.evaluate_output_shape((5, 22)) == run(layer, images(layer, batch=5)).shape
-    with pytest.raises(ValueError, match="algorithm='fourier'.*not a planar convolution"):
-        linear(algorithm="fourier")
+    with pytest.raises(ValueError, match="algorithm='fourier'.*over a continuous group"):
+        linear("SO2", "filtra-smooth", algorithm="fourier")
+
+
+@needs_kernel
+@pytest.mark.parametrize(
+    "name, basis",
+    [*((n, "filtra") for n in ("C2", "C8", "D3", "D4", *PRODUCTS)), ("C8", "harmonic")],
+)
+def test_the_fourier_convolution_matches_dense(name, basis):
+    mixed = on_a_point((GROUPS | PRODUCTS)[name])
+    for fields in mixed, mixed.gspace.type(*[mixed.gspace.regular_repr] * 2):
+        layer = with_random_bias(nn.Linear(fields, fields, basis=basis, algorithm="dense"))
+        twin, x = pickle.loads(pickle.dumps(layer)), images(layer, batch=37)
+        twin.algorithm = "fourier"
+        for pair in zip(with_gradients(twin, x), with_gradients(layer, x), strict=True):
+            assert_matches(*pair)
+
+
+@pytest.mark.parametrize("other", [group.octa_group(), group.o3_group(2)], ids=str)
+def test_the_groups_of_volumes(other):
+    irreps = other.irreps()[:5]
+    fields = gspaces.no_base_space(other).type(*irreps, irreps[1] + irreps[2])
+    layer = nn.Linear(fields, fields, basis="filtra-smooth", dtype=torch.float64)
+    x, g = fields(images(layer).double()), other.sample()
+    assert layer.weights.numel() == 2 * 2 * 2 + 3
+    assert_close(layer(x.transform_fibers(g)).tensor, layer(x).transform_fibers(g).tensor)
+
+
+def test_a_group_beyond_the_limits():
+    for factors, message in [
+        ((group.cyclic_group(17), group.cyclic_group(16)), "more than 256"),
+        ((group.so2_group(1), group.cyclic_group(3)), "no continuous group like"),
+    ]:
+        point = gspaces.no_base_space(group.direct_product(*factors))
+        with pytest.raises(ValueError, match=message):
+            nn.Linear(*[point.type(point.trivial_repr)] * 2, basis="filtra-smooth")
 
 
 @pytest.mark.parametrize("other", [group.so3_group(2), GROUPS["SO2"]], ids=str)

@@ -239,10 +239,11 @@ def test_a_lambda_in_the_copy_runs_the_copys_layer(host):
     assert model.conv.weights.grad is None and converted.conv.weights.grad is not None
 
 
-def test_a_layer_in_space_is_passed_through():
-    scalars = ESCNN.scalars(ESCNN.gspaces.rot2dOnR3(4))
-    model = torch.nn.ModuleList([ESCNN.nn.R3Conv(scalars, scalars, 3), ESCNN.layer()])
-    with pytest.warns(UserWarning, match="R3Conv has no FILTRA basis"):
+@pytest.mark.slow
+def test_a_layer_with_no_filtra_basis_is_passed_through():
+    scalars = ESCNN.scalars(ESCNN.gspaces.icoOnR3())
+    model = torch.nn.ModuleList([ESCNN.nn.R3IcoConv(scalars, scalars, 1), ESCNN.layer()])
+    with pytest.warns(UserWarning, match="R3IcoConv has no FILTRA basis"):
         converted, residuals = convert(model, "filtra-full")
     assert list(residuals) == ["1"] and torch.equal(converted[0].weights, model[0].weights)
 

@@ -78,6 +78,7 @@ def cheapest(*keys: str) -> int:
 
 
 def why_slower(problem: Problem, expands: bool) -> str | None:
+    problem = _as_images(problem)
     work, overhead = _dense_cost(problem, expands)
     if work <= LEAST_WORK[expands]:
         return "the convolution is too small to repay the call to the kernel"
@@ -85,6 +86,17 @@ def why_slower(problem: Problem, expands: bool) -> str | None:
     if 10 * (work + overhead) <= (15 if is_rough else 13) * _kernel_cost(problem, expands):
         return "there are too few channels or pixels to repay the Fourier transforms"
     return None
+
+
+def _as_images(problem: Problem) -> Problem:
+    """A volume's slices count as more rows, and a linear layer's batch as one row of pixels."""
+    if len(problem.stride) == 3:
+        x, y = ((depth * rows, width) for depth, rows, width in (problem.in_size, problem.out_size))
+        return problem._replace(in_size=x, out_size=y, stride=problem.stride[1:])
+    if problem.stride:
+        return problem
+    row = 1, problem.batch
+    return problem._replace(batch=1, in_size=row, out_size=row, stride=(1, 1), channels_last=True)
 
 
 def _dense_cost(problem: Problem, expands: bool) -> tuple[int, int]:
