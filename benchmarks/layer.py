@@ -4,23 +4,30 @@ import itertools
 import math
 import statistics
 import time
-import tracemalloc
 import warnings
 from functools import partial
 
 import torch
 from escnn import gspaces, nn
-from shared import CPU, GROUPS, backbone_in, in_a_new_process, medians, run_sections
+from shared import (
+    CPU,
+    GROUPS,
+    backbone_in,
+    in_a_new_process,
+    kept_megabytes,
+    medians,
+    peak_megabytes,
+    run_sections,
+)
 
 import filtra_escnn
 from filtra_escnn._hosts.host import convolutions
 from filtra_escnn._lab.models import wide_resnet
 from filtra_escnn._lab.parts import Parts, equivariant_parts
 from filtra_escnn._lab.steps import expand
-from filtra_escnn._lab.timing import peak_bytes
 from filtra_escnn._lab.train import data, run
 from filtra_escnn._lab.train.built_in import BuiltIn
-from filtra_escnn._math.bases import FILTRA_BASES, basis_names, shared_filters
+from filtra_escnn._math.bases import FILTRA_BASES, basis_names
 from filtra_escnn._math.waves import PlaneWaves, pixel_positions
 
 CHANNELS = 1, 128, 192, 256, 384, 512, 768
@@ -172,12 +179,9 @@ def large_build(group: str, size: int, basis: str) -> tuple[float, float]:
     began = time.perf_counter()
     layer = parts.conv(fields, fields, size, basis=basis)
     seconds = time.perf_counter() - began
-    if basis == "harmonic":  # A lower bound: what it keeps.
-        return seconds, sum(buffer.nbytes for buffer in layer.buffers()) / 1e6
-    shared_filters.cache_clear()
-    tracemalloc.start()
-    in_torch = peak_bytes(lambda: parts.conv(fields, fields, size, basis=basis), CPU)
-    return seconds, (tracemalloc.get_traced_memory()[1] + in_torch - layer.weights.nbytes) / 1e6
+    if basis == "harmonic":
+        return seconds, kept_megabytes(layer)
+    return seconds, peak_megabytes(lambda: parts.conv(fields, fields, size, basis=basis))
 
 
 def building() -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from .._math.fields import FieldKind, Fields
+from .._math.group import Irrep
 from .._math.kernels import Link, conjugate
 from .._math.space import FilterSpace, IrrepKernels, damping
 from .block import TABLE_SIZE, Block
@@ -57,12 +58,17 @@ class IrrepBlock(Block):
 
     def _factors(self) -> dict[str, np.ndarray]:
         """Pairs of copies are padded to one shape, so that a single product expands them all."""
-        widest = self._widest
+        widest, filters = self._widest, self.space.narrow_span
+        area = self.area if filters is None else filters.shape[1]
         longest = max(span.stop - span.start for span in self.spans.values())
-        basis = np.zeros((len(self.outs), len(self.ins), widest, widest, self.area, longest))
+        basis = np.zeros((len(self.outs), len(self.ins), widest, widest, area, longest))
         index = np.zeros((len(self.outs), len(self.ins), longest), dtype=np.int64)
+        known: dict[tuple[Irrep, Irrep], np.ndarray] = {}
         for (o, i), span in self.spans.items():
-            values = self._between_copies(o, i).transpose(2, 3, 1, 0)
+            if (irreps := (self.outs[o].irrep, self.ins[i].irrep)) not in known:
+                values = self._between_copies(o, i).transpose(2, 3, 1, 0)
+                known[irreps] = values if filters is None else filters.T @ values
+            values = known[irreps]
             basis[o, i][tuple(map(slice, values.shape))] = values
             index[o, i, : values.shape[3]] = np.arange(span.start, span.stop)
 
@@ -72,11 +78,11 @@ class IrrepBlock(Block):
             ).T
 
         return {
-            "basis": basis.reshape(-1, widest**2 * self.area, longest),
+            "basis": basis.reshape(-1, widest**2 * area, longest),
             "index": index.ravel(),
             "columns": padded([copy.columns.T for copy in self.outs]),
             "rows": padded([copy.rows for copy in self.ins]),
-        }
+        } | ({} if filters is None else {"filters": filters.T})
 
     def _expand_factors(self, weights: Tensor, factors: dict[str, Tensor]) -> Tensor:
         # The pairs of fields run along the last axis, so that every product is a large one.
@@ -88,8 +94,9 @@ class IrrepBlock(Block):
         kernel = kernel.reshape(widest * outs, widest * ins, -1)
         kernel = factors["rows"].expand(widest * outs, -1, -1) @ kernel
         kernel = factors["columns"] @ kernel.flatten(1)
-        kernel = kernel.view(self.out_size, self.in_size, self.area, out_fields, in_fields)
-        return kernel.permute(3, 0, 4, 1, 2).reshape(out_fields * self.out_size, -1, self.area)
+        kernel = kernel.view(self.out_size, self.in_size, -1, out_fields, in_fields)
+        kernel = kernel.permute(3, 0, 4, 1, 2).flatten(2, 3).flatten(0, 1).contiguous()
+        return kernel @ factors["filters"] if "filters" in factors else kernel
 
     def start(self, noise: Tensor) -> Tensor:
         # These kernels rotate well already. Between equal irreps, they are rings that overlap.

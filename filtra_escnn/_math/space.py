@@ -71,6 +71,11 @@ class FilterSpace(ABC):
     def modes(self) -> Modes | VolumeModes:
         return modes_of(self.group, self.size)
 
+    @property
+    def narrow_span(self) -> np.ndarray | None:
+        """Orthonormal filters that span all its kernels, [taps, filters], if they are far fewer."""
+        return None
+
     @cached_property
     def covariance(self) -> np.ndarray:
         return tap_covariance(self.size, self.group.dimensions)
@@ -135,6 +140,13 @@ class SmoothFilters(FilterSpace):
     @property
     def start(self) -> np.ndarray:
         return np.diag(1 / self.norms)
+
+    @property
+    def narrow_span(self) -> np.ndarray | None:
+        # The plane's modes fill most of their square, and are found only as they are needed.
+        if isinstance(self.modes, Modes) or 2 * len(self.radii) > self.area:
+            return None
+        return np.linalg.qr(self.per_coset[0])[0]
 
     def _find_kernels(self, copies: tuple[Copy, ...]) -> IrrepKernels:
         found = []

@@ -38,6 +38,17 @@ def test_every_way_gives_the_same_filter_and_gradient(layer):
         assert_close(with_gradient(kernel), expected, rtol=0, atol=1e-11)
 
 
+def test_factors_over_the_modes_of_a_volume_give_the_tables_filter(monkeypatch):
+    space = ESCNN.gspaces.rot3dOnR3()
+    fields = space.type(*[space.fibergroup.bl_regular_representation(1)] * 2)
+    by_table = FiltraBasisExpansion(fields, fields, 3, basis="filtra-smooth")
+    monkeypatch.setattr(IrrepBlock, "_prefers_table", lambda self: False)
+    in_factors = FiltraBasisExpansion(fields, fields, 3, basis="filtra-smooth")
+    assert in_factors._expansion._blocks[0].constants.masters["filters"].shape == (10, 27)
+    weights = torch.randn(by_table.dimension(), dtype=torch.float64)
+    assert_close(in_factors(weights), by_table(weights), rtol=0, atol=1e-13)
+
+
 def test_a_few_large_fields_do_not_pad_many_small_ones():
     space = ESCNN.space("C8")
     fields = space.type(space.regular_repr, space.quotient_repr(2), *[space.trivial_repr] * 500)
