@@ -153,6 +153,26 @@ def test_torchs_norms_on_regular_fields_are_named(norm, names):
     assert warned_of(model) == [f"norm.{name}" for name in names]
 
 
+@pytest.mark.parametrize(
+    "norm,axis,remedy",
+    [
+        (torch.nn.GroupNorm(2, 8), 1, "filtra_escnn.nn.GroupNorm"),
+        (torch.nn.InstanceNorm2d(8, affine=True), 1, "filtra_escnn.nn.InstanceNorm"),
+        (torch.nn.LayerNorm(8), -1, "filtra_escnn.nn.LayerNorm"),
+        (torch.nn.RMSNorm(8), -1, "filtra_escnn.nn.RMSNorm"),
+        (torch.nn.BatchNorm2d(8), 1, "the host's InnerBatchNorm"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_remedy_is_named_before_training_and_after(norm, axis, remedy):
+    model = around(lambda m, y: m.norm(y.movedim(1, axis)).movedim(axis, 1), norm=norm)
+    with pytest.warns(UserWarning, match=f"once training.* use {remedy}.$"):
+        assert_equivariant(model, size=5, samples=2)
+    torch.nn.init.normal_(norm.weight)
+    with pytest.raises(AssertionError, match=f"first breaks.* use {remedy}"):
+        assert_equivariant(model, size=5, samples=2)
+
+
 def test_only_the_parameters_that_will_break_it_are_named():
     model = around(lambda m, y: m.gain * y + m.position + m.frozen)
     model.gain = torch.nn.Parameter(torch.ones(1))

@@ -10,6 +10,7 @@ from ..._math.waves import in_dimensions
 from .breaks import Break, Place, first_break
 from .inputs import Inputs, Size
 from .measurement import Measurement
+from .remedies import remedies
 from .report import Diagnosis
 from .subject import Subject
 
@@ -48,6 +49,8 @@ def diagnose(measurement: Measurement, tolerance: float) -> Diagnosis | None:
                 if sizes
                 else f"No input size within {search.radius} {unit} makes the whole model work."
             )
+    # A norm over the last axis is given a permuted tensor, and the fault shows before it.
+    message += remedies([sight.maker, sight.place.module if sight.action is None else None])
     name = "" if sight.maker is None else subject.names.get(sight.maker, "")
     return Diagnosis(name, search.passed_first_place, sizes, message)
 

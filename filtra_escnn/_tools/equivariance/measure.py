@@ -12,6 +12,7 @@ from .baseline import ROUNDING
 from .diagnosis import diagnose
 from .field_types import OutTypes
 from .measurement import InTypes, Measurement, Sizes
+from .remedies import remedies
 from .report import PROVES_NOTHING, EquivarianceReport
 from .training import fragile_tensors
 
@@ -112,9 +113,11 @@ def _explained(measurement: Measurement, tolerance: float | None) -> Equivarianc
         limit = max(tolerance, rounding)
         fragile = fragile_tensors(subject, inputs, actions, measurement.generators, limit)
     if fragile:
+        owners = {name.rpartition(".")[0] for name in fragile}
+        remedy = remedies(part for part, name in subject.names.items() if name in owners)
         warnings.warn(
             f"equivariance holds now, and will break once training moves {', '.join(fragile)}. "
-            "Use modules that treat a field's channels alike, such as InnerBatchNorm.",
+            f"Use modules that treat a field's channels alike.{remedy}",
             stacklevel=3,
         )
     return report
