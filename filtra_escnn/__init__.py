@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from . import _pickled as _pickled
+from . import nn as nn  # Not in `__all__`, where it would hide a host's.
 from ._conv.options import use_basis
 from ._hosts import INSTALL_ESCNN, register_with_hosts
 from ._hosts.expansion import FiltraBasisExpansion

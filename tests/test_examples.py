@@ -37,6 +37,11 @@ def test_unet():
 
 
 @pytest.mark.slow
+def test_diffusion():
+    assert final_error(python("examples/diffusion.py")) < 0.3
+
+
+@pytest.mark.slow
 def test_vector_field():
     assert final_error(python("examples/vector_field.py")) < 0.3
 

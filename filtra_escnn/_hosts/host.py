@@ -129,12 +129,16 @@ registered: list[Host] = []
 
 def host_of(thing: object) -> Host | None:
     """The host that a module, a field type or a geometric tensor belongs to."""
-    for host in registered:
+    hosts = [
+        host
+        for host in registered
         if isinstance(
             thing, host.nn.EquivariantModule | host.nn.FieldType | host.nn.GeometricTensor
-        ):
-            return host
-    return None
+        )
+    ]
+    if len(hosts) > 1:  # Every host takes the modules of `filtra_escnn.nn` for its own.
+        return host_of(vars(thing)["in_type"])
+    return hosts[0] if hosts else None
 
 
 def layers(model: torch.nn.Module) -> Iterator[tuple[str, HostLayer, Host]]:
