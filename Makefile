@@ -3,9 +3,6 @@ TORCH ?= torch==2.13.0
 VENV ?= .venv
 # Kept apart from the Triton that torch may pin.
 OLDEST_TRITON := triton==3.6.0; sys_platform == 'linux'
-DEVICE ?= cuda
-COMPARE_cuda := --input 64,1,33,33
-COMPARE_cpu := --input 1,1,17,17 --width 0.125 --rounds 1
 BIN := $(VENV)/bin
 SOURCES := Makefile pyproject.toml setup.py stand_ins/escnn.txt $(wildcard filtra_escnn/_native/csrc/*) \
 	$(wildcard stand_ins/*/*.toml stand_ins/*/*.py stand_ins/lie-learn/lie_learn/representations/SO3/*.py)
@@ -35,13 +32,30 @@ benchmark: $(VENV)/benchmark-ready
 	for script in layer fields convolution peer networks export; do $(BIN)/python benchmarks/$$script.py || exit; done
 
 # Runs in $(PYTHON)'s own environment, with its own torch and with no network. The steps are in
-# order of value. Each appends its output to out/gpu as it comes, and a failure stops no other step.
-GPU_STEPS := gpu-speed gpu-tests gpu-compare gpu-parts gpu-compiled
-gpu-speed: STEP = benchmarks/gpu.py --device $(DEVICE) eager large fourier captured
-gpu-tests: STEP = -m pytest tests/gpu -v -rs -k $(DEVICE)
-gpu-compare: STEP = -m filtra_escnn compare --device $(DEVICE) --group D8 $(COMPARE_$(DEVICE)) --out out/gpu
-gpu-parts: STEP = benchmarks/gpu.py --device $(DEVICE) expansion modules
-gpu-compiled: STEP = benchmarks/gpu.py --device $(DEVICE) compiled
+# order of value. Each appends its output to $(GPU_OUT) as it comes, and a failure stops no other.
+DEVICE ?= cuda
+GPU_OUT ?= out/gpu
+LIMIT ?= 9m
+FASHION ?= $(firstword $(wildcard .gpu-deps/fashion-mnist) /usr/share/datasets/fashion-mnist)
+TESTS_cuda := -n 8
+TRAIN_cuda := --width 1 --epochs 10 --seeds 3 --batch-size 128
+TRAIN_cpu := --width 0.125 --epochs 1 --seeds 2 --train-size 32 --test-size 32
+COMPARE_cuda := --input 64,1,33,33
+COMPARE_cpu := --input 1,1,17,17 --width 0.125 --rounds 1
+TIME = benchmarks/gpu.py --device $(DEVICE) $(addprefix --only ,$(ONLY))
+GPU_STEPS := gpu-tests gpu-graphed gpu-compiled gpu-classification gpu-orientation gpu-kernel \
+	gpu-speed gpu-parts gpu-compare
+gpu-tests: STEP = -m pytest tests/gpu -v -rs -k $(DEVICE) $(TESTS_$(DEVICE))
+gpu-graphed: STEP = $(TIME) graphed wide-graphed
+gpu-compiled: ONLY = encoder wide-resnet backbone
+gpu-compiled: STEP = $(TIME) reduce-overhead wide-reduce-overhead
+gpu-classification gpu-orientation: STEP = -m filtra_escnn train --device $(DEVICE) \
+	--task $(@:gpu-%=%) --group C8 --data $(FASHION) $(TRAIN_$(DEVICE)) --learning-rate 0.001 \
+	--basis harmonic --basis filtra --basis filtra-smooth --out $(GPU_OUT)/$(@:gpu-%=%)
+gpu-kernel: STEP = $(TIME) fourier passes
+gpu-speed: STEP = $(TIME) eager captured wide-eager
+gpu-parts: STEP = $(TIME) expansion modules
+gpu-compare: STEP = -m filtra_escnn compare --device $(DEVICE) --group D8 $(COMPARE_$(DEVICE)) --out $(GPU_OUT)
 .PHONY: $(GPU_STEPS)
 
 gpu:
@@ -51,12 +65,13 @@ gpu:
 $(GPU_STEPS): export PYTHONPATH := $(CURDIR):$(CURDIR)/stand_ins/lie-learn:$(CURDIR)/stand_ins/py3nj:$(CURDIR)/.gpu-deps
 $(GPU_STEPS): SHELL := bash
 $(GPU_STEPS):
-	mkdir -p out/gpu
-	set -o pipefail; $(PYTHON) -u $(STEP) 2>&1 | tee -a out/gpu/$@.txt
+	mkdir -p $(GPU_OUT)
+	set -o pipefail; timeout --foreground $(LIMIT) $(PYTHON) -u $(STEP) 2>&1 | tee -a $(GPU_OUT)/$@.txt
 
-# The packages that a GPU machine seldom has, to be taken there with the checkout.
+# The packages and the data that a GPU machine seldom has, to be taken there with the checkout.
 gpu-deps:
-	$(PYTHON) -m pip install --upgrade --no-deps --target .gpu-deps escnn==1.0.11 e2cnn==0.2.3 wrapt
+	$(PYTHON) -m pip install --upgrade --no-deps --no-compile --target .gpu-deps escnn==1.0.11 e2cnn==0.2.3 wrapt
+	test -d .gpu-deps/fashion-mnist || cp -RL $(FASHION) .gpu-deps/fashion-mnist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

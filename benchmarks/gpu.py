@@ -1,6 +1,6 @@
 """Networks, layers and modules on a GPU, against the stock hosts on cuDNN in the same precision.
 
-python benchmarks/gpu.py [--device cuda] [--batch 128] [section ...]
+python benchmarks/gpu.py [--device cuda] [--batch 128] [--only NAME] [section ...]
 
 The sections run in order of value, and each figure is printed as it comes. One that fails is
 reported in its place, and the exit status is then 1. The stock figures come from a process that
@@ -10,6 +10,7 @@ never imports filtra_escnn. That process runs this file too, so only functions i
 import argparse
 import itertools
 import multiprocessing
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -19,38 +20,67 @@ from typing import NamedTuple
 
 import gpu_work as work
 import torch
-from gpu_work import STOCK, Setting
-from published import NETWORKS
+from gpu_work import STOCK, Setting, Shape
+from published import EVERY_NETWORK
 
 BASES = "harmonic", "filtra-full", "filtra-smooth"
-FULL = ("filtra-full",)  # For what takes long to prepare, and depends little on the basis.
+SMOOTH = ("filtra-smooth",)  # For what takes long to prepare, and depends little on the basis.
 GROUPS = "C8", "D8"
 # channels, and the image's side
 SHAPES = {"cuda": [(256, 28), (512, 14)], "cpu": [(32, 6)]}
 PRECISIONS = {"TF32": torch.float32, "bfloat16": torch.bfloat16}
 BATCH = {"cuda": 512, "cpu": 2}
 LARGE = 16  # times a network's own batch, so that the card's own time counts for more
+# As wide as such networks are published: 512 to 1,792 channels in the widest layer.
+WIDE = {
+    "encoder": Shape(fields=16, batch=128, size=76),
+    "wide-resnet": Shape(fields=56, batch=64, size=33),
+    "backbone": Shape(fields=8, batch=64, size=225),
+    "actor-critic": Shape(fields=8, batch=64, size=128),
+    "residual-unet": Shape(fields=32, batch=64, size=64),
+}
 ROUNDS = {"cuda": 7, "cpu": 1}
-REPEATS = {"cuda": 10, "cpu": 1}  # For each message to a process, so that its cost is lost.
+REPEATS = 10  # For each message to a process, so that its cost is lost.
 
 
 class Row(NamedTuple):
     label: str
     make: Callable[[str, Setting], work.Work]
     bases: tuple[str, ...] = BASES
+    repeats: int = REPEATS
 
 
-def networks(mode: str, bases: tuple[str, ...], setting: Setting, scale: int = 1) -> Iterator[Row]:
-    for name, cls in NETWORKS.items():
-        label = f"{name}, {cls.group}, {scale * cls.batch}×{cls.size}², {mode} training step"
-        yield Row(label, partial(work.network, name, mode, scale), bases)
+def network(name: str, recipe: str, shape: Shape, bases: tuple[str, ...], repeats: int) -> Row:
+    cls, precision = EVERY_NETWORK[name], {v: k for k, v in PRECISIONS.items()}[shape.dtype]
+    sides = {0: "", 2: f"×{shape.size}²", 3: f"×{shape.size}³"}[cls.dimensions]
+    label = f"{name}, {cls.group}, {shape.fields} fields, {shape.batch}{sides}, {precision}"
+    make = partial(work.network, name, recipe, shape)
+    return Row(f"{label}, {recipe} training step", make, bases, repeats)
+
+
+def small(recipe: str, bases: tuple[str, ...], setting: Setting, scale: int = 1) -> Iterator[Row]:
+    for name, cls in EVERY_NETWORK.items():
+        yield network(name, recipe, Shape(cls.fields, scale * cls.batch, cls.size), bases, REPEATS)
+
+
+def wide(recipe: str, setting: Setting) -> Iterator[Row]:
+    for (name, shape), dtype in itertools.product(WIDE.items(), PRECISIONS.values()):
+        yield network(name, recipe, shape._replace(dtype=dtype), SMOOTH, repeats=2)
 
 
 def fourier(setting: Setting) -> Iterator[Row]:
     cases = itertools.product(SHAPES[setting.device], PRECISIONS.items(), GROUPS)
     for (channels, side), (precision, dtype), group in cases:
         label = f"Fourier 3×3, {group}, {setting.batch}×{channels}×{side}², {precision}"
-        yield Row(label, partial(work.fourier, group, channels, side, dtype), FULL)
+        yield Row(label, partial(work.fourier, group, channels, side, dtype), ("filtra-full",))
+
+
+def passes(setting: Setting) -> Iterator[Row]:
+    channels, side = SHAPES[setting.device][0]
+    for group in GROUPS:
+        label = f"The kernels of 3×3, {group}, {setting.batch}×{channels}×{side}², bfloat16"
+        make = partial(work.passes, group, channels, side, torch.bfloat16)
+        yield Row(label, make, ("filtra-full",))
 
 
 def expansion(setting: Setting) -> Iterator[Row]:
@@ -68,13 +98,19 @@ def modules(setting: Setting) -> Iterator[Row]:
 
 
 SECTIONS = {
-    "eager": partial(networks, "eager", BASES),
-    "large": partial(networks, "eager", FULL, scale=LARGE),
+    "graphed": partial(small, "graphed", SMOOTH),
+    "wide-graphed": partial(wide, "graphed"),
+    "reduce-overhead": partial(small, "reduce-overhead", SMOOTH),
+    "wide-reduce-overhead": partial(wide, "reduce-overhead"),
     "fourier": fourier,
-    "captured": partial(networks, "captured", BASES),
+    "passes": passes,
+    "eager": partial(small, "eager", BASES),
+    "wide-eager": partial(wide, "eager"),
+    "captured": partial(small, "captured", BASES),
     "expansion": expansion,
     "modules": modules,
-    "compiled": partial(networks, "compiled", FULL),
+    "large": partial(small, "eager", SMOOTH, scale=LARGE),
+    "compiled": partial(small, "compiled", SMOOTH),
 }
 
 
@@ -97,11 +133,22 @@ class Processes(dict[str, ProcessPoolExecutor]):
             self.pop(contender).shutdown()
 
 
+def times(ways: dict[str, float]) -> str:
+    return " / ".join(f"{1e3 * t:.2f} ms" + f" {way}" * (len(ways) > 1) for way, t in ways.items())
+
+
+def speed(ours: dict[str, float], stock: dict[str, float]) -> str:
+    """Our best over stock's best and, if stock has several ways, our first over its first."""
+    (usual, seconds), *others = stock.items()
+    first = f" ({seconds / next(iter(ours.values())):.2f}× over {usual})" * bool(others)
+    return f"{min(stock.values()) / min(ours.values()):.2f}×{first}"
+
+
 def measure(row: Row, setting: Setting, processes: Processes) -> bool:
     """Print the row, and say whether every contender ran."""
     from shared import medians
 
-    device, contenders = setting.device, (STOCK, *row.bases)
+    repeats, contenders = 1 if setting.is_rehearsal else row.repeats, (STOCK, *row.bases)
     pending = {c: processes[c].submit(work.prepare, row.make, c, setting) for c in contenders}
     calls, remarks, cells = {}, {}, []
     for contender, preparation in pending.items():
@@ -110,22 +157,27 @@ def measure(row: Row, setting: Setting, processes: Processes) -> bool:
             cells.append(f"{contender} FAILED ({type(error).__name__})")
             processes.end(contender)  # An error on a card can spoil all that its process does next.
             continue
-        count, remarks[contender] = preparation.result()
-        for i in range(count):
-            calls[contender, i] = partial(processes.call, contender, i, REPEATS[device], device)
+        ways, remarks[contender] = preparation.result()
+        for i, way in enumerate(ways):
+            calls[contender, way] = partial(processes.call, contender, i, repeats, setting.device)
 
-    times = medians(calls, ROUNDS[device])
-    each = {c: [t / REPEATS[device] for (of, _), t in times.items() if of == c] for c in remarks}
-    best = {contender: min(seconds) for contender, seconds in each.items()}
-    for contender, seconds in best.items():
-        figures = [f"{1e3 * seconds:.2f} ms", remarks[contender]]
-        if contender != STOCK and STOCK in best:
-            figures[0] = f"{best[STOCK] / seconds:.2f}×"
-            if len(each[contender]) > 1:
-                figures.insert(1, f"(on NCHW {each[STOCK][0] / each[contender][0]:.2f}×)")
-        cells.append(" ".join([contender, *filter(None, figures)]))
+    each: dict[str, dict[str, float]] = {contender: {} for contender in remarks}
+    for (contender, way), seconds in medians(calls, ROUNDS[setting.device]).items():
+        each[contender][way] = seconds / repeats
+    for contender, ways in each.items():
+        figures = (
+            times(ways) if contender == STOCK or STOCK not in each else speed(ways, each[STOCK])
+        )
+        cells.append(f"{contender} {figures} {remarks[contender]}".strip(" "))
     print(f"{row.label}: {', '.join(cells)}", flush=True)
-    return len(best) == len(contenders)
+    return len(each) == len(contenders)
+
+
+def stop(*signal_and_frame: object) -> None:
+    """A run that is out of time leaves no process on the card."""
+    for child in multiprocessing.active_children():
+        child.kill()
+    sys.exit("stopped before the last row")
 
 
 def main() -> None:
@@ -137,6 +189,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"default: {' '.join(SECTIONS)}")
     parser.add_argument("--device", choices=BATCH, default="cuda", help="cpu only rehearses")
     parser.add_argument("--batch", type=int, help=f"of single layers; default: {BATCH['cuda']}")
+    parser.add_argument("--only", action="append", help="the rows that begin so; may be repeated")
     options = parser.parse_args()
     setting = Setting(
         options.device, BATCH[options.device] if options.batch is None else options.batch
@@ -148,22 +201,25 @@ def main() -> None:
     if not setting.is_rehearsal and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch finds none; --device cpu rehearses")
 
+    rows = [row for section in options.sections or SECTIONS for row in SECTIONS[section](setting)]
+    rows = [row for row in rows if row.label.startswith(tuple(options.only or [""]))]
+    if not rows:
+        parser.error(f"no row begins with any of --only {options.only}; use a name like encoder")
+
     preferred_host()  # So that its version is listed.
     print(machine(environment(torch.device(setting.device))))
     if setting.is_rehearsal:
         print("A rehearsal on the CPU, at the smallest sizes: these figures mean nothing.")
-    print(
-        "Forward and backward: the stock host's time when eager, and the speed over it", flush=True
-    )
+    print("Forward and backward: the stock host's times, and the speed over its best", flush=True)
+    signal.signal(signal.SIGTERM, stop)
     processes, failures = Processes(), 0
-    for section in options.sections or SECTIONS:
-        for row in SECTIONS[section](setting):
-            try:
-                failures += not measure(row, setting, processes)
-            except Exception:
-                print(f"{row.label}: FAILED while timing\n{traceback.format_exc()}", flush=True)
-                failures += 1
-                processes.end(*processes)
+    for row in rows:
+        try:
+            failures += not measure(row, setting, processes)
+        except Exception:
+            print(f"{row.label}: FAILED while timing\n{traceback.format_exc()}", flush=True)
+            failures += 1
+            processes.end(*processes)
     processes.end(*processes)
     if failures:
         sys.exit(f"{failures} rows have a failure")

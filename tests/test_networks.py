@@ -88,6 +88,22 @@ def test_torch_export_takes_stock_convolutions_that_share_a_basis(host):
 
 
 @pytest.mark.slow
+def test_reduce_overhead_would_copy_only_the_inputs_before_a_replay():
+    """Whatever the compiler does not take for a fixed part of the module is copied at each step."""
+    model, inputs = small_network("actor-critic", HOSTS["escnn"], device="meta")
+    moving = []
+
+    def backend(graph, examples):
+        marks = [node.meta["tensor_dict"] for node in graph.graph.find_nodes(op="placeholder")]
+        moving.append(sum(not mark.get("_dynamo_static_input_type") for mark in marks))
+        return graph
+
+    torch.compiler.reset()
+    torch.compile(model, fullgraph=True, backend=backend)(*inputs)
+    assert moving == [len(inputs)]
+
+
+@pytest.mark.slow
 def test_no_network_launches_more_than_stock_but_to_keep_its_filters_fresh():
     def counts(*contenders):
         script = (

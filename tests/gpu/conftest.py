@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 import torch
+from networks import graphs_on_the_cpu
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
 
@@ -15,6 +16,13 @@ def device(request):
 @pytest.fixture(params=[pytest.param("cuda", marks=NEEDS_GPU)])
 def cuda(request):
     return torch.device(request.param)
+
+
+@pytest.fixture
+def graphs(device):
+    """Lets a test capture CUDA graphs, which the CPU acts out."""
+    with graphs_on_the_cpu() if device.type == "cpu" else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -1,11 +1,13 @@
 """Whole networks on a device: their values, no synchronisation, and a step as one CUDA graph."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
 from networks import NETWORKS, on_its_hosts, small_network, tensors, training_step
-from support import ESCNN, relative_gap
+from support import E2CNN, ESCNN, relative_gap
+from torch.utils._pytree import tree_structure
 
 
 def network(name, host, device):
@@ -76,3 +78,44 @@ def test_a_whole_training_step_is_one_cuda_graph(cuda, host, name):
             slot.copy_(x)
         graph.replay()
     assert relative_gap(state(captured) - start, state(eager) - start) < 1e-8
+
+
+# Two inputs and a dict; geometric tensors at both ends; and batch norms under e2cnn.
+ONE_LINE_CASES = pytest.mark.parametrize(
+    "host,name",
+    [(ESCNN, "actor-critic"), (ESCNN, "flow-autoencoder"), (E2CNN, "backbone")],
+    ids=lambda value: getattr(value, "name", value),
+)
+
+
+def assert_trains_as_eager(model, eager, device):
+    """The parameters alone are compared: a warm-up moves the running statistics."""
+
+    def parameters(model):
+        return torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+
+    start = parameters(eager)
+    for inputs in [inputs_for(eager, device) for _ in range(4)]:
+        for each in model, eager:
+            training_step(each, optimiser_for(each), inputs)
+    assert relative_gap(parameters(model) - start, parameters(eager) - start) < 1e-8
+
+
+@ONE_LINE_CASES
+def test_make_graphed_callables(device, graphs, host, name):
+    eager = network(name, host, device)
+    model = torch.cuda.make_graphed_callables(copy.deepcopy(eager), inputs_for(eager, device))
+    assert_trains_as_eager(model, eager, device)
+    inputs = inputs_for(eager, device)
+    assert tree_structure(model(*inputs)) == tree_structure(eager(*inputs))
+
+
+@ONE_LINE_CASES
+def test_reduce_overhead_replays_cuda_graphs(cuda, host, name):
+    eager = network(name, host, cuda)
+    torch.compiler.reset()
+    model = torch.compile(copy.deepcopy(eager), fullgraph=True, mode="reduce-overhead")
+    graph = torch.cuda.CUDAGraph
+    with mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as replay:
+        assert_trains_as_eager(model, eager, cuda)
+    assert replay.call_count >= 2
