@@ -38,6 +38,10 @@ SOLUTIONS = tuple(
     )
 )
 SAMPLED_BASIS = ("nn.modules.r2_conv.basisexpansion_singleblock.SingleBlockBasisExpansion",)
+IID_BATCH_NORMS = "IIDBatchNorm1d IIDBatchNorm2d IIDBatchNorm3d"
+MAX_POOLS, BLURRED_MAX_POOLS, AVERAGE_POOLS = (
+    f"Pointwise{name} Pointwise{name}3D" for name in ("MaxPool", "MaxPoolAntialiased", "AvgPool")
+)
 FOURIER_POINTWISE = "FourierPointwise QuotientFourierPointwise"
 RESTRICTABLE = "group.Representation", "gspaces.GSpace"
 
@@ -117,13 +121,13 @@ MODULE_PATCHES = (
     _forward("InnerBatchNorm", lean(inner_batch_norm.normalise), READS),
     _forward("NormBatchNorm InducedNormBatchNorm", lean(batch_norms.norm_batch_norm), READS),
     _forward("GNormBatchNorm", lean(batch_norms.irrep_batch_norm), READS),
-    _forward("IIDBatchNorm1d IIDBatchNorm2d", lean(batch_norms.iid_batch_norm), READS),
+    _forward(IID_BATCH_NORMS, lean(batch_norms.iid_batch_norm), READS),
     _forward("FieldNorm", lean(batch_norms.field_norm), COPIES),
-    _forward("PointwiseMaxPool", unless_rewritten(lean(pooling.max_pool)), SLOW),
-    _forward("PointwiseMaxPoolAntialiased", unless_rewritten(lean(pooling.blurred_max_pool)), SLOW),
-    _forward("PointwiseAvgPool", unless_rewritten(lean(pooling.average_pool)), SLOW),
+    _forward(MAX_POOLS, unless_rewritten(lean(pooling.max_pool)), SLOW),
+    _forward(BLURRED_MAX_POOLS, unless_rewritten(lean(pooling.blurred_max_pool)), SLOW),
+    _forward(AVERAGE_POOLS, unless_rewritten(lean(pooling.average_pool)), SLOW),
     _forward("NormMaxPool", unless_rewritten(lean(pooling.norm_max_pool)), BOTH),
-    _forward("R2Upsampling", lean(pooling.upsample), SLOW),
+    _forward("R2Upsampling R3Upsampling", lean(pooling.upsample), SLOW),
     _forward("GroupPooling", lean(pooling.group_pool), BOTH),
     _forward("NormPool InducedNormPool", lean(pooling.norm_pool), BOTH),
     _forward("NormNonLinearity InducedNormNonLinearity", lean(nonlinearities.by_norm), READS),

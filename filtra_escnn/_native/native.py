@@ -91,7 +91,7 @@ class Pooling(ctypes.Structure):
     _fields_ = (
         *_fields(POINTER, "input output indices"),
         *_fields(INDEX, "planes threads"),
-        *_fields(PoolAxis, "down across"),
+        *_fields(PoolAxis, "deep down across"),
     )
 
 

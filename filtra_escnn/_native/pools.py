@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.fx.node import Argument
 
-from .max_pool import PoolWindow, max_pool2d
-from .resample import avg_pool2d, bilinear
+from .max_pool import PoolWindow, max_pool
+from .resample import avg_pool, linear
 
 POOLS: dict[str, Callable[..., Tensor]] = {
-    "max": lambda x, *window: max_pool2d(x, PoolWindow(*window)),
-    "average": avg_pool2d,
-    "bilinear": bilinear,
+    "max": lambda x, *window: max_pool(x, PoolWindow(*window)),
+    "average": avg_pool,
+    "bilinear": linear,
 }
 
 

@@ -22,6 +22,7 @@ def holds_floats(x: Tensor) -> bool:
 
 
 def is_large_nchw(x: Tensor) -> bool:
-    if x.ndim != 4 or x.numel() < FEWEST_VALUES or x.shape[2] * x.shape[3] > MOST_PIXELS:
+    """Of images or volumes."""
+    if x.ndim not in (4, 5) or x.numel() < FEWEST_VALUES or x.shape[2:].numel() > MOST_PIXELS:
         return False
-    return x.is_contiguous() and x.stride(3) == 1 < x.stride(1)
+    return x.is_contiguous() and x.stride(-1) == 1 < x.stride(1)

@@ -62,6 +62,19 @@ def test_any_window(shape, size, stride, padding, dilation, ceil_mode):
     same_as_torch(module, awkward(shape), lambda x: F.max_pool2d(x, *window))
 
 
+def triples(least, most):
+    return st.tuples(*[st.integers(least, most)] * 3)
+
+
+@settings(max_examples=100)
+@given(triples(4, 12), triples(1, 3), triples(1, 4), triples(0, 1), triples(1, 3), st.booleans())
+def test_any_window_of_a_volume(shape, size, stride, padding, dilation, ceil_mode):
+    padding = tuple(min(p, k // 2) for p, k in zip(padding, size, strict=True))
+    window = size, stride, padding, dilation, ceil_mode
+    module = ESCNN.nn.PointwiseMaxPool3D(ESCNN.scalars(ESCNN.gspaces.invOnR3(), 4), *window)
+    same_as_torch(module, awkward(shape), lambda x: F.max_pool3d(x, *window))
+
+
 def test_a_tie_in_a_field_gives_its_tangent_from_the_first_channel(host):
     module = host.nn.GroupPooling(host.regular(host.space("C4"), 1))
     x, tangent = torch.zeros(1, 4, 1, 1), torch.arange(1.0, 5).view(1, 4, 1, 1)

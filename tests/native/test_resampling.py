@@ -47,16 +47,18 @@ def kernels_that_match(module, x, function=output_and_gradient):
     return [call.args[0] for call in kernel.call_args_list]
 
 
-def in_every_build(module, x, threads):
+BOTH = ["resample", "resample_gradient"]
+
+
+def in_every_build(module, x, threads, kernels=BOTH):
     for name in native.runnable_instruction_sets():
         with (
             mock.patch.multiple(native, INSTRUCTION_SET=name, VALUES_PER_THREAD=1),
             mock.patch.object(torch, "get_num_threads", lambda: threads),
         ):
-            assert kernels_that_match(module, x) == BOTH
+            assert kernels_that_match(module, x) == kernels
 
 
-BOTH = ["resample", "resample_gradient"]
 SHAPES = st.tuples(st.integers(2, 3), st.integers(4, 30), st.integers(2, 40), st.integers(2, 40))
 SCALES = st.sampled_from([2, 3, 1, 1.5, 1.01, 2.7, 0.6])
 
@@ -89,6 +91,22 @@ def test_any_average(shape, size, stride, padding, threads):
     module = ESCNN.nn.PointwiseAvgPool(scalars(ESCNN, shape[1]), size, stride, padding)
     sides = (side + k for side, k in zip(shape[2:], size, strict=True))
     in_every_build(module, torch.randn(*shape[:2], *sides), threads)
+
+
+@settings(max_examples=40)
+@given(
+    st.tuples(*[st.integers(4, 11)] * 3),
+    st.sampled_from([2, 1, 1.5, 0.6, (1, 2, 2), (3, 0.6, 1)]),
+    st.tuples(*[st.integers(1, 4)] * 3),
+    st.booleans(),
+)
+def test_any_volume(sides, scale, size, option):
+    torch.manual_seed(0)
+    fields, x = ESCNN.scalars(ESCNN.gspaces.invOnR3(), 5), torch.randn(2, 5, *sides)
+    padding = tuple(option * side // 2 for side in size)
+    pool = ESCNN.nn.PointwiseAvgPool3D(fields, size, size[::-1], padding)
+    for module in ESCNN.nn.R3Upsampling(fields, scale, align_corners=option), pool:
+        in_every_build(module, x, threads=2, kernels=sorted(2 * BOTH))
 
 
 @pytest.mark.parametrize(

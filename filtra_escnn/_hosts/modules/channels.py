@@ -104,6 +104,17 @@ def mixed(matrix: Tensor, fields: Tensor) -> Tensor:
     return y if fields.ndim == 4 else y.unflatten(3, fields.shape[3:])
 
 
+def lengths(subfields: Tensor) -> Tensor:
+    """The norms along axis 3, which is kept. At zero, their gradient is zero."""
+    # On the CPU, torch's norm is scalar along any axis but the last. Half precision would overflow.
+    is_slow = subfields.is_cpu and subfields.ndim > 4 and subfields.shape[3] > 1
+    if not is_slow or subfields.dtype.itemsize < 4:
+        return torch.linalg.vector_norm(subfields, dim=3, keepdim=True)
+    squares = (subfields * subfields).sum(3, keepdim=True)
+    are_zero = squares == 0
+    return squares.masked_fill(are_zero, 1).sqrt().masked_fill(are_zero, 0)
+
+
 def like(x: Tensor, y: Tensor) -> Tensor:
     """y with the dtype and the memory format of x. It is copied only if they differ."""
     y = y if y.dtype == x.dtype else y.to(x.dtype)

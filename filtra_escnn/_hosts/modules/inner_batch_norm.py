@@ -8,7 +8,7 @@ A call takes one of three routes:
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -28,7 +28,7 @@ def normalise(module: InnerBatchNorm, x: Tensor) -> Tensor:
     channels = by_size(module, "indices_{}")
     norms = [module.get_submodule(f"batch_norm_[{each.size}]") for each in channels.sets]
     # Users hook and replace single norms. Those must be called, and may keep their outputs.
-    plain = [norm for norm in norms if type(norm) is Norm and _torch.is_called_plainly(norm)]
+    plain = [norm for norm in norms if _is_the_hosts(norm) and _torch.is_called_plainly(norm)]
     if len(plain) < len(norms):
         parts = [_call(norms[i], fields) for i, fields in enumerate(channels.split(x))]
         return like(x, _join(channels, parts).clone())
@@ -46,6 +46,13 @@ def normalise(module: InnerBatchNorm, x: Tensor) -> Tensor:
         return channels.join(parts).clone()
     # An in-place ReLU on a view would make autograd copy the gradient twice.
     return _torch.untracked_view(parts[0], x.shape)
+
+
+def _is_the_hosts(norm: nn.Module) -> TypeGuard[Norm]:
+    """escnn has a class of its own for volumes. All three differ only in the axes they demand."""
+    return (
+        type(norm).__name__ == "BatchNorm4d" or type(norm) is Norm or type(norm) is nn.BatchNorm2d
+    )
 
 
 def _join(channels: Channels, parts: list[Tensor]) -> Tensor:
@@ -78,12 +85,12 @@ def _over_all_channels(channels: Channels, norms: list[Norm], x: Tensor) -> Tens
 def _stand_for(norm: Norm, fields: Tensor) -> Tensor:
     """What `norm(fields)` does."""
     if not norm.training:
-        return norm(fields)
+        return _call(norm, fields)
     mean, variance, batches = None, None, None
     if norm.track_running_stats:
         mean, variance, batches = norm.running_mean, norm.running_var, norm.num_batches_tracked
         if mean is None or variance is None or batches is None:
-            return norm(fields)
+            return _call(norm, fields)
         # torch would read the count back from the device. A recomputation would stop half way.
         if norm.momentum is None and not _torch.may_be_recomputed():
             own = torch.zeros_like(mean), torch.zeros_like(variance)
@@ -95,7 +102,7 @@ def _stand_for(norm: Norm, fields: Tensor) -> Tensor:
     vectors = norm.weight, norm.bias, mean, variance
     is_split = split_batch_norm.covers(fields, vectors)
     if not (norm.eps > 0 and (is_split or cpu_batch_norm.covers(fields, vectors))):
-        return norm(fields)
+        return _call(norm, fields)
     if batches is not None:
         batches.add_(1)
     return _OwnKernels.apply(fields, *vectors, norm.momentum or 0.0, norm.eps, is_split)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..host import Host
 from ..protocols import GeometricTensor
 from .calling import checked_tensor, shared_points
-from .channels import Channels, FieldSet, by_size, like, mixed, sizes_of
+from .channels import Channels, FieldSet, by_size, lengths, like, mixed, sizes_of
 from .protocols import (
     Dropout,
     GatedByInput,
@@ -31,7 +31,7 @@ def by_norm(module: NormNonlinearity, x: Tensor) -> Tensor:
     parts = []
     for i, fields in enumerate(channels.split(x)):
         subfields = fields.unflatten(2, (-1, sizes_of(channels.sets[i].key)[1]))
-        norms = torch.linalg.vector_norm(subfields, dim=3, keepdim=True)
+        norms = lengths(subfields)
         shifted = norms if module.log_bias is None else norms - _leading(biases[i], norms)
         factors = module._function(shifted) / torch.maximum(norms, module.eps)
         parts.append((subfields * factors.masked_fill(norms <= module.eps, 0)).flatten(2, 3))
@@ -116,10 +116,10 @@ def concatenated(module: Nonlinearity, x: Tensor) -> Tensor:
 
 def vector_field(module: Module, x: Tensor) -> Tensor:
     rotations = module.in_type.representations[0].size
-    lengths, turns = x.unflatten(1, (-1, rotations)).max(2)
+    largest, turns = x.unflatten(1, (-1, rotations)).max(2)
     angles = turns.to(torch.promote_types(x.dtype, torch.float32)) * (math.tau / rotations)
-    lengths = lengths.relu()
-    return _interleave(angles.cos() * lengths, angles.sin() * lengths).to(x.dtype)
+    largest = largest.relu()
+    return _interleave(angles.cos() * largest, angles.sin() * largest).to(x.dtype)
 
 
 def _interleave(even: Tensor, odd: Tensor) -> Tensor:

@@ -5,16 +5,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import _torch
-from ..._native.max_pool import PoolWindow, max_pool2d
-from ..._native.resample import avg_pool2d, bilinear
-from .channels import Channels, FieldSet, by_size, sizes_of
+from ..._native import max_pool as native_pool
+from ..._native import resample
+from .channels import Channels, FieldSet, by_size, lengths, sizes_of
 from .protocols import (
     AveragePool,
     BlurredMaxPool,
     Fieldwise,
     MaxPool,
     NormMaxPool,
-    Pair,
+    Sides,
     Upsampling,
     Window,
 )
@@ -25,24 +25,24 @@ def max_pool(module: MaxPool, x: Tensor) -> Tensor:
 
 
 def average_pool(module: AveragePool, x: Tensor) -> Tensor:
-    return avg_pool2d(x, module.kernel_size, module.stride, module.padding, module.ceil_mode)
+    return resample.avg_pool(x, module.kernel_size, module.stride, module.padding, module.ceil_mode)
 
 
 def blurred_max_pool(module: BlurredMaxPool, x: Tensor) -> Tensor:
-    y = _window_maxima(module, x, (1, 1))
-    return F.conv2d(y, module.filter, None, module.stride, module._pad, groups=module.in_type.size)
+    y = _window_maxima(module, x, (1,) * (x.ndim - 2))
+    convolve = F.conv3d if x.ndim == 5 else F.conv2d
+    return convolve(y, module.filter, None, module.stride, module._pad, groups=module.in_type.size)
 
 
 def upsample(module: Upsampling, x: Tensor) -> Tensor:
-    if module._mode != "bilinear":
+    if module._mode == "nearest":
         return F.interpolate(x, module._size, module._scale_factor, module._mode)
-    return bilinear(x, module._size, module._scale_factor, bool(module._align_corners))
+    return resample.linear(x, module._size, module._scale_factor, bool(module._align_corners))
 
 
-def _window_maxima(pool: Window, x: Tensor, stride: Pair) -> Tensor:
-    return max_pool2d(
-        x, PoolWindow(pool.kernel_size, stride, pool.padding, pool.dilation, pool.ceil_mode)
-    )
+def _window_maxima(pool: Window, x: Tensor, stride: Sides) -> Tensor:
+    window = pool.kernel_size, stride, pool.padding, pool.dilation, pool.ceil_mode
+    return native_pool.max_pool(x, native_pool.PoolWindow(*window))
 
 
 def norm_max_pool(module: NormMaxPool, x: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ def norm_pool(module: Fieldwise, x: Tensor) -> Tensor:
     channels = _input_channels(module)
     parts = []
     for each, fields in zip(channels.sets, channels.split(x), strict=True):
-        norms = torch.linalg.vector_norm(fields.unflatten(2, (-1, sizes_of(each.key)[1])), dim=3)
+        norms = lengths(fields.unflatten(2, (-1, sizes_of(each.key)[1]))).squeeze(3)
         # The norm keeps its result for the gradient, and an in-place ReLU may follow.
         parts.append(norms.clone() if norms.shape[2] == 1 else _largest(module, norms))
     return _scalars(channels, parts)

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from ..protocols import FieldType
 
-Pair = tuple[int, int]
-Key = int | Pair | str  # Of a set of fields: their size, that and a subfield's, or a name.
+Sides = tuple[int, ...]
+# Of a set of fields: their size, that and a subfield's, or a name.
+Key = int | tuple[int, int] | str
 
 
 class Module(Protocol):
@@ -52,17 +53,17 @@ class NamedBatchNorm(BatchNorm, NamedNorm, Protocol):
 
 
 class Upsampling(Module, Protocol):
-    _size: Pair | None
+    _size: Sides | None
     _scale_factor: int | None
     _mode: str
     _align_corners: bool | None
 
 
 class Window(Protocol):
-    kernel_size: Pair
-    stride: Pair
-    padding: Pair
-    dilation: Pair
+    kernel_size: Sides
+    stride: Sides
+    padding: Sides
+    dilation: Sides
     ceil_mode: bool
 
 
@@ -71,15 +72,15 @@ class MaxPool(Module, Window, Protocol):
 
 
 class AveragePool(Module, Protocol):
-    kernel_size: Pair
-    stride: Pair
-    padding: Pair
+    kernel_size: Sides
+    stride: Sides
+    padding: Sides
     ceil_mode: bool
 
 
 class BlurredMaxPool(MaxPool, Protocol):
     filter: Tensor
-    _pad: Pair
+    _pad: Sides
 
 
 class NormMaxPool(Fieldwise, Window, Protocol):

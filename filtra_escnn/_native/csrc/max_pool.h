@@ -1,6 +1,7 @@
-// Max-pooling of NCHW planes, with torch's values and indices: the first maximum, or the last NaN.
+// Max-pooling of contiguous volumes, with torch's values and indices: the first maximum, or the
+// last NaN. An image is a volume of one slice.
 //
-// As in window.h, a plane is split into one phase for each step of the stride. Each tap is then one
+// As in window.h, a slice is split into one phase for each step of the stride. Each tap is then one
 // fixed offset, and vectors run along the output's rows.
 #pragma once
 
@@ -17,6 +18,10 @@ struct PoolAxis {
     const Index first = first_tap(at);
     return first >= 0 ? first : first + round_up(-first, dilation);
   }
+  Index span() const { return dilation * (size - 1) + 1; }
+  Range inside(Index at) const {
+    return {first_inside(at), std::min(first_tap(at) + span(), input)};
+  }
 };
 
 struct Pooling {
@@ -24,7 +29,7 @@ struct Pooling {
   float* output;
   Index* indices;  // May be null.
   Index planes, threads;
-  PoolAxis down, across;
+  PoolAxis deep, down, across;
 };
 
 class Pooler {
@@ -32,11 +37,18 @@ class Pooler {
   template <bool with_indices>
   void pool(const Pooling& p, Range planes) {
     if (columns_.empty()) arrange(p);
-    const Index area = p.down.output * p.across.output;
+    const Index area = p.down.output * p.across.output, end = planes.end * p.deep.output * area;
     for (Index plane = planes.begin; plane < planes.end; ++plane) {
-      split(p, p.input + plane * p.down.input * p.across.input);
-      for (Index y = 0; y < p.down.output; ++y)
-        pool_row<with_indices>(p, y, plane * area + y * p.across.output, planes.end * area);
+      Index next = 0;  // The first slice that has not been split.
+      for (Index z = 0; z < p.deep.output; ++z) {
+        const Range slices = p.deep.inside(z);
+        for (next = std::max(next, p.deep.first_tap(z)); next < slices.end; ++next)
+          split(p, p.input + (plane * p.deep.input + next) * p.down.input * p.across.input,
+                cells_of(next));
+        const Index start = (plane * p.deep.output + z) * area;
+        for (Index y = 0; y < p.down.output; ++y)
+          pool_row<with_indices>(p, slices, y, start + y * p.across.output, end);
+      }
     }
   }
 
@@ -50,9 +62,11 @@ class Pooler {
 
   void arrange(const Pooling& p) {
     const PoolAxis& a = p.across;
-    const Index width = round_up(a.output, kLanes), span = a.dilation * (a.size - 1);
+    const Index width = round_up(a.output, kLanes), span = a.span() - 1;
     pitch_ = std::max(width + span / a.stride, ceil_div(a.input + a.padding, a.stride));
-    cells_.assign(p.down.input * a.stride * pitch_, kLowest);
+    slice_cells_ = p.down.input * a.stride * pitch_;
+    for (ring_ = 1; ring_ < std::min(p.deep.span(), p.deep.input);) ring_ *= 2;
+    cells_.assign(ring_ * slice_cells_, kLowest);
     for (Index tap = 0; tap <= span; tap += a.dilation)
       columns_.push_back({tap % a.stride * pitch_ + tap / a.stride, std::int32_t(tap)});
     for (Index x = 0; x < width; ++x) {
@@ -61,12 +75,14 @@ class Pooler {
     }
   }
 
-  void split(const Pooling& p, const float* plane) {
+  float* cells_of(Index slice) { return cells_.data() + (slice & (ring_ - 1)) * slice_cells_; }
+
+  void split(const Pooling& p, const float* slice, float* cells) {
     const PoolAxis& a = p.across;
     for (Index first = 0; first < std::min(a.stride, a.input); ++first) {
       const Index padded = first + a.padding, count = ceil_div(a.input - first, a.stride);
-      float* to = cells_.data() + padded % a.stride * pitch_ + padded / a.stride;
-      const float* from = plane + first;
+      float* to = cells + padded % a.stride * pitch_ + padded / a.stride;
+      const float* from = slice + first;
       for (Index y = 0; y < p.down.input; ++y, from += a.input, to += a.stride * pitch_) {
         Index i = 0;
         for (; a.stride == 2 && i + 4 <= count; i += 4) store(to + i, every_other(from + 2 * i));
@@ -79,23 +95,27 @@ class Pooler {
 
   // A row's last vector may spill into later rows, which are written afterwards, up to `end`.
   template <bool with_indices>
-  INLINE void pool_row(const Pooling& p, Index y, Index start, Index end) const {
+  INLINE void pool_row(const Pooling& p, Range slices, Index y, Index start, Index end) {
     const PoolAxis &down = p.down, &across = p.across;
-    const Index top = down.first_inside(y), line = across.stride * pitch_;
-    const Index bottom =
-        std::min(down.first_tap(y) + down.dilation * (down.size - 1) + 1, down.input);
+    const Range rows = down.inside(y);
+    const Index line = across.stride * pitch_;
+    const auto place = [&](Index slice, Index row) {
+      return std::int32_t((slice * down.input + row) * across.input);
+    };
     for (Index x = 0; x < across.output; x += kLanes) {
       Vector best = kLowest - Vector{};
-      Mask where = load<Mask>(&first_inside_[x]) + std::int32_t(top * across.input);
-      for (Index row = top; row < bottom; row += down.dilation) {
-        const Mask first = load<Mask>(&first_taps_[x]) + std::int32_t(row * across.input);
-        for (const Column& column : columns_) {
-          const Vector value = load<Vector>(&cells_[row * line + x + column.offset]);
-          const Mask wins = (value > best) | (value != value);
-          best = wins ? value : best;
-          if (with_indices) where = wins ? first + column.pixel : where;
+      Mask where = load<Mask>(&first_inside_[x]) + place(slices.begin, rows.begin);
+      for (Index slice = slices.begin; slice < slices.end; slice += p.deep.dilation)
+        for (Index row = rows.begin; row < rows.end; row += down.dilation) {
+          const Mask first = load<Mask>(&first_taps_[x]) + place(slice, row);
+          const float* cells = cells_of(slice) + row * line + x;
+          for (const Column& column : columns_) {
+            const Vector value = load<Vector>(cells + column.offset);
+            const Mask wins = (value > best) | (value != value);
+            best = wins ? value : best;
+            if (with_indices) where = wins ? first + column.pixel : where;
+          }
         }
-      }
       const Index at = start + x;
       if (at + kLanes <= end) store(p.output + at, best);
       else std::memcpy(p.output + at, &best, (end - at) * sizeof(float));
@@ -107,8 +127,8 @@ class Pooler {
     }
   }
 
-  Index pitch_;
-  std::vector<float> cells_;  // [row, phase, pitch]. The padding is never written.
+  Index pitch_, slice_cells_, ring_;
+  std::vector<float> cells_;  // [slice in a ring, row, phase, pitch]. Padding is never written.
   std::vector<Column> columns_;
   std::vector<std::int32_t> first_taps_, first_inside_;
 };

@@ -90,8 +90,36 @@ class Resampler {
   Buffer buffer_;
 };
 
+// With no taps across, as along the depth of a volume, whole rows are summed.
+struct RowMixer {
+  template <Direction direction>
+  void mix(const Resampling& p, Index plane) const {
+    const Index width = p.across.input;
+    float* input = p.input + plane * p.down.input * width;
+    if (direction == kBackward) std::fill_n(input, p.down.input * width, 0.0f);
+    for (Index y = 0; y < p.down.output; ++y) {
+      float* output = p.output + (plane * p.down.output + y) * width;
+      if (direction == kForward) std::fill_n(output, width, 0.0f);
+      p.down.for_each(y, [&](Index source, float factor) {
+        if (direction == kForward) add(input + source * width, factor, output, width);
+        else add(output, factor, input + source * width, width);
+      });
+    }
+  }
+
+  static INLINE void add(const float* from, float factor, float* to, Index count) {
+    Index i = 0;
+    for (; i + kLanes <= count; i += kLanes)
+      store(to + i, load<Vector>(to + i) + load<Vector>(from + i) * factor);
+    for (; i < count; ++i) to[i] += from[i] * factor;
+  }
+};
+
 template <Direction direction>
 void resample(const Resampling& p) {
+  if (p.across.count == 0)
+    return for_each_task<RowMixer>(
+        p.planes, p.threads, [&](Index plane, RowMixer& mixer) { mixer.mix<direction>(p, plane); });
   // In fours, which are transposed together.
   const Index fours = ceil_div(p.planes, 4);
   const Index tasks = std::min(fours, round_up(ceil_div(4 * fours, kTilePixels), p.threads));

@@ -22,9 +22,18 @@ from .precomputing import Precomputed
 aten = torch.ops.aten
 # For each operator, its kind of pool, and the arguments of that. Any others must be defaults.
 POOLS = {
-    aten.max_pool2d.default: ("max", "kernel_size stride padding dilation ceil_mode"),
-    aten.avg_pool2d.default: ("average", "kernel_size stride padding ceil_mode"),
-    aten.upsample_bilinear2d.vec: ("bilinear", "output_size scale_factors align_corners"),
+    **dict.fromkeys(
+        (aten.max_pool2d.default, aten.max_pool3d.default),
+        ("max", "kernel_size stride padding dilation ceil_mode"),
+    ),
+    **dict.fromkeys(
+        (aten.avg_pool2d.default, aten.avg_pool3d.default),
+        ("average", "kernel_size stride padding ceil_mode"),
+    ),
+    **dict.fromkeys(
+        (aten.upsample_bilinear2d.vec, aten.upsample_trilinear3d.vec),
+        ("bilinear", "output_size scale_factors align_corners"),
+    ),
 }
 
 

@@ -1,17 +1,46 @@
-"""Every planar module of the hosts but the convolutions, on fields in several arrangements."""
+"""Every module of the hosts but the convolutions, on fields in several arrangements."""
 
 import contextlib
 import copy
 import inspect
 import re
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
-from support import HOSTS, vector
+from support import E2CNN, ESCNN, vector
 
 # Each digit picks one of a module's three kinds of field, which have different sizes.
 ARRANGEMENTS = {"uniform": "000", "mixed": "00211", "interleaved": "011202"}
+
+
+class BeyondThePlane:
+    """escnn as one more host, with the same groups on another base space and its modules there."""
+
+    def __init__(self, name, move, lacks, **modules):
+        self.name, self.move, self.lacks = name, move, lacks
+        renamed = {planar: getattr(ESCNN.nn, own) for planar, own in modules.items()}
+        self.nn = SimpleNamespace(**vars(ESCNN.nn) | renamed)
+
+    def space(self, name):
+        return self.move(name[0] == "D", int(name[1:]))
+
+
+VOLUMES = BeyondThePlane(
+    "volumes",
+    lambda mirror, n: (ESCNN.gspaces.conicalOnR3 if mirror else ESCNN.gspaces.rot2dOnR3)(n),
+    "NormMaxPool|VectorField|Disentangle",
+    IIDBatchNorm2d="IIDBatchNorm3d",
+    R2Upsampling="R3Upsampling",
+    **{name: f"{name}3D" for name in dir(ESCNN.nn) if hasattr(ESCNN.nn, f"{name}3D")},
+)
+POINTS = BeyondThePlane(
+    "points",
+    lambda mirror, n: ESCNN.gspaces.no_base_space(ESCNN.space("CD"[mirror] + str(n)).fibergroup),
+    "Pointwise.*Pool|NormMaxPool|Upsampling|VectorField|left alone$",
+    IIDBatchNorm2d="IIDBatchNorm1d",
+)
 
 
 def permuting(host):
@@ -147,7 +176,7 @@ PATCHED = {
     "MultipleModule": (permuting, multiple(0)),
     "MultipleModule-reshuffled": (permuting, multiple(1)),
 }
-if hasattr(HOSTS["escnn"].nn, "FieldNorm"):  # Only its forks have.
+if hasattr(ESCNN.nn, "FieldNorm"):  # Only its forks have.
     PATCHED["FieldNorm"] = general, of("FieldNorm")
 
 
@@ -166,7 +195,8 @@ def left_alone(nn, fields):
         nn.PointwiseDropout(fields),
         nn.PointwiseNonLinearity(fields, "p_tanh"),
         nn.ReLU(fields),
-        nn.RestrictionModule(fields, 4),
+        # escnn cannot restrict the rotations of a volume about an axis.
+        *([nn.RestrictionModule(fields, 4)] if fields.gspace.dimensionality == 2 else []),
     )
 
 
@@ -190,11 +220,13 @@ CASES = {
 
 
 def exists(host, name):
+    if isinstance(host, BeyondThePlane):
+        return not re.search(host.lacks, name)
     return host.name == "escnn" or not re.search("IID|Fourier|FieldNorm|in escnn", name)
 
 
-def on_each_host(names):
-    cases = [(host, name) for host in HOSTS.values() for name in names if exists(host, name)]
+def on_each_host(names, hosts=(ESCNN, E2CNN)):
+    cases = [(host, name) for host in hosts for name in names if exists(host, name)]
     return pytest.mark.parametrize("host,name", cases, ids=[f"{h.name}-{n}" for h, n in cases])
 
 
@@ -232,4 +264,5 @@ def hosts_own_code(module):
 
 
 def batch(module, **options):
-    return torch.randn(3, module.in_type.size, 5, 6, **options)
+    sides = {0: (), 2: (5, 6), 3: (4, 5, 6)}[module.in_type.gspace.dimensionality]
+    return torch.randn(3, module.in_type.size, *sides, **options)

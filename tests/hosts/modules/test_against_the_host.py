@@ -3,12 +3,23 @@
 import copy
 import functools
 import itertools
+import re
 from collections import Counter
 from unittest import mock
 
 import pytest
 import torch
-from module_cases import ARRANGEMENTS, PATCHED, batch, build, exists, hosts_own_code, on_each_host
+from module_cases import (
+    ARRANGEMENTS,
+    PATCHED,
+    POINTS,
+    VOLUMES,
+    batch,
+    build,
+    exists,
+    hosts_own_code,
+    on_each_host,
+)
 from support import E2CNN, ESCNN, HOSTS, relative_gap, run
 from torch.utils._pytree import tree_flatten_with_path, tree_structure
 from uses import HOOKED, PLAINLY, USES, WATCHED, step
@@ -19,7 +30,7 @@ from filtra_escnn._native import native
 EVERY_MODULE = on_each_host(PATCHED)
 LAYOUTS = {
     "contiguous": lambda x: x,
-    "channels-last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "channels-last": lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1),
     "cropped": lambda x: x[:, :, 1:, 1:],
     "transposed": lambda x: x.transpose(2, 3),
 }
@@ -33,7 +44,7 @@ KERNELS = {
     "PointwiseAvgPool": "resample",
     "R2Upsampling": "resample",
 }
-LARGE = 2, 32, 33  # A batch and its sides, at which two regular fields reach the library.
+LARGE = {2: (32, 33), 3: (9, 10, 12)}  # At these sides, two regular fields reach the library.
 built = functools.cache(build)
 
 
@@ -65,8 +76,8 @@ def assert_same(actual, expected, tolerance, case):
 
 def kernels_that_match(use, host, name, arrangement, layout):
     module = built(host, name, arrangement)
-    samples, *sides = LARGE if name in KERNELS else (3, 5, 6)
-    x = torch.randn(samples, module.in_type.size, *sides)
+    large = LARGE.get(module.in_type.gspace.dimensionality)
+    x = torch.randn(2, module.in_type.size, *large) if name in KERNELS else batch(module)
     # Ties and zero norms have gradients of their own. Through samples, a zero gets either sign.
     x = LAYOUTS[layout](x if "Fourier" in name else x.relu())
     with mock.patch.object(native, "run", wraps=native.run) as kernel:
@@ -76,6 +87,10 @@ def kernels_that_match(use, host, name, arrangement, layout):
     reference = step if use == "autocast" and not is_cast else PLAINLY.get(use, USES[use])
     with hosts_own_code(module):
         expected = outcome(reference, copy.deepcopy(module), x)
+    if use == "second derivatives" and re.search("NormPool|NormNonLinearity", name):
+        # Where a field is zero, the hosts' are NaN.
+        pairs = zip(actual[0], expected[0], strict=True)
+        expected = tuple(ours.where(its.isnan(), its) for ours, its in pairs), expected[1]
     tolerance = 2e-2 if use == "autocast" else 2e-5
     assert_same(actual, expected, tolerance, (host.name, arrangement, layout))
     return {call.args[0] for call in kernel.call_args_list}
@@ -112,6 +127,51 @@ def test_every_arrangement_and_layout(host, name):
     for arrangement in ARRANGEMENTS:
         for layout in LAYOUTS if arrangement == "mixed" else FORMATS:
             kernels_that_match("steps, then inference", host, name, arrangement, layout)
+
+
+# escnn's own code for the others runs only on the plane.
+ANYWHERE = [name for name in PATCHED if not name.startswith(("GNorm", "GatedNonLinearity2"))]
+
+
+@on_each_host(ANYWHERE, [VOLUMES])
+def test_volumes(host, name):
+    for layout, arrangement in zip(FORMATS, ("uniform", "interleaved"), strict=True):
+        kernels = kernels_that_match("steps, then inference", host, name, arrangement, layout)
+        if name in KERNELS and native.INSTRUCTION_SET and layout == "contiguous":
+            assert KERNELS[name] in kernels
+
+
+@pytest.mark.parametrize("name", [name for name in KERNELS if "-" not in name])
+@pytest.mark.slow
+def test_every_use_of_the_kernels_on_volumes(name):
+    for use in USES:
+        kernels = kernels_that_match(use, VOLUMES, name, "uniform", "contiguous")
+        assert not (kernels and use in WATCHED)
+
+
+@pytest.mark.parametrize("name", ["NormPool", "NormNonLinearity"])
+def test_the_second_derivative_of_a_zero_norm_is_finite(name):
+    module = built(ESCNN, name, "uniform")
+    x = batch(module).relu().requires_grad_()
+    assert USES["second derivatives"](module, x)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("name", [name for name in PATCHED if name not in ANYWHERE])
+def test_where_the_host_raises_a_volume_and_a_point_are_treated_as_an_image(name):
+    def outputs(host, x):
+        torch.manual_seed(1)
+        return run(build(host, name, "mixed"), x).flatten(1)
+
+    x = batch(built(VOLUMES, name, "mixed"))
+    assert_same(outputs(VOLUMES, x), outputs(ESCNN, x.flatten(2, 3)), 1e-5, "volumes")
+    x = x[:, :, :1, :1, 0]
+    assert_same(outputs(POINTS, x.flatten(1)), outputs(ESCNN, x), 1e-5, "points")
+
+
+# There, escnn's InnerBatchNorm raises. test_repaired_modules.py has it.
+@on_each_host([name for name in ANYWHERE if not name.startswith("Inner")], [POINTS])
+def test_no_base_space(host, name):
+    kernels_that_match("steps, then inference", host, name, "interleaved", "contiguous")
 
 
 @pytest.mark.parametrize("layout", FORMATS)

@@ -1,16 +1,17 @@
-"""Every planar module without a read from the device, in one graph, and through torch.export."""
+"""Every module without a read from the device, in one graph, and through torch.export."""
 
 import copy
+import re
 
 import pytest
 import torch
-from module_cases import CASES, batch, build, exists, hosts_own_code, on_each_host
+from module_cases import CASES, POINTS, VOLUMES, batch, build, exists, hosts_own_code, on_each_host
 from networks import Launches, in_one_graph, with_a_free_batch
 from support import E2CNN, ESCNN, Plain, run
 from torch.testing import assert_close
 
 
-@on_each_host(CASES)
+@on_each_host(CASES, [ESCNN, E2CNN, VOLUMES, POINTS])
 def test_nothing_is_read_from_the_device_or_copied_to_it(host, name):
     for arrangement in "mixed", "interleaved":
         module = copy.deepcopy(build(host, name, arrangement)).to("meta")
@@ -35,7 +36,10 @@ class Each(torch.nn.ModuleList):
 
 
 def every_module(host, arrangement):
-    return Each(build(host, name, arrangement) for name in CASES if exists(host, name))
+    """Beyond the plane, only those whose code depends on the base space."""
+    pattern = "" if host in (ESCNN, E2CNN) else "Inner|IID|Pointwise.*Pool|R2|FourierELU|alone$"
+    names = [name for name in CASES if exists(host, name) and re.search(pattern, name)]
+    return Each(build(host, name, arrangement) for name in names)
 
 
 def seeded(function, inputs):
@@ -44,7 +48,13 @@ def seeded(function, inputs):
 
 
 @pytest.mark.parametrize(
-    "host,arrangement,training", [(ESCNN, "interleaved", True), (E2CNN, "mixed", False)]
+    "host,arrangement,training",
+    [
+        (ESCNN, "interleaved", True),
+        (E2CNN, "mixed", False),
+        (VOLUMES, "uniform", True),
+        (POINTS, "mixed", True),
+    ],
 )
 @pytest.mark.slow
 def test_one_graph(host, arrangement, training):

@@ -114,7 +114,7 @@ class Keeping(TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), keywords=None):
         result = function(*arguments, **keywords or {})
-        if function.__name__ in ("batch_norm", "max_pool2d", "avg_pool2d", "interpolate"):
+        if function.__name__.startswith(("batch_norm", "max_pool", "avg_pool", "interpolate")):
             self.kept.append(result)
         return result
 
