@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import torch
 
 from .._hosts import is_filtra
-from .._hosts.host import convolutions
+from .._hosts.host import convolutions, layers
 from .._hosts.protocols import FieldType, HostLayer
 from .._tools.calling import declared_types
 from .contenders import CONTENDERS, HARMONIC, SMOOTH, use_contender
 
 Builder = Callable[[], torch.nn.Module]
-NO_CONVOLUTION = "the model calls no R2Conv or R2ConvTransposed, so it has no basis"
+NO_CONVOLUTION = "the model calls no R2Conv, R3Conv, Linear or other layer that has a basis"
 
 
 def require_builder(build: object) -> None:
@@ -40,20 +40,25 @@ def specimen(build: Builder, algorithm: str | None = None) -> tuple[str, torch.n
 
 
 def named_layers(model: torch.nn.Module) -> dict[str, HostLayer]:
-    return {name or "layer": layer for name, layer, _ in convolutions(model)}
+    return {name or "layer": layer for name, layer, _ in layers(model)}
 
 
 def input_type(model: torch.nn.Module) -> FieldType | None:
-    """The model's own or, failing that, its first convolution's."""
-    return next(iter(declared_types([model, *named_layers(model).values()], "in_type")), None)
+    """The model's own or, failing that, its first convolution's or its first `Linear`'s."""
+    parts = model, *(layer for _, layer, _ in (*convolutions(model), *layers(model)))
+    return next(iter(declared_types(parts, "in_type")), None)
 
 
 def contenders_for(model: torch.nn.Module, notes: list[str]) -> list[str]:
-    is_continuous = [host.is_continuous(layer.in_type) for _, layer, host in convolutions(model)]
-    if not (is_continuous and all(is_continuous)):
-        return list(CONTENDERS)
-    notes.append(f"Only {HARMONIC} and {SMOOTH} cover SO(2) and O(2), so the others are left out.")
-    return [HARMONIC, SMOOTH]
+    spatial = list(convolutions(model))
+    deciding = spatial or list(layers(model))
+    if deciding and all(host.is_continuous(layer.in_type) for _, layer, host in deciding):
+        notes.append(
+            f"Only {HARMONIC} and {SMOOTH} cover continuous groups, so the others are left out."
+        )
+        return [HARMONIC, SMOOTH]
+    # A `Linear` has no filter to interpolate.
+    return [name for name in CONTENDERS if spatial or not deciding or not CONTENDERS[name][1]]
 
 
 def usable(
@@ -67,19 +72,19 @@ def usable(
     names, unswitched, earlier = [], [], set[torch.Tensor]()
     for name in dict.fromkeys(contenders):
         try:
-            layers = named_layers(make(name))
+            named = named_layers(make(name))
         except ValueError as error:
             if strict:
                 raise ValueError(f"in the basis {name}, {error}") from error
             cause = " ".join(str(error.__cause__ or error).split())
             notes.append(f"The basis {name} cannot build this model, and is left out: {cause}")
             continue
-        weights = {layer.weights for layer in layers.values()}
+        weights = {layer.weights for layer in named.values()}
         if weights & earlier and not may_share:
             raise ValueError("building the model returns the same layers each time; make new ones")
         names.append(name)
         earlier = weights
-        for path, layer in layers.items():
+        for path, layer in named.items():
             if (layer.basis if is_filtra(layer) else HARMONIC) != CONTENDERS[name][0]:
                 unswitched.append(path)
     if unswitched:

@@ -12,13 +12,17 @@ MOST_ORIENTATIONS = 16
 
 @torch.no_grad()
 def first_filters(model: torch.nn.Module, fields: int = 2) -> Filters:
-    """What the first fields of the first spatial layer apply to one channel."""
+    """What the first fields of the first spatial layer apply to one channel.
+
+    Of a volume's filters, it is the middle slice.
+    """
     layers = [layer for _, layer, _ in convolutions(model)]
     if not layers:
         return []
     layer = next((layer for layer in layers if layer.kernel_size > 1), layers[0])
     kernel = layer.expand_parameters()[0].cpu().double().numpy()
     kernel = kernel[0] if hasattr(layer, "output_padding") else kernel[:, 0]
+    kernel = kernel[:, kernel.shape[1] // 2] if kernel.ndim == 4 else kernel
     ends = np.cumsum([field.size for field in layer.out_type.representations])
     return [f.round(5).tolist() for f in np.split(kernel, ends)[:fields] if len(f)]
 

@@ -1,7 +1,7 @@
 """The arguments on which `compare` calls a model: any number of tensors, however nested."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import torch
@@ -16,7 +16,7 @@ from ..._torch import pytree
 from ..building import input_type, named_layers
 from ..memory import memory_of
 
-SAMPLES = 8  # The batch on which equivariance is measured.
+IMAGES, VOLUMES = 8, 2  # The batch on which equivariance is measured.
 OTHER_MEMORY = 1.5  # A training step's peak, over the inputs and outputs of its convolutions.
 
 
@@ -60,9 +60,14 @@ def described(shapes: list[list[int]]) -> str:
     return several + ", ".join(str(tuple(shape)) for shape in shapes)
 
 
+def samples_for(shapes: Iterable[Sequence[int]]) -> int:
+    return VOLUMES if any(len(shape) == 5 for shape in shapes) else IMAGES
+
+
 def require_memory(shapes: list[list[int]], sizes: Sequence[float], device: torch.device) -> None:
-    memory, batch = memory_of(device), min(math.prod(max(shapes, key=math.prod)[:1]), SAMPLES)
-    if sum(sizes) > memory / OTHER_MEMORY or SAMPLES * max(sizes) > memory * batch:
+    samples = samples_for(shapes)
+    memory, batch = memory_of(device), min(math.prod(max(shapes, key=math.prod)[:1]), samples)
+    if sum(sizes) > memory / OTHER_MEMORY or samples * max(sizes) > memory * batch:
         raise MemoryError(
             f"a step on {described(shapes)} needs more than the {memory / 1e9:.0f} GB of "
             f"memory of the device {device}; use a smaller batch or image"

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 
-from ..._checks import pair
 from ..._hosts.geometric import is_geometric
 from ..._hosts.host import host_of
 from ..._hosts.protocols import HostLayer
@@ -17,6 +16,7 @@ from ..building import Builder, named_layers
 from ..contenders import use_contender
 from ..timing import announce, seconds_per_call
 from .arguments import Arguments, call_of, described, require_memory
+from .errors import strides_of
 from .results import Agreement
 from .variant import Variant
 
@@ -67,12 +67,12 @@ def build_columns(build: Builder, x: Arguments, notes: list[str]) -> dict[str, C
 def first_calls(
     model: torch.nn.Module, contender: str, x: Arguments, notes: list[str]
 ) -> dict[str, torch.Tensor]:
-    """Call the model in each mode, which may build layers. It returns each convolution's input."""
+    """Call the model in each mode, which may build layers. It returns each layer's input."""
     inputs: dict[HostLayer, torch.Tensor] = {}
 
     def record(module: torch.nn.Module, arguments: Nested) -> None:
         host = host_of(module)
-        if host is not None and isinstance(module, host.convolutions) and module not in inputs:
+        if host is not None and isinstance(module, host.layers) and module not in inputs:
             for given in filter(is_geometric, leaves(arguments).values()):
                 like = torch.empty_like(given.tensor, device="meta")
                 sizes = [_bytes_in_and_out(*entry) for entry in (*inputs.items(), (module, like))]
@@ -92,6 +92,11 @@ def first_calls(
         in_type, hint = building.input_type(model), ""
         if in_type is not None and all(shape[1:2] != [in_type.size] for shape in x.shapes):
             hint = f"; its first layer takes {in_type.size} channels"
+        if in_type is not None and all(
+            len(s) != 2 + in_type.gspace.dimensionality for s in x.shapes
+        ):
+            like = 4, in_type.size, *[17] * in_type.gspace.dimensionality
+            hint = f"; its first layer takes a shape such as {','.join(map(str, like))}"
         raise ValueError(
             f"the model fails on {described(x.shapes)} ({type(error).__name__}: {error}){hint}"
         ) from error
@@ -107,5 +112,7 @@ def first_calls(
 
 
 def _bytes_in_and_out(layer: HostLayer, x: torch.Tensor) -> float:
-    pixels = math.prod(pair(layer.stride)) ** (1 if hasattr(layer, "output_padding") else -1)
+    pixels = math.prod(strides_of(layer, x.shape)) ** (
+        1 if hasattr(layer, "output_padding") else -1
+    )
     return x.nbytes * (1 + pixels * layer.out_type.size / layer.in_type.size)

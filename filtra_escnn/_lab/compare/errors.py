@@ -3,30 +3,35 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..._checks import pair
 from ..._hosts.geometric import is_field_type, is_geometric, owner
 from ..._hosts.protocols import FieldType, GeometricTensor, HostLayer
-from ..._tools.calling import typical_tensor
+from ..._tools.calling import declared_types, typical_tensor
 from ..._tools.copying import copy_model
 from ..._tools.equivariance import EquivarianceReport
 from ..._tools.equivariance.measurement import Measurement
 from ..._tools.equivariance.report import PROVES_NOTHING
 from ..._tools.watching import Nested, leaves, watching
-from .arguments import SAMPLES, Arguments, caller_of
+from .arguments import IMAGES, Arguments, caller_of, samples_for
 from .results import Errors
 
 
+def strides_of(layer: HostLayer, shape: torch.Size) -> list[int]:
+    """One for each side of its input. A `Linear` has none."""
+    return np.broadcast_to(layer.stride, len(shape) - 2).tolist() if shape[2:] else []
+
+
 def layer_error(layer: HostLayer, shape: torch.Size) -> Errors:
-    least = layer.dilation * (layer.kernel_size - 1) + 3
+    least = layer.dilation * (layer.kernel_size - 1) + 3 if shape[2:] else 0
     # A small input on which the stride falls as it does on the real one.
-    height, width = (
+    size = tuple(
         min(side, least + (side - least) % (2 * stride))
-        for side, stride in zip(shape[2:], pair(layer.stride), strict=True)
+        for side, stride in zip(shape[2:], strides_of(layer, shape), strict=True)
     )
-    return _errors(Measurement(layer, size=(height, width), samples=SAMPLES).report)
+    return _errors(Measurement(layer, size=size, samples=IMAGES).report)
 
 
 def model_error(
@@ -35,8 +40,8 @@ def model_error(
     try:
         posed = _Posed(copy_model(model), x).eval()
         out_type = "invariant" if invariant else None
-        sizes = [(s[2], s[3]) if s[2:] else None for s in posed.shapes.values()]
-        report = Measurement(posed, posed.types(), out_type, [*sizes], samples=SAMPLES).report
+        sizes, samples = [s[2:] or None for s in posed.shapes.values()], samples_for(x.shapes)
+        report = Measurement(posed, posed.types(), out_type, [*sizes], samples=samples).report
         if not report.is_constant:
             return _errors(report)
         cause = f"its output {PROVES_NOTHING}"
@@ -69,8 +74,10 @@ class _Posed(torch.nn.Module):
             for place, tensor in enumerate(x.tensors)
             if tensor.dim() > (1 if tensor.is_floating_point() else 2)
         }
+        types = declared_types(model.modules(), "in_type")
+        has_volumes = any(field_type.gspace.dimensionality == 3 for field_type in types)
         for shape in self.shapes.values():
-            if len(shape) not in (2, 4):
+            if len(shape) not in (2, 4, 4 + has_volumes):
                 raise TypeError(f"the input of shape {shape} is neither images nor vectors")
 
     def forward(self, *posed: Tensor) -> Nested:
@@ -119,5 +126,9 @@ def _types_seen(probe: Tensor, seen: list[GeometricTensor]) -> Iterator[FieldTyp
                 yield owner(x.type).nn.FieldType(x.type.gspace, fields[first:last])
     for x in seen:
         is_scalar = all(field.is_trivial() for field in x.type.representations)
-        if is_scalar and probe.dim() == 4 and x.tensor.shape[:2] == probe.shape[:2]:
+        if (
+            is_scalar
+            and probe.dim() == x.tensor.dim() > 2
+            and x.tensor.shape[:2] == probe.shape[:2]
+        ):
             yield x.type

@@ -109,22 +109,29 @@ def _milliseconds(timing: Timing) -> str:
 
 def pictures(results: ComparisonResults) -> dict[str, Figure]:
     bases = results["bases"]
-    filters = draw_filters({name: base["filters"] for name, base in bases.items()})
-    return {"errors": _draw_errors(bases), "filters": filters, "layers": _draw_layer_times(bases)}
+    drawn = {"errors": _draw_errors(bases), "layers": _draw_layer_times(bases)}
+    filters = {name: base["filters"] for name, base in bases.items()}
+    return drawn | {"filters": draw_filters(filters)} if any(filters.values()) else drawn
 
 
 def _draw_errors(bases: dict[str, ColumnResults]) -> Figure:
     figure = Figure(figsize=(6.5, 3.6), layout="constrained")
     axes = figure.subplots()
+    parts = errors_of(next(iter(bases.values())))
+    has_angles = not np.isnan([e["angle"] for part in parts for e in part["elements"]]).any()
     for (name, base), marker in zip(bases.items(), cycle("osD^v")):
         worst: dict[float, float] = {}
-        for element in (e for part in errors_of(base) for e in part["elements"]):
-            if not element["mirrored"]:
-                worst[element["angle"]] = max(worst.get(element["angle"], 0), element["error"])
+        for part in errors_of(base):
+            for index, element in enumerate(part["elements"], start=1):
+                if not element["mirrored"]:
+                    place = element["angle"] if has_angles else index
+                    worst[place] = max(worst.get(place, 0), element["error"])
         # No line joins them: between the group's angles the error is far larger.
         axes.plot([*worst], [*worst.values()], marker, color=COLOURS[name], mfc="none", label=name)
     label = "relative error of the " + ("model" if base["error"] else "worst layer")
-    axes.set(xlabel="rotation, °", ylabel=label, xticks=range(0, 361, 45))
+    axes.set(xlabel="element of the group", ylabel=label)
+    if has_angles:
+        axes.set(xlabel="rotation, °", xticks=range(0, 361, 45))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 

@@ -1,6 +1,6 @@
 """Making sense of arrays of images and labels, whichever file they came from."""
 
-import math
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .files import BY_FUNCTION
+from .sizing import by
 
 # split → the words for it
 SPLITS = {
@@ -22,7 +23,7 @@ LARGEST_SCALE_GAP = 0.4  # Of the range. Pixels from 0 to 1 beside ones from -1 
 
 
 class Labelled(NamedTuple):
-    images: np.ndarray  # [count, channels, height, width]
+    images: np.ndarray  # [count, channels, *sides]
     labels: np.ndarray  # [count]
 
 
@@ -45,21 +46,40 @@ def split_named(name: str) -> str | None:
 
 
 def labelled(
-    source: str, images: np.ndarray, labels: np.ndarray, channels: str | None = None
+    source: str,
+    images: np.ndarray,
+    labels: np.ndarray,
+    channels: str | None = None,
+    dimensions: int = 2,
 ) -> Labelled:
-    """`channels` says whether their axis comes "first" or "last", if the shape does not."""
+    """`channels` says whether their axis comes "first" or "last", if the shape does not.
+
+    No shape tells a picture with channels from a volume, so the model's `dimensions` do.
+    """
     shape = images.shape
-    if images.ndim == 2 and math.isqrt(shape[1]) ** 2 == shape[1]:
-        images = images.reshape(len(images), math.isqrt(shape[1]), math.isqrt(shape[1]))
-    if images.ndim not in (3, 4) or not images.size or images.dtype.kind not in "buif":
+    if images.ndim == 2 and (side := round(shape[1] ** (1 / dimensions))) ** dimensions == shape[1]:
+        images = images.reshape(len(images), *[side] * dimensions)
+    if images.ndim - dimensions not in (1, 2) or not images.size or images.dtype.kind not in "buif":
         raise ValueError(
             f"{source}: the images are {images.dtype} of shape {shape}; use numbers of shape "
-            "[count, height, width], with or without an axis of channels"
+            f"[count, {'depth, ' * (dimensions == 3)}height, width], with or without an axis of "
+            "channels"
+            + (", as the model takes volumes" if dimensions == 3 else "")
+            + (
+                ". Volumes need a --model that takes them"
+                if images.ndim == 5 > 2 + dimensions
+                else ""
+            )
         )
-    if images.ndim == 3:
+    if len(shape) == 4 == 1 + dimensions and min(shape[1], shape[3]) <= MOST_COLOURS:
+        raise ValueError(
+            f"{source}: images of shape {shape} look like pictures with channels, and the model "
+            "takes volumes; if they are thin volumes, give them an axis of one channel"
+        )
+    if images.ndim == 1 + dimensions:
         images = images[:, None]
     elif (channels or _channel_axis(source, shape)) == "last":
-        images = images.transpose(0, 3, 1, 2)
+        images = np.moveaxis(images, -1, 1)
     if images.dtype.kind == "f" and not np.isfinite(images).all():
         raise ValueError(f"{source}: the images hold NaN or infinity")
     if labels.ndim == 2 and labels.shape[1] == 1:
@@ -74,13 +94,17 @@ def labelled(
 
 
 def _channel_axis(source: str, shape: tuple[int, ...]) -> str:
-    """Few channels and square images are each a sign. One reading must have more than the other."""
-    _, a, b, c = shape
-    first, last = (a <= MOST_COLOURS) + (b == c), (c <= MOST_COLOURS) + (a == b)
+    """Few channels and equal sides are each a sign. One reading must have more than the other."""
+    readings = (shape[1], shape[2:]), (shape[-1], shape[1:-1])
+    first, last = (
+        (count <= MOST_COLOURS) + sum(a == b for a, b in itertools.pairwise(sides))
+        for count, sides in readings
+    )
     if first == last:
+        either = ", or ".join(f"{count} channels of {by(sides)}" for count, sides in readings)
         raise ValueError(
-            f"{source}: images of shape {shape} may be {a} channels of {b}×{c}, or {c} channels "
-            f"of {a}×{b}; pass --channels first or --channels last"
+            f"{source}: images of shape {shape} may be {either}; "
+            "pass --channels first or --channels last"
         )
     return "first" if first > last else "last"
 
@@ -114,7 +138,8 @@ def matching(source: str | Path, parts: dict[str, Labelled]) -> Splits:
 
 def _ranges(images: np.ndarray) -> np.ndarray:
     """The least and the greatest pixel of each image, leaving out the blank ones if it can."""
-    ranges = np.stack([images.min(axis=(1, 2, 3)), images.max(axis=(1, 2, 3))], 1).astype(float)
+    axes = tuple(range(1, images.ndim))
+    ranges = np.stack([images.min(axis=axes), images.max(axis=axes)], 1).astype(float)
     shown = ranges[:, 0] < ranges[:, 1]
     return ranges[shown] if shown.any() else ranges
 

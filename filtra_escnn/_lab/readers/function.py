@@ -1,5 +1,6 @@
 """Reading the torch Datasets that a user's function returns."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
@@ -14,12 +15,12 @@ from ..memory import require_room
 from ..seeds import generators_kept, seed_all
 from .arrays import SPLITS, Labelled, Splits, divided, labelled, matching, split_named
 from .pictures import from_pillow
-from .sizing import Size, as_floats, fitted, stacked
+from .sizing import Size, as_floats, fitted, fitted_sides, stacked
 
 Example: TypeAlias = tuple[torch.Tensor | np.ndarray | Image.Image, ArrayLike]
 
 
-def read_function(name: str, channels: str | None, size: Size | None) -> Splits:
+def read_function(name: str, channels: str | None, size: Size | None, dimensions: int) -> Splits:
     source, taken = f"--data {name}", 0
     images: dict[str, torch.Tensor] = {}
     labels: dict[str, list[np.ndarray]] = {}
@@ -28,11 +29,13 @@ def read_function(name: str, channels: str | None, size: Size | None) -> Splits:
         for split, dataset in _datasets(source, name).items():
             for index, example in enumerate(_examples(source, split, dataset)):
                 place = f"item {index} of the {split} set"
-                one = _labelled(f"{source}, {place}", example, channels)
-                images[place] = fitted(torch.from_numpy(as_floats(one.images)), size)
-                labels.setdefault(split, []).append(one.labels)
-                taken += images[place].nbytes
+                one = _labelled(f"{source}, {place}", example, channels, dimensions)
+                pixels = torch.from_numpy(as_floats(one.images))
+                sides = fitted_sides(pixels.shape[2:], size)
+                taken += pixels.itemsize * pixels.shape[1] * math.prod(sides)
                 require_room(f"{source}, up to {place},", taken, "use a smaller --size")
+                images[place] = fitted(pixels, size)
+                labels.setdefault(split, []).append(one.labels)
             if split not in labels:
                 raise ValueError(f"{source} has an empty {split} set; fill it, or leave it out")
     stack, notes = stacked(source, images, size)
@@ -40,15 +43,17 @@ def read_function(name: str, channels: str | None, size: Size | None) -> Splits:
     return matching(source, parts)._replace(notes=tuple(notes))
 
 
-def _labelled(source: str, example: Example, channels: str | None) -> Labelled:
+def _labelled(source: str, example: Example, channels: str | None, dimensions: int) -> Labelled:
     image, label = example
     if isinstance(image, Image.Image):
+        if dimensions == 3:
+            raise ValueError(f"{source} is a picture, and the model takes volumes; use an array")
         image, channels = from_pillow(image).pixels[0], "first"
     pixels, labels = (
         value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
         for value in (image, label)
     )
-    return labelled(source, pixels[None], labels[None], channels)
+    return labelled(source, pixels[None], labels[None], channels, dimensions)
 
 
 def _datasets(source: str, name: str) -> dict[str, Dataset[Example]]:

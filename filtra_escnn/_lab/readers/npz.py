@@ -26,7 +26,7 @@ def names_images(file: Path) -> bool:
         return all(_pair(archive.files, "train"))
 
 
-def read(name: str, files: list[Path], channels: str | None) -> Splits:
+def read(name: str, files: list[Path], channels: str | None, dimensions: int) -> Splits:
     (file,) = files
     if not zipfile.is_zipfile(file):
         raise ValueError(f"{file} is truncated, or is not an .npz file")
@@ -46,7 +46,7 @@ def read(name: str, files: list[Path], channels: str | None) -> Splits:
             strays = [array for array in names if split in (split_named(array) or array.lower())]
             if x and y:
                 arrays = _array(file, archive, x), _array(file, archive, y)
-                parts[split] = labelled(str(file), *arrays, channels)
+                parts[split] = labelled(str(file), *arrays, channels, dimensions)
             elif x or y or _has_images(archive, strays, pairs["train"][0]):
                 raise ValueError(
                     f"{file} has the arrays {names}; name both arrays of its {split} set, "

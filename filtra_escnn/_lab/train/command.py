@@ -22,6 +22,7 @@ from .data import Data, load
 from .digest import digest, noting
 from .experiment import run_experiment
 from .own_model import OwnModel
+from .poses import main_axis
 from .report import pictures, tables
 from .run import ROTATED, START, TASKS, Build, Run
 
@@ -49,7 +50,8 @@ def train_command(
     ] = None,
     task: Annotated[str, Option(help=" or ".join(TASKS) + ".")] = Run.task,
     size: Annotated[
-        str | None, Option(help="Scale the images to SIDE or HEIGHTxWIDTH.", show_default=False)
+        str | None,
+        Option(help="Scale the images to SIDE or [DEPTHx]HEIGHTxWIDTH.", show_default=False),
     ] = None,
     rotate: Annotated[
         str | None,
@@ -99,7 +101,7 @@ def train_command(
         require_one_of("--basis", contender, CONTENDERS if model else ALL)
     for rate in rates:
         options.require_positive("--learning-rate", rate, MAX_LEARNING_RATE)
-    where, frame = checked_device(device), _frame(size)
+    where = checked_device(device)
     template = Run(
         task=task,
         group=group,
@@ -109,18 +111,15 @@ def train_command(
         width=width,
         epochs=epochs,
         batch_size=batch_size,
-        size=None if frame is None else "{}x{}".format(*frame),
         rotate=rotate,
     )
     classifies = task == "classification"
-    read = partial(
-        load, data, train_size, test_size, channels=channels, size=frame, uses_labels=classifies
-    )
+    read = partial(load, data, train_size, test_size, channels=channels, uses_labels=classifies)
 
     build: Build
     if model is None:
-        template = _checked_built_in(template)
-        images = read()
+        template, frame = _sized(_checked_built_in(template), size, 2)
+        images = read(size=frame)
         template, build = _for_images(template, images), BuiltIn(images)
         preferred_host()  # Untimed: the first run would pay for importing it.
         runs = [build.sized(_of(name, template)) for name in dict.fromkeys(basis or ALL)]
@@ -132,7 +131,16 @@ def train_command(
             imported = options.imported("--model", model)
             specimen = building.specimen(imported.function)[1]
         in_type = building.input_type(specimen)
-        images = read(centre_strides=False, colours=in_type.size if in_type else None)
+        space = in_type.gspace.dimensionality if in_type else 0
+        colours, dimensions = in_type.size if in_type and space else None, max(space, 2)
+        if dimensions == 3 and not classifies:
+            raise ValueError(f"--task {task} is for pictures; use classification for volumes")
+        template, frame = _sized(template, size, dimensions)
+        images = read(size=frame, centre_strides=False, colours=colours, dimensions=dimensions)
+        if in_type and dimensions == 3 and template.rotate != "none":
+            images = replace(images, axis=main_axis(in_type))
+            about = "every axis" if images.axis is None else f"(x, y, z) = {images.axis}"
+            notes.append(f"The volumes are rotated about {about}, as the model's group is.")
         build = own = OwnModel(imported.function, images, where)
         wanted = basis or building.contenders_for(specimen, notes)
         with noting(executed):
@@ -156,13 +164,18 @@ def _of(contender: str, template: Run) -> Run:
     return replace(template, contender=contender, start=start)
 
 
-def _frame(size: str | None) -> Size | None:
+def _sized(run: Run, size: str | None, dimensions: int) -> tuple[Run, Size | None]:
     if size is None:
-        return None
-    sides = options.sides("--size", size, "64 or 48x64")
-    if len(sides) > 2 or max(sides) > MAX_SIDE:
-        raise ValueError(f"--size {size} is not one or two sides of up to {MAX_SIDE}, like 48x64")
-    return sides[0], sides[-1]
+        return run, None
+    example = "x".join(["32", "48", "64"][-dimensions:])
+    sides = options.sides("--size", size, f"64 or {example}")
+    if len(sides) not in (1, dimensions) or max(sides) > MAX_SIDE:
+        count = "three" if dimensions == 3 else "two"
+        raise ValueError(
+            f"--size {size} is not one or {count} sides of up to {MAX_SIDE}, like {example}"
+        )
+    frame = tuple(sides * (dimensions // len(sides)))
+    return replace(run, size="x".join(map(str, frame))), frame
 
 
 def _checked_built_in(run: Run) -> Run:

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from ..memory import require_room
-from ..readers import read, read_digits
+from ..readers import NEEDS_VOLUMES, read, read_digits
 from ..readers.arrays import Labelled, Splits, require_classes
 from ..readers.function import read_function
-from ..readers.sizing import Size, fitted, padded, with_channels
+from ..readers.sizing import Size, by, fitted, padded, with_channels
 
 SMALLEST_DATA_SET = 20
 MAX_VALIDATION_IMAGES = 5000
@@ -22,7 +22,7 @@ VALUES_AT_ONCE = 1 << 24
 
 
 class Images(NamedTuple):
-    pixels: torch.Tensor  # [count, channels, height, width], from 0 to 1
+    pixels: torch.Tensor  # [count, channels, *sides], from 0 to 1
     labels: torch.Tensor
 
 
@@ -37,6 +37,7 @@ class Data:
     deviation: float
     fingerprint: str
     notes: tuple[str, ...]  # For the report.
+    axis: tuple[float, ...] | None = None  # The (x, y, z) about which volumes turn, if only one.
 
     @property
     def channels(self) -> int:
@@ -66,6 +67,7 @@ def load(
     size: Size | None = None,
     centre_strides: bool = True,
     colours: int | None = None,
+    dimensions: int = 2,
 ) -> Data:
     """Shuffle (files are often sorted by label) and split, the same way for every seed.
 
@@ -75,9 +77,11 @@ def load(
     source = f"--data {path}"
     is_function = path and not path.exists() and re.fullmatch(r".+:\w+", str(path))
     if is_function:
-        splits = read_function(str(path), channels, size)
+        splits = read_function(str(path), channels, size, dimensions)
+    elif path is None and dimensions == 3:
+        raise ValueError(f"the built-in digits are pictures, and {NEEDS_VOLUMES}")
     else:
-        splits = read_digits() if path is None else read(path, channels, size)
+        splits = read_digits() if path is None else read(path, channels, size, dimensions)
     train, notes = splits.train, splits.notes
     if len(train.labels) < SMALLEST_DATA_SET:
         raise ValueError(
@@ -99,8 +103,8 @@ def load(
     fits = max(-low, high) < 256 * (high - low) and 1e-30 < high - low < 1e30
 
     _, present, *sides = train.images.shape
-    stored = size or ((max(sides), max(sides)) if centre_strides else (sides[0], sides[1]))
-    if colours is None or {colours, present} != {1, 3}:
+    stored = size or ((max(sides), max(sides)) if centre_strides else tuple(sides))
+    if colours is None or dimensions == 3 or {colours, present} != {1, 3}:
         colours = present
     else:
         made = "grey" if colours == 1 else "RGB"
@@ -108,7 +112,7 @@ def load(
     chosen = _split(splits, train_size, test_size)
     count = sum(len(index) for _, index in chosen)
     require_room(
-        f"{source}: {count:,} images of {colours}×{stored[0]}×{stored[1]}",
+        f"{source}: {count:,} images of {colours}×{by(stored)}",
         4 * count * colours * math.prod(stored),
         "use a smaller --size, or --train-size",
     )

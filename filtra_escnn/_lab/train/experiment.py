@@ -11,6 +11,7 @@ import torch
 from rich.console import Console
 from rich.progress import Progress
 
+from ..readers.sizing import by
 from ..records import environment
 from ..reports import listed
 from . import pairs, processes
@@ -50,7 +51,7 @@ def run_experiment(
     settings = {k: v for k, v in asdict(template).items() if k not in varied and v is not None}
     sizes = {split: len(images.labels) for split, images in data.splits.items()}
     settings |= {"learning_rates": list(learning_rates), "seeds": seeds, "data": data.fingerprint}
-    settings |= {"images": sizes, "size": "{}×{}".format(*data.size), "input_size": max(data.size)}
+    settings |= {"images": sizes, "size": by(data.size), "input_size": max(data.size)}
     settings["rotate"] = rotated(template, data)
     first, *others = (run["environment"] for base in bases.values() for run in base["runs"])
     scores = {name: [run["test"] for run in base["runs"]] for name, base in bases.items()}

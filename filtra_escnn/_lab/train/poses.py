@@ -2,9 +2,14 @@
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.spatial.transform import Rotation
 
+from ..._hosts.geometric import owner
+from ..._hosts.protocols import FieldType
+from ..._math.waves import axis_directions
 from .data import Data
 
 
@@ -14,14 +19,37 @@ def rotations(count: int, mirror: bool, random: torch.Generator) -> torch.Tensor
     return _affine(angles, flips, torch.zeros_like(shifts))
 
 
+def rotations_in_space(
+    count: int, axis: tuple[float, ...] | None, random: torch.Generator
+) -> torch.Tensor:
+    """[count, 3, 4]: about the axis or, with none, uniform over all rotations."""
+    if axis is None:
+        turns = Rotation.from_quat(torch.randn(count, 4, generator=random).numpy())
+    else:
+        angles = _draw(count, False, random)[0].numpy()
+        turns = Rotation.from_rotvec(np.outer(angles, axis * axis_directions(3)))
+    return F.pad(torch.from_numpy(turns.as_matrix()).float(), (0, 1))
+
+
+def main_axis(in_type: FieldType) -> tuple[float, ...] | None:
+    """The line that a group of 3-D space maps to itself, if there is one. z is preferred."""
+    matrices = np.array([g for _, g in owner(in_type).elements(in_type.gspace, (), ())])
+    vectors = Rotation.from_matrix(matrices * np.linalg.det(matrices)[:, None, None]).as_rotvec()
+    for vector in np.array([0.0, 0.0, 1.0]), *vectors[np.abs(vectors).max(axis=1) > 1e-6]:
+        axis = vector / np.linalg.norm(vector)
+        if np.allclose(np.abs(matrices @ axis @ axis), 1):
+            return tuple((axis.round(9) + 0.0).tolist())
+    return None
+
+
 def jitters(count: int, random: torch.Generator) -> torch.Tensor:
     """Upright, but shifted and mirrored, as photographs usually are in training."""
     angles, flips, shifts = _draw(count, True, random)
     return _affine(torch.zeros_like(angles), flips, shifts)
 
 
-def upright(count: int) -> torch.Tensor:
-    return torch.eye(2, 3).expand(count, 2, 3)
+def upright(count: int, dimensions: int) -> torch.Tensor:
+    return torch.eye(dimensions, dimensions + 1).expand(count, -1, -1)
 
 
 def _draw(count: int, mirror: bool, random: torch.Generator) -> tuple[torch.Tensor, ...]:

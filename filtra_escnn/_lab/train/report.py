@@ -38,11 +38,12 @@ def tables(results: Results) -> Report:
     header += [f"test {TASKS[str(settings['task'])]}", pairs.heading(list(bases))]
     built_in = "{task}, {group}, {architecture} at width {width:g}, equal {match}"
     title = ("{task}, {model}" if "model" in settings else built_in).format_map(settings)
-    sizes = "{images[train]:,} training and {images[test]:,} test images of {size}; "
+    noun = "volumes" if str(settings["size"]).count("×") == 2 else "images"
+    sizes = "{images[train]:,} training and {images[test]:,} test " + noun + " of {size}; "
     sizes += "rotated: {rotate}; epochs: {epochs}; seeds: {seeds}"
     spread = " (mean ± standard deviation)." if settings["seeds"] != 1 else "."
     counts = (f"{name!r} {a:,}/{b:,}/{c:,}" for name, (a, b, c) in results["classes"].items())
-    classes = f"Classes, with their training/validation/test images: {', '.join(counts)}."
+    classes = f"Classes, with their training/validation/test {noun}: {', '.join(counts)}."
     return [
         Table(title, header, [row(name, base) for name, base in bases.items()]),
         (sizes + spread).format_map(settings),

@@ -124,9 +124,11 @@ def rotated(run: Run, data: Data) -> str:
 
 def _poses(run: Run, data: Data, split: str, count: int, random: torch.Generator) -> torch.Tensor:
     if split in ROTATED[rotated(run, data)]:
+        if len(data.size) == 3:
+            return poses.rotations_in_space(count, data.axis, random)
         return poses.rotations(count, run.group is not None and parse_group(run.group)[1], random)
     is_jittered = run.rotate is None and split == "train"
-    return poses.jitters(count, random) if is_jittered else poses.upright(count)
+    return poses.jitters(count, random) if is_jittered else poses.upright(count, len(data.size))
 
 
 def _shown(run: Run, data: Data, pixels: torch.Tensor, pose: torch.Tensor) -> torch.Tensor:
