@@ -9,6 +9,7 @@ from .._hosts.host import convolutions, layers
 from .._hosts.protocols import FieldType, HostLayer
 from .._tools.calling import declared_types
 from .contenders import CONTENDERS, HARMONIC, SMOOTH, use_contender
+from .reports import listed
 
 Builder = Callable[[], torch.nn.Module]
 NO_CONVOLUTION = "the model calls no R2Conv, R3Conv, Linear or other layer that has a basis"
@@ -53,9 +54,8 @@ def contenders_for(model: torch.nn.Module, notes: list[str]) -> list[str]:
     spatial = list(convolutions(model))
     deciding = spatial or list(layers(model))
     if deciding and all(host.is_continuous(layer.in_type) for _, layer, host in deciding):
-        notes.append(
-            f"Only {HARMONIC} and {SMOOTH} cover continuous groups, so the others are left out."
-        )
+        groups = listed(sorted({layer.in_type.fibergroup.name for _, layer, _ in deciding}))
+        notes.append(f"Only {HARMONIC} and {SMOOTH} cover {groups}, so the others are left out.")
         return [HARMONIC, SMOOTH]
     # A `Linear` has no filter to interpolate.
     return [name for name in CONTENDERS if spatial or not deciding or not CONTENDERS[name][1]]

@@ -1,6 +1,5 @@
 """Pooling and upsampling of the image, and pooling over each field."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
