@@ -191,7 +191,7 @@ def test_compare_over_a_continuous_group(host, mirror, tmp_path, every_basis):
     assert smooth["on_grid"] < 1e-5 and 0 < smooth["off_grid"] < harmonic["off_grid"]
     (note,) = saved["notes"]
     pictures(saved)["errors"].savefig(tmp_path / "errors.png")
-    assert "SO(2)" in note and is_a_picture(tmp_path / "errors.png")
+    assert "O(2), so the others" in note and is_a_picture(tmp_path / "errors.png")
 
 
 def test_bases_that_cannot_build_the_model_are_left_out(every_basis):
