@@ -135,8 +135,9 @@ def _become_harmonic(host: Host, layer: HostLayer, state: State, prefix: str) ->
             parameter.data, parameter.grad = twin.get_parameter(name).data, None
             twin.register_parameter(name, parameter)
     warnings.warn(
-        f"a {host.layer_name(layer)} that use_basis({layer.basis!r}) had switched is harmonic "
-        "again, because its checkpoint is. To switch the loaded model, call convert on it.",
+        f"each {host.layer_name(layer)} that use_basis({layer.basis!r}) had switched is harmonic "
+        "again, because its checkpoint is. Its weights change shape, so load before you run the "
+        "model or wrap it for distributed training. To switch the loaded model, call convert.",
         stacklevel=2,
     )
     replace_basis(layer, twin)

@@ -1,4 +1,4 @@
-"""The group and the dimension are data: groups that no layer has yet, through the same code."""
+"""The group and the dimension are data: groups that are made by hand go through the same code."""
 
 import itertools
 
