@@ -1,6 +1,7 @@
 """The FILTRA basis as a torch module, built from a host's field types."""
 
 from collections.abc import Callable, Iterator
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -162,7 +163,7 @@ def basis_refusal(host: Host, basis: str, in_type: FieldType, out_type: FieldTyp
 
 def size_refusal(in_type: FieldType, kernel_size: object) -> str | None:
     largest = largest_kernel(in_type.gspace.dimensionality)
-    is_too_large = isinstance(kernel_size, int) and kernel_size > largest
+    is_too_large = isinstance(kernel_size, Integral) and int(kernel_size) > largest
     return (
         f"kernel_size={kernel_size} is too large; use {largest} or less" if is_too_large else None
     )

@@ -52,6 +52,25 @@ def test_layers_that_use_basis_left_harmonic_open_in_the_same_program():
         assert model["conv"].algorithm == "auto" and model.state_dict().keys() == state.keys()
 
 
+def test_their_training_goes_on_from_the_optimisers_state():
+    def step(layer, optimiser):
+        optimiser.zero_grad()
+        run(layer, x).square().sum().backward()
+        optimiser.step()
+
+    fields = gspaces.invOnR3().type(gspaces.invOnR3().regular_repr)
+    old, x = nn.R3Conv(fields, fields, 3), torch.randn(1, 2, 3, 3, 3)
+    with filtra_escnn.use_basis("filtra"):
+        new = nn.R3Conv(fields, fields, 3)
+    before, after = (torch.optim.Adam(layer.parameters()) for layer in (old, new))
+    step(old, before)
+    with pytest.warns(UserWarning, match="harmonic again"):
+        new.load_state_dict(old.state_dict())
+    after.load_state_dict(copy.deepcopy(before.state_dict()))
+    step(old, before), step(new, after)
+    assert_close(list(new.parameters()), list(old.parameters()))
+
+
 def test_such_a_checkpoint_of_other_rings_is_refused():
     model = old_model(frequencies_cutoff=lambda r: 2 * r)
     with pytest.raises(RuntimeError, match="'conv' has basis"), warnings.catch_warnings():

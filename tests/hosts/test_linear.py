@@ -105,6 +105,13 @@ def test_the_groups_of_volumes(other):
     assert_close(layer(x.transform_fibers(g)).tensor, layer(x).transform_fibers(g).tensor)
 
 
+def test_a_group_that_lacks_an_irrep(monkeypatch):
+    point = gspaces.no_base_space(GROUPS["C2xC2"])
+    monkeypatch.setattr(point.fibergroup, "irreps", point.irreps[:3].copy)
+    with pytest.raises(ValueError, match="does not list all its irreps"):
+        nn.Linear(*[point.type(point.trivial_repr)] * 2, basis="filtra")
+
+
 def test_a_group_beyond_the_limits():
     for factors, message in [
         ((group.cyclic_group(17), group.cyclic_group(16)), "more than 256"),
