@@ -53,14 +53,15 @@ class Assembly:
             found = first + o * steps[0] + a * steps[1] + (i * steps[2] + c)
             rows[outs[:, :, None, None], ins] = found
 
+        is_table = {block: block.constants.masters.keys() == {"table"} for block in starts}
         for block in starts:
-            if not block.has_table:
+            if not is_table[block]:
                 self.parts.append(block)
                 weights.append(own_weights(block).ravel())
                 width = block.source.channels.size
                 place(block, count, block.out_size * width, width, block.in_size)
                 count += block.target.channels.size * width
-        for tables in map(_Tables, _batches([block for block in starts if block.has_table])):
+        for tables in map(_Tables, _batches([block for block in starts if is_table[block]])):
             self.parts.append(tables)
             _, pairs, elements = tables.shape
             for block in tables.blocks:

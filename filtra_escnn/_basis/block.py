@@ -12,6 +12,9 @@ from .._math.space import FilterSpace
 from .constants import Constants
 
 TABLE_SIZE = 1 << 21
+INDEX_SIZE = 1 << 20  # A larger index is formed at each call: kept, it would outweigh the weights.
+# A table with at least so many elements, and multiplications, computes no repeated entry twice.
+LONG_TABLE, COSTLY_TABLE = 48, 1 << 24
 
 
 class Block(ABC):
@@ -66,11 +69,40 @@ class Block(ABC):
         out_fields, filters, in_fields, per_filter = weights.shape
         by_pair = weights.transpose(1, 2) if filters > 1 else weights
         values = by_pair.reshape(-1, filters * per_filter) @ constants["table"]
+        if "sources" in constants:
+            return self._gather(values, constants, "sources", out_fields, in_fields)
         kernel = values.view(out_fields, in_fields, self.out_size, -1).transpose(1, 2)
         return kernel.reshape(out_fields * self.out_size, -1, self.area)
 
     def _table(self) -> dict[str, np.ndarray]:
-        return {"table": self._elements().transpose(0, 2, 3, 1).reshape(len(self.links), -1)}
+        table = self._elements().transpose(0, 2, 3, 1).reshape(len(self.links), -1)
+        if len(table) < LONG_TABLE or self.shape[0] * self.shape[2] * table.size < COSTLY_TABLE:
+            return {"table": table}
+        # The grid's symmetries repeat columns. Any two others differ in this mixture of their rows.
+        marks = (np.exp(1j * np.arange(len(table)) ** 2) @ table).round(13)
+        _, firsts, sources = np.unique(marks, return_index=True, return_inverse=True)
+        if 2 * len(firsts) > len(sources):
+            return {"table": table}
+        return {"table": table[:, firsts]} | self._index(sources, len(firsts))
+
+    def _index(self, sources: np.ndarray, step: int) -> dict[str, np.ndarray]:
+        """For `_gather`: the places of the first pair's entries, and the step to the next input."""
+        sources, starts = sources.reshape(self.out_size, 1, -1), np.arange(self.shape[2])[:, None]
+        if sources.size * len(starts) > INDEX_SIZE:
+            return {"sources": sources, "field_starts": starts * step}
+        return {"sources": sources + starts * step}
+
+    def _gather(
+        self, values: Tensor, constants: dict[str, Tensor], name: str, outs: int, ins: int
+    ) -> Tensor:
+        """The kernel between `outs` output fields and `ins` input fields, from its values."""
+        index = constants[name]
+        if "field_starts" in constants:
+            index = index + constants["field_starts"]
+        if ins < self.shape[2]:
+            index = index[:, :ins]
+        rows = values.view(outs, -1).gather(1, index.reshape(1, -1).expand(outs, -1))
+        return rows.view(-1, ins * self.in_size, self.area)
 
     def fit(self, kernel: Tensor, metric: Tensor) -> Tensor:
         """The weights that minimise ΔKᵀ metric ΔK, where ΔK is their filter less this one."""

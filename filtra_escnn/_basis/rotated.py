@@ -14,8 +14,6 @@ from .constants import table_like
 
 # Above this many multiplications for each entry of the filter, the factors are quicker.
 TABLE_COST = 256
-# Between regular fields, a larger index is formed at each call: it would outweigh the weights.
-INDEX_SIZE = 1 << 20
 
 
 class RotatedBlock(Block):
@@ -103,29 +101,21 @@ class RegularBlock(RotatedBlock):
         self.interpolates = not (is_square and np.abs(rotate - np.eye(self.area)).max() < 1e-14)
         per_filter = len(rotate) * self.area if self.interpolates else self.area
         relative = group.product[group.inverse][:, :, None] * in_fields * per_filter
-        sources = (relative + space.sources[:, None] % per_filter).reshape(group.order, 1, -1)
-        factors = {
+        index = self._index(relative + space.sources[:, None] % per_filter, per_filter)
+        return index | {
             "fourier": self.directions.vectors.T,
             "rotate": rotate.reshape(-1, self.shape[3]).T,
+            "coset_sources": index["sources"][group.cosets],
         }
-        starts = np.arange(in_fields)[:, None] * per_filter
-        if sources.size * in_fields > INDEX_SIZE:
-            factors["field_starts"] = starts
-        else:
-            sources = sources + starts
-        return factors | {"sources": sources, "coset_sources": sources[group.cosets]}
 
     def _expand_factors(
         self, weights: Tensor, factors: dict[str, Tensor], sources: str = "sources"
     ) -> Tensor:
-        out_fields, index = weights.shape[0], factors[sources]
+        out_fields = weights.shape[0]
         filters = torch.bmm(factors["fourier"].expand(out_fields, -1, -1), weights.flatten(2))
         if self.interpolates:
             filters = filters.view(-1, weights.shape[3]) @ factors["rotate"]
-        if "field_starts" in factors:
-            index = index + factors["field_starts"]
-        rows = filters.view(out_fields, -1).gather(1, index.view(1, -1).expand(out_fields, -1))
-        return rows.view(-1, self.shape[2] * self.in_size, self.area)
+        return self._gather(filters, factors, sources, out_fields, self.shape[2])
 
     def first_rows(self, weights: Tensor, of_cosets: bool) -> Tensor:
         """Each output field's row for the identity, or for the first element of each coset of H."""

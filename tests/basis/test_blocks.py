@@ -7,15 +7,15 @@ from support import ESCNN, layers
 from torch.testing import assert_close
 
 from filtra_escnn import FiltraBasisExpansion
-from filtra_escnn._basis import assembly, rotated
+from filtra_escnn._basis import assembly, block, rotated
 from filtra_escnn._basis.irreps import IrrepBlock
 
 
 def block_by_block(expansion, weights):
     kernel = weights.new_zeros(expansion.out_size, expansion.in_size, expansion.area)
-    for block, piece in zip(expansion._blocks, weights.split(expansion._sizes), strict=True):
-        rows, columns = block.target.channels.reshape(-1, 1), block.source.channels.ravel()
-        kernel[rows, columns] = block.expand(piece.view(block.shape))
+    for part, piece in zip(expansion._blocks, weights.split(expansion._sizes), strict=True):
+        rows, columns = part.target.channels.reshape(-1, 1), part.source.channels.ravel()
+        kernel[rows, columns] = part.expand(piece.view(part.shape))
     return kernel
 
 
@@ -26,9 +26,12 @@ def test_every_way_gives_the_same_filter_and_gradient(layer):
         return kernel, *torch.autograd.grad(kernel.sin().sum(), layer.weights)
 
     expected = with_gradient(block_by_block(layer.basisexpansion._expansion, layer.weights))
-    for has_table, index_size, spare_cost in (False, 0, 0), (True, 1e9, 1e18), (True, 0, -1e18):
+    ways = (False, 0, 0, 0), (True, 0, 1e18, 1e18), (True, 0, 1e18, -1e18), (True, 1e9, 0, 0)
+    for has_table, index_size, costly, spare_cost in ways:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(rotated, "INDEX_SIZE", index_size)
+            patch.setattr(block, "INDEX_SIZE", index_size)
+            patch.setattr(block, "LONG_TABLE", 0)
+            patch.setattr(block, "COSTLY_TABLE", costly)
             patch.setattr(assembly, "SPARE_COST", spare_cost)
             for cls in IrrepBlock, rotated.RotatedBlock:
                 patch.setattr(cls, "_prefers_table", lambda self, answer=has_table: answer)
@@ -59,5 +62,16 @@ def test_a_few_large_fields_do_not_pad_many_small_ones():
 def test_a_large_kernel_between_regular_fields_keeps_less_than_its_weights():
     fields = ESCNN.regular(ESCNN.space("C16"), 16)
     expansion = FiltraBasisExpansion(fields, fields, 17)._expansion
-    (block,) = expansion._blocks
-    assert sum(table.size for table in block.constants.masters.values()) < expansion.dimension
+    tables = expansion._blocks[0].constants.masters.values()
+    assert sum(table.size for table in tables) < expansion.dimension
+
+
+@pytest.mark.parametrize("index_size", [0, 1e9])
+def test_a_costly_table_computes_a_repeated_entry_once_and_is_fitted(index_size, monkeypatch):
+    monkeypatch.setattr(block, "INDEX_SIZE", index_size)
+    space = ESCNN.space("C8")
+    fields = space.type(*[space.quotient_repr(2)] * 32)
+    expansion = FiltraBasisExpansion(fields, fields, 7, basis="filtra-smooth")._expansion
+    assert expansion._blocks[0].constants.masters["table"].shape[1] <= 4 * 4 * 49 / 3
+    weights = torch.randn(expansion.dimension, dtype=torch.float64)
+    assert_close(expansion.fit(expansion.filter(weights)), weights)
