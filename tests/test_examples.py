@@ -47,6 +47,11 @@ def test_vector_field():
 
 
 @pytest.mark.slow
+def test_voxels():
+    assert float(python("examples/voxels.py").split()[-1]) > 0.9
+
+
+@pytest.mark.slow
 def test_convert_and_export():
     output = python("examples/convert_and_export.py")
     assert [float(r) < 1e-6 for r in re.findall(r"residual (\S+)", output)] == [True, True]

@@ -141,7 +141,7 @@ def _affine(
     channels: Channels, x: Tensor, means: list[Tensor], scales: list[Tensor], biases: list[Tensor]
 ) -> Tensor:
     mean, scale, bias = (_over_pixels(v, x) for v in channels.spread(means, scales, biases))
-    return like(x, (x - mean) * scale + bias)
+    return like(x, torch.addcmul(bias, x - mean, scale))
 
 
 def count_batch(batches: Tensor, momentum: float | None, dtype: torch.dtype) -> Tensor | float:

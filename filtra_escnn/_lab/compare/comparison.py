@@ -66,7 +66,8 @@ def compare(
 
     Args:
         build: returns the model. Its layers should not name a basis.
-        input_shape: that of one random input, such as (batch, channels, height, width).
+        input_shape: that of one random input, such as (batch, channels, height, width). A model
+            of volumes takes one more side, and one of `Linear`s none.
         examples: in its place, a tensor to call the model on, or a tuple of its arguments. Tensors
             may have any rank and dtype, be `GeometricTensor`s, and lie in lists and dicts.
         device: by default the GPU, if there is one.
