@@ -14,6 +14,7 @@ TOPICS = {
     "Switching a model": ["use_basis", "convert"],
     "Your own filters": ["base_filters", "set_base_filters", "FiltraBasisExpansion"],
     "Measuring": ["equivariance_error", "assert_equivariant", "EquivarianceReport"],
+    "Turning your own images": ["error_by_angle", "AngleReport"],
     "Comparing the bases": ["compare", "compare_training"],
     "Deploying": ["export"],
 }

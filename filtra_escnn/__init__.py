@@ -22,7 +22,13 @@ from ._hosts import INSTALL_ESCNN, register_with_hosts
 from ._hosts.expansion import FiltraBasisExpansion
 from ._hosts.forward import which_algorithm
 from ._tools.convert import convert
-from ._tools.equivariance import EquivarianceReport, assert_equivariant, equivariance_error
+from ._tools.equivariance import (
+    AngleReport,
+    EquivarianceReport,
+    assert_equivariant,
+    equivariance_error,
+    error_by_angle,
+)
 from ._tools.export import export
 from ._tools.filters import base_filters, set_base_filters
 from ._version import __version__ as __version__
@@ -34,6 +40,7 @@ if TYPE_CHECKING:
     from ._lab.train.own_training import compare_training
 
 __all__ = [
+    "AngleReport",
     "EquivarianceReport",
     "FiltraBasisExpansion",
     "assert_equivariant",
@@ -42,6 +49,7 @@ __all__ = [
     "compare_training",
     "convert",
     "equivariance_error",
+    "error_by_angle",
     "export",
     "set_base_filters",
     "use_basis",

@@ -1,7 +1,7 @@
 """Telling checkpoints apart whose weights have the same shape and another meaning.
 
-One extra key spells the basis and the interpolation in its name. Its value holds the record: a line
-of text, one bit in the sign of each number. Neither casts nor weight averaging can touch those.
+One extra key spells the basis and its options in its name. Its value holds the record: a line of
+text, one bit in the sign of each number. Neither casts nor weight averaging can touch those.
 """
 
 from collections.abc import Iterable, Mapping
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .._basis.expansion import Expansion
+from .._math.bases import HARMONIC
 from .._math.fields import FieldKind, Fields
 from .._math.group import TRIVIAL, Group, digest
 from .._torch import run_while_compiling
@@ -22,6 +23,7 @@ MARKER_START = "filtra_format_"
 KEY_START = f"{MARKER_START}1__"  # Format 1 fixed the key's name, and held a zero in it.
 RECORD_START = "format 2: "
 LONGEST_TYPE = 80
+ISOTROPIC = "isotropic"
 
 
 class Marker(NamedTuple):
@@ -35,6 +37,12 @@ class Marker(NamedTuple):
         sides = (_type_name(group, side) for side in (expansion.sources, expansion.targets))
         record = f"{group.name}, kernel_size={size}, {' -> '.join(sides)}"
         return cls(key, record + f", groups={groups}" * (groups > 1))
+
+    @classmethod
+    def isotropic(cls, plain: "Marker | None") -> "Marker":
+        """From that of the same layer without the option. A harmonic one has none."""
+        key, record = plain or (KEY_START + HARMONIC, HARMONIC)
+        return cls(f"{key}__{ISOTROPIC}", f"{record}, {ISOTROPIC}")
 
     def tensor(self, like: Tensor) -> Tensor:
         return torch.tensor(signs_of(self.record), dtype=like.dtype, device=like.device)
@@ -58,7 +66,7 @@ def weight_keys(keys: Iterable[str], prefix: str) -> list[str]:
 
 
 def refusal(marker: Marker | None, state: Mapping[str, Tensor], prefix: str) -> str | None:
-    """Why a layer with this marker (None if it is harmonic) cannot load this checkpoint."""
+    """Why a layer with this marker (None if it is as the host's) cannot load this checkpoint."""
     has_weights = bool(weight_keys(state, prefix))
     if not has_weights and find_key(state, prefix) is None:
         return None
@@ -71,10 +79,11 @@ def refusal(marker: Marker | None, state: Mapping[str, Tensor], prefix: str) -> 
             f" (If these are FILTRA weights that were saved without their key {prefix}{expected}, "
             "load {**model.state_dict(), **checkpoint}.)"
         )
+        may_be_bare = found is None and not str(expected).startswith(KEY_START + HARMONIC)
         return (
             f"{where} has {_describe(expected)}, but the checkpoint has {_describe(found)}. Load "
-            "it into a model built with the checkpoint's basis, then call filtra_escnn.convert on "
-            f"that.{bare * (found is None)}"
+            "it into a model built with the checkpoint's options, then call filtra_escnn.convert "
+            f"on that.{bare * may_be_bare}"
         )
     # A layer that is left out of a checkpoint may leave its marker behind.
     if marker is None or not has_weights:
@@ -104,8 +113,9 @@ def _read(value: object) -> str | None:
 
 
 def _describe(key: str | None) -> str:
-    basis, *interpolation = ["harmonic"] if key is None else key.split("__")[1:]
-    return describe(basis.replace("_", "-"), *interpolation[:1])
+    basis, *options = [HARMONIC] if key is None else key.split("__")[1:]
+    interpolation = next((option for option in options if option != ISOTROPIC), None)
+    return describe(basis.replace("_", "-"), interpolation, ISOTROPIC in options)
 
 
 def _type_name(group: Group, side: list[Fields]) -> str:

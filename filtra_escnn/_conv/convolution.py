@@ -16,6 +16,7 @@ from .chooser import Chooser
 from .convolvers import Convolver
 from .frozen import Frozen, freeze
 from .geometry import Geometry
+from .isotropy import Isotropy
 from .planning import plans
 
 
@@ -28,16 +29,27 @@ class _Prepared(NamedTuple):
 
 
 class Convolution(Chooser):
-    """It holds no parameters: each method reads them from the layer that it is given."""
+    """It holds no parameters: each method reads them from the layer that it is given.
+
+    `turned` is empty unless the layer is isotropic. It then says which axes the disk spans.
+    """
 
     basis: Basis
 
-    def __init__(self, geometry: Geometry, basis: Basis, algorithm: str) -> None:
+    def __init__(
+        self, geometry: Geometry, basis: Basis, algorithm: str, turned: tuple[bool, ...] = ()
+    ) -> None:
+        self.given_geometry, self.turned, self.isotropy = geometry, turned, None
+        if any(turned):
+            self.isotropy = Isotropy(geometry, turned, basis.group_sizes)
+            geometry = self.isotropy.inner_geometry
         found = "algorithm='dense'" if algorithm == "dense" else plans(geometry, basis)
         super().__init__(geometry, basis, algorithm, found)
         self.marker: Marker | None = None
         if isinstance(basis, FiltraBasis):
             self.marker = Marker.of(basis.expansion, geometry.groups)
+        if turned:
+            self.marker = Marker.isotropic(self.marker)
         self._watches_centring = self.marker is not None
         self._prepared = _Prepared((), self.dense, None)
 
@@ -59,9 +71,21 @@ class Convolution(Chooser):
             if not (expands or own_filter) and (fresh := freeze(layer, convolver, frozen)):
                 if fresh is not frozen:
                     self._prepared = _Prepared(case, convolver, fresh)
-                return convolver.convolve(x, *fresh.operands)
+                return self._convolve(convolver, x, *fresh.operands)
         operands = layer.expand_parameters() if own_filter else convolver.expand(layer)
-        return convolver.convolve(x, *operands)
+        return self._convolve(convolver, x, *operands)
+
+    def _convolve(
+        self,
+        convolver: Convolver,
+        x: Tensor,
+        operand: Tensor,
+        bias: Tensor | None,
+        packed: Tensor | None = None,
+    ) -> Tensor:
+        if self.isotropy is None:
+            return convolver.convolve(x, operand, bias, packed)
+        return self.isotropy.convolve(convolver, x, operand, bias, packed)
 
     def forget(self) -> None:
         self._prepared = _Prepared((), self.dense, None)

@@ -1,4 +1,4 @@
-"""Choosing a layer's basis, interpolation and algorithm: by argument, or by `use_basis`."""
+"""Choosing a layer's basis and its other options: by argument, or by `use_basis`."""
 
 import warnings
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ class Options(NamedTuple):
     basis: str
     interpolation: str | None  # Only the pixel bases have one.
     algorithm: str
+    isotropic: bool
     from_block: bool = False
 
 
@@ -33,7 +34,11 @@ class _Block(NamedTuple):
 _block: ContextVar[_Block | None] = ContextVar("filtra_escnn.use_basis", default=None)
 
 
-def checked_options(basis: str, interpolation: str | None, algorithm: str | None) -> Options:
+def checked_options(
+    basis: str, interpolation: str | None, algorithm: str | None, isotropic: bool | None = None
+) -> Options:
+    if not isinstance(isotropic, bool | None):
+        raise TypeError(f"isotropic={isotropic!r} is not a truth value; use True or False")
     require_one_of("basis", basis, basis_names())
     if algorithm is None:
         algorithm = "dense" if basis == HARMONIC else "auto"
@@ -46,16 +51,21 @@ def checked_options(basis: str, interpolation: str | None, algorithm: str | None
             f"interpolation={interpolation!r} has no meaning for basis={basis!r}; "
             "leave it out, or pass basis='filtra' or basis='filtra-full'"
         )
-    return Options(str(basis), interpolation, algorithm)
+    return Options(str(basis), interpolation, algorithm, bool(isotropic))
 
 
-def describe(basis: str, interpolation: str | None = None) -> str:
-    return f"basis={basis!r}" + f", interpolation={interpolation!r}" * bool(interpolation)
+def describe(basis: str, interpolation: str | None, isotropic: bool = False) -> str:
+    text = f"basis={basis!r}" + f", interpolation={interpolation!r}" * bool(interpolation)
+    return text + ", isotropic=True" * isotropic
 
 
 @contextmanager
 def use_basis(
-    basis: str, *, interpolation: str | None = None, algorithm: str | None = None
+    basis: str,
+    *,
+    interpolation: str | None = None,
+    algorithm: str | None = None,
+    isotropic: bool = False,
 ) -> Iterator[None]:
     """Set the defaults of every `R2Conv`, `R3Conv`, transposed one and `Linear` built inside.
 
@@ -66,6 +76,8 @@ def use_basis(
         basis: "filtra", "filtra-full", "filtra-smooth" or "harmonic".
         interpolation: for the first two: "kriging", "bilinear", "bicubic" or "nearest".
         algorithm: "auto", "dense", "fourier" or "fastest".
+        isotropic: whether each convolution, in any basis, works on the disk that is inscribed in
+            its input and low-passes before a stride, so that the model holds at any angle.
 
     >>> import filtra_escnn
     >>> from escnn import gspaces, nn
@@ -76,29 +88,38 @@ def use_basis(
     >>> conv.basis, conv.filter.shape
     ('filtra-full', torch.Size([8, 8, 3, 3]))
     """
-    token = _block.set(_Block(checked_options(basis, interpolation, algorithm), set()))
+    options = checked_options(basis, interpolation, algorithm, isotropic)
+    token = _block.set(_Block(options, set()))
     try:
         yield
     finally:
         _block.reset(token)
 
 
-def resolve(basis: str | None, interpolation: str | None, algorithm: str | None) -> Options:
+def resolve(
+    basis: str | None, interpolation: str | None, algorithm: str | None, isotropic: bool | None
+) -> Options:
     """One layer's options, from its own arguments and the innermost block."""
     block = _block.get()
+    if block is not None and isotropic is None:  # One square layer would show the whole border.
+        isotropic = block.options.isotropic
     explicit = basis is not None and not isinstance(basis, ClassDefault)
     if block is None or (explicit and basis != block.options.basis):
-        return checked_options(HARMONIC if basis is None else basis, interpolation, algorithm)
+        basis = HARMONIC if basis is None else basis
+        return checked_options(basis, interpolation, algorithm, isotropic)
     return checked_options(
         block.options.basis,
         block.options.interpolation if interpolation is None else interpolation,
         block.options.algorithm if algorithm is None else algorithm,
+        isotropic,
     )._replace(from_block=not explicit)
 
 
 def warn_once_per_block(message: str, stacklevel: int) -> None:
-    """Say what the innermost block's FILTRA basis, if there is one, cannot honour."""
+    """Say what the innermost block cannot honour, if it asks for more than the host's layers."""
     block = _block.get()
-    if block is not None and block.options.basis != HARMONIC and message not in block.said:
+    if block is None or message in block.said:
+        return
+    if block.options.basis != HARMONIC or block.options.isotropic:
         block.said.add(message)
         warnings.warn(f"use_basis({block.options.basis!r}): {message}", stacklevel=stacklevel + 1)

@@ -27,7 +27,7 @@ _FIT = "change `weights` and `bias`, or call filtra_escnn.set_base_filters"
 # What cannot be set on a layer of ours, and what to do instead.
 FIXED = {
     **dict.fromkeys((*EXPANDED, "bias_expansion"), _FIT),
-    **dict.fromkeys(("basis", "interpolation"), "call filtra_escnn.convert"),
+    **dict.fromkeys(("basis", "interpolation", "isotropic"), "call filtra_escnn.convert"),
     **dict.fromkeys(("kernel_size", "groups"), "build a new layer"),
 }
 WITHOUT_EFFECT: dict[str, Sequence[object]] = {
@@ -84,7 +84,7 @@ def _took_effect(host: Host, layer: HostLayer, name: str, value: object) -> bool
     """False leaves the assignment to torch."""
     convolution = convolution_of(layer)
     if convolution is None:
-        if "_basisexpansion" in own_modules(layer) and isinstance(value, str):
+        if "_basisexpansion" in own_modules(layer) and isinstance(value, str | bool):
             _set_on_stock(host, layer, name, value)
     elif name in ATTRIBUTES and not convolution.geometry.dimensions:
         pass  # On a `Linear`, these names are a subclass's own.
@@ -100,13 +100,15 @@ def _took_effect(host: Host, layer: HostLayer, name: str, value: object) -> bool
         return True
     elif name == "algorithm":
         vars(layer)["_convolution"] = Convolution(
-            convolution.geometry, convolution.basis, str(value)
+            convolution.given_geometry, convolution.basis, str(value), convolution.turned
         )
     elif name in geometry_arguments(host, layer):
         geometry = geometry_of(host, layer, **{name: value})
         geometry.require_even_padding()
         vars(layer).update(
-            _convolution=Convolution(geometry, convolution.basis, convolution.algorithm),
+            _convolution=Convolution(
+                geometry, convolution.basis, convolution.algorithm, convolution.turned
+            ),
             _reversed_padding_repeated_twice=geometry.margins,
         )
     elif value not in WITHOUT_EFFECT[name]:
@@ -117,11 +119,13 @@ def _took_effect(host: Host, layer: HostLayer, name: str, value: object) -> bool
     return False
 
 
-def _set_on_stock(host: Host, layer: HostLayer, name: str, value: str) -> None:
-    if name == "algorithm" and value != "dense":
+def _set_on_stock(host: Host, layer: HostLayer, name: str, value: str | bool) -> None:
+    if name == "algorithm" and isinstance(value, str) and value != "dense":
         attach(host, layer, value)
-    if name == "basis" and value in FILTRA_BASES:
-        raise AttributeError(f"basis={value!r} cannot be set on a built layer; {FIXED[name]}")
+    # A subclass may have its own meaning for the word.
+    is_option = name == "isotropic" and value is True and type(layer) in host.convolutions
+    if is_option or (name == "basis" and value in FILTRA_BASES):
+        raise AttributeError(f"{name}={value!r} cannot be set on a built layer; {FIXED[name]}")
 
 
 def _equal(current: object, value: object) -> bool:

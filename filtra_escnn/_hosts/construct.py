@@ -25,7 +25,7 @@ from .layers import attach, refresh_marker
 from .protocols import FieldType, HostLayer
 from .rebasing import HARMONIC_TWIN, TwinOptions
 
-NEW_ARGUMENTS = "basis", "interpolation", "algorithm", "device", "dtype"
+NEW_ARGUMENTS = "basis", "interpolation", "algorithm", "isotropic", "device", "dtype"
 Device = torch.device | str | None
 PLACES = {
     0: "a point; use no_base_space",
@@ -44,22 +44,25 @@ def constructor(host: Host, stock: Callable) -> Callable:
         basis: str | None = None,
         interpolation: str | None = None,
         algorithm: str | None = None,
+        isotropic: bool | None = None,
         device: Device = None,
         dtype: torch.dtype | None = None,
         **keywords: object,
     ) -> None:
         bound = signature.bind(layer, *args, **keywords)
         bound.apply_defaults()
-        options = _options(
-            host, layer, bound.arguments, resolve(basis, interpolation, algorithm), algorithm
-        )
+        asked = resolve(basis, interpolation, algorithm, isotropic)
+        options = _options(host, layer, bound.arguments, asked, algorithm)
+        if options.isotropic:
+            vars(layer)["isotropic"] = True
         if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise TypeError(f"dtype={dtype!r} is not a floating-point type; use torch.float32, say")
         if options.basis != HARMONIC:
             _build_filtra(host, layer, bound.arguments, options, device, dtype)
             return
         stock(layer, *args, **keywords)
-        if options.algorithm == "dense" and device is None and dtype is None:
+        is_ours = options.algorithm != "dense" or options.isotropic
+        if not is_ours and device is None and dtype is None:
             return
         if not is_pristine(layer.basisexpansion):
             bound.arguments["recompute"] = True
@@ -68,8 +71,9 @@ def constructor(host: Host, stock: Callable) -> Callable:
         if device is None and not layer.weights.is_meta:  # Accelerate empties only parameters.
             device = layer.weights.device
         layer.to(device=device, dtype=dtype or layer.weights.dtype)
-        if options.algorithm != "dense":
+        if is_ours:
             attach(host, layer, options.algorithm)
+            refresh_marker(layer)
 
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
@@ -89,12 +93,10 @@ def _options(
     own_algorithm: str | None,
 ) -> Options:
     """What the layer cannot have is an error, or a warning if only a block asked for it."""
-    if (
-        not isinstance(layer, host.convolutions)
-        and options.algorithm == "fourier"
-        and not own_algorithm
-    ):
-        options = options._replace(algorithm="auto")
+    if not isinstance(layer, host.convolutions):
+        options = options._replace(isotropic=False)  # A point has no border.
+        if options.algorithm == "fourier" and not own_algorithm:
+            options = options._replace(algorithm="auto")
     if options.basis == HARMONIC:
         return options
     types = _types(arguments)
@@ -103,7 +105,7 @@ def _options(
     reason = reason or size_refusal(types[0], arguments.get("kernel_size"))
     if reason and options.from_block:
         warn_once_per_block(f"some layers stay harmonic, since {reason}", stacklevel=3)
-        return checked_options(HARMONIC, None, own_algorithm)
+        return checked_options(HARMONIC, None, own_algorithm, options.isotropic)
     ignored = [name for name in HARMONIC_ARGUMENTS if arguments.get(name) is not None]
     if ignored and not options.from_block:
         raise ValueError(

@@ -21,6 +21,8 @@ class R2Conv(nn.R2Conv):
         interpolation: how the first two rotate a filter by other angles than quarter turns:
             "kriging" (the default), "bilinear", "bicubic" or "nearest".
         algorithm: "auto" (the default for the FILTRA bases), "dense", "fourier" or "fastest".
+        isotropic: whether it works on the disk that is inscribed in its input, and low-passes
+            before a stride. Left out, it follows an enclosing `use_basis`, or else is off.
         harmonic_options: escnn's `sigma`, `rings` and so on, for `basis="harmonic"` only.
 
     The other arguments are escnn's, and `device` and `dtype` are torch's.
@@ -52,6 +54,7 @@ class R2Conv(nn.R2Conv):
         basis: str = FILTRA,
         interpolation: str | None = None,
         algorithm: str | None = None,
+        isotropic: bool | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
         **harmonic_options: object,
@@ -63,6 +66,7 @@ class R2Conv(nn.R2Conv):
             basis=basis,
             interpolation=interpolation,
             algorithm=algorithm,
+            isotropic=isotropic,
             device=device,
             dtype=dtype,
             **harmonic_options,
@@ -102,6 +106,7 @@ class R2ConvTransposed(nn.R2ConvTransposed):
         basis: str = FILTRA,
         interpolation: str | None = None,
         algorithm: str | None = None,
+        isotropic: bool | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
         **harmonic_options: object,
@@ -113,6 +118,7 @@ class R2ConvTransposed(nn.R2ConvTransposed):
             basis=basis,
             interpolation=interpolation,
             algorithm=algorithm,
+            isotropic=isotropic,
             device=device,
             dtype=dtype,
             **harmonic_options,

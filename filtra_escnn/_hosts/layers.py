@@ -6,6 +6,7 @@ A layer that asks for nothing holds none, and runs the host's own code.
 import functools
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,9 @@ from .._basis.basis import Basis, FiltraBasis
 from .._conv.checkpoint import Marker
 from .._conv.convolution import Convolution
 from .._conv.geometry import ORDINARY, TRANSPOSED, Geometry
+from .._conv.isotropy import turned_axes
 from .._conv.options import describe
+from .._math.bases import HARMONIC
 from .._torch import own_buffers
 from .expansion import FiltraBasisExpansion
 from .harmonic import HarmonicBasis, unshare
@@ -34,7 +37,8 @@ def marker_of(layer: torch.nn.Module) -> Marker | None:
 
 
 def is_filtra(layer: torch.nn.Module) -> bool:
-    return marker_of(layer) is not None
+    convolution = convolution_of(layer)
+    return convolution is not None and isinstance(convolution.basis, FiltraBasis)
 
 
 def refresh_marker(layer: HostLayer) -> None:
@@ -68,7 +72,10 @@ def new_convolution(host: Host, layer: HostLayer, algorithm: str) -> Convolution
     else:
         basis = HarmonicBasis(host, layer, geometry)
     basis.was_empty = layer.weights.is_meta
-    return Convolution(geometry, basis, algorithm)
+    turned: tuple[bool, ...] = ()
+    if layer.isotropic is True and geometry.dimensions:
+        turned = turned_axes(np.array([g for _, g in host.elements(layer.in_type.gspace, (), ())]))
+    return Convolution(geometry, basis, algorithm, turned)
 
 
 def attach(host: Host, layer: HostLayer, algorithm: str) -> Convolution:
@@ -77,12 +84,23 @@ def attach(host: Host, layer: HostLayer, algorithm: str) -> Convolution:
     is_harmonic = isinstance(convolution.basis, HarmonicBasis)
     if is_harmonic:
         unshare(layer.basisexpansion)
-    if not convolution.basis.was_empty:  # Until then, a loader expects the host's own buffers.
+    # Until it has values, a loader expects the host's own buffers, which a marked checkpoint lacks.
+    if convolution.marker or not convolution.basis.was_empty:
         drop_expanded(layer)
-        if is_harmonic:  # Another layer may have moved the shared blocks.
-            layer.basisexpansion.to(layer.weights)
+    if is_harmonic and not convolution.basis.was_empty:  # Another may have moved the shared blocks.
+        layer.basisexpansion.to(layer.weights)
     vars(layer).update(_convolution=convolution, algorithm=algorithm)
     return convolution
+
+
+def set_isotropic(host: Host, layer: HostLayer, isotropic: bool) -> None:
+    """The layer keeps its basis and its weights."""
+    convolution = convolution_of(layer)
+    if convolution is not None and convolution.marker is not None:
+        del own_buffers(layer)[convolution.marker.key]
+    vars(layer)["isotropic"] = isotropic
+    attach(host, layer, "dense" if convolution is None else convolution.algorithm)
+    refresh_marker(layer)
 
 
 def drop_expanded(layer: HostLayer) -> None:
@@ -114,7 +132,10 @@ def train(layer: HostLayer, convolution: Convolution, mode: bool = True) -> Host
 
 def export(layer: HostLayer, convolution: Convolution) -> torch.nn.Module:
     with torch.no_grad():
-        return convolution.dense.module(*layer.expand_parameters())
+        operands = layer.expand_parameters()
+    if convolution.isotropy is None:
+        return convolution.dense.module(*operands)
+    return convolution.isotropy.module(convolution.dense, *operands)
 
 
 def torch_convolution(layer: HostLayer) -> torch.nn.Module:
@@ -128,7 +149,7 @@ def torch_convolution(layer: HostLayer) -> torch.nn.Module:
 def output_shape(
     layer: HostLayer, convolution: Convolution, input_shape: Sequence[int]
 ) -> tuple[int, ...]:
-    geometry = convolution.geometry
+    geometry = convolution.given_geometry
     if len(input_shape) != 2 + geometry.dimensions or input_shape[1] != layer.in_type.size:
         raise ValueError(
             f"input_shape={tuple(input_shape)} does not fit this layer; "
@@ -140,7 +161,8 @@ def output_shape(
 def extra_repr(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
     def method(layer: HostLayer) -> str:
-        ours = [describe(layer.basis, layer.interpolation)] if is_filtra(layer) else []
+        basis = (layer.basis, layer.interpolation) if is_filtra(layer) else (HARMONIC, None)
+        ours = [describe(*basis, layer.isotropic is True)] if marker_of(layer) else []
         return ", ".join(filter(None, [stock(layer), *ours]))
 
     return method

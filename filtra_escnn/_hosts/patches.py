@@ -67,6 +67,7 @@ def _forward(names: str, replacement: Replacement, why: str) -> Patch:
 # fmt: off
 PATCHES = (
     Patch(LAYERS, "__init__", construct.constructor, "it takes basis= and its companions"),
+    Patch(LAYERS, "isotropic", lambda host, stock: False, "it is off unless a layer says so"),
     Patch(LAYERS, "forward", forward.forward, DELEGATES),
     Patch(LAYERS, "expand_parameters", forward.expand_parameters, DELEGATES),
     Patch(LAYERS, "evaluate_output_shape", delegate(layers.output_shape), DELEGATES),

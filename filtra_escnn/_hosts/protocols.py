@@ -66,6 +66,7 @@ class HostLayer(Layer):
     algorithm: str
     basis: str
     interpolation: str | None
+    isotropic: bool
     kernel_size: int
     dilation: int
     stride: int | tuple[int, ...]

@@ -13,7 +13,7 @@ from .protocols import HostLayer
 Option = str | float | Sequence[float] | Callable | None  # Of a basis, or its algorithm.
 _STOCK_STATE = *EXPANDED, "bias_expansion", "_rings", "_sigma", "_maximum_frequency"
 HARMONIC_TWIN = "_harmonic_twin"
-_OUR_STATE = "basis", "interpolation", "algorithm", "_convolution", HARMONIC_TWIN
+_OUR_STATE = "basis", "interpolation", "algorithm", "isotropic", "_convolution", HARMONIC_TWIN
 _TORCH_STATE = frozenset(vars(torch.nn.Module()))
 
 
@@ -54,7 +54,7 @@ def empty_like(
             basis=basis,
             device=layer.weights.device,
             dtype=layer.weights.dtype,
-            **options,
+            **{"isotropic": layer.isotropic is True, **options},
         )
 
 

@@ -11,8 +11,15 @@ from torch import Tensor
 from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, checked_options
 from .._hosts.expansion import basis_refusal, size_refusal
 from .._hosts.geometric import geometric
-from .._hosts.host import Host, is_other_layer, layers
-from .._hosts.layers import attach, fitted_parameters, geometry_of, is_filtra, new_convolution
+from .._hosts.host import Host, convolutions, is_other_layer, layers
+from .._hosts.layers import (
+    attach,
+    fitted_parameters,
+    geometry_of,
+    is_filtra,
+    new_convolution,
+    set_isotropic,
+)
 from .._hosts.protocols import HostLayer
 from .._hosts.rebasing import Option, empty_like, host_class, replace_basis
 from .._torch import own_parameters
@@ -30,7 +37,8 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
     Args:
         model: any module, from either host and in any basis. It is left as it was.
         basis: "filtra-smooth" or "filtra-full" (those to convert to), "filtra" or "harmonic".
-        options: `interpolation` and `algorithm`; for "harmonic", also `sigma`, `rings` and so on.
+        options: `interpolation`, `algorithm` and `isotropic`; for "harmonic", also `sigma`, `rings`
+            and so on. Without `isotropic`, each layer stays as it is in that.
 
     Returns:
         The copy, and each layer's residual by name: the relative change of its response to typical
@@ -47,12 +55,13 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; use a torch.nn.Module")
-    known = ("interpolation", "algorithm") + (HARMONIC_ARGUMENTS if basis == HARMONIC else ())
+    known = "interpolation", "algorithm", "isotropic", *HARMONIC_ARGUMENTS * (basis == HARMONIC)
     for name in options.keys() - known:
         raise TypeError(
             f"{name}={options[name]!r} is not an option for basis={basis!r}; use {', '.join(known)}"
         )
-    checked_options(basis, *map(options.get, known[:2]))  # type: ignore[arg-type]
+    checked_options(basis, *map(options.get, known[:3]))  # type: ignore[arg-type]
+    isotropic = options.pop("isotropic", None)
 
     converted = copy_model(model)
     residuals: dict[str, float] = {}
@@ -80,6 +89,8 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
         else:
             residuals[name] = _refit(name, host, layer, basis, options, successors)
 
+    if isotropic is not None:
+        _switch_isotropy(converted, bool(isotropic))
     if skipped:
         warnings.warn(
             f"some layers stay harmonic, since {'. '.join(sorted(skipped))}", stacklevel=2
@@ -94,6 +105,18 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
             stacklevel=2,
         )
     return converted, residuals
+
+
+def _switch_isotropy(model: torch.nn.Module, isotropic: bool) -> None:
+    others = [entry for entry in convolutions(model) if entry[1].isotropic != isotropic]
+    for _, layer, host in others:
+        set_isotropic(host, layer, isotropic)
+    if others:
+        warnings.warn(
+            f"isotropic={isotropic} keeps the filters but changes the outputs, which the residuals "
+            "do not show. If the model is trained, fine-tune the copy.",
+            stacklevel=3,
+        )
 
 
 @torch.no_grad()

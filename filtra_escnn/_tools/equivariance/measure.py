@@ -12,9 +12,12 @@ from .baseline import ROUNDING
 from .diagnosis import diagnose
 from .field_types import OutTypes
 from .measurement import InTypes, Measurement, Sizes
+from .off_grid import culprits, diagnosis_of
 from .remedies import remedies
 from .report import PROVES_NOTHING, EquivarianceReport
 from .training import fragile_tensors
+
+WORTH_EXPLAINING = 0.1  # An error off the grid.
 
 
 def equivariance_error(
@@ -50,7 +53,8 @@ def equivariance_error(
         seed: chooses the test images.
 
     Returns:
-        The error under each element of the group and, if there is one on the grid, its cause.
+        The error under each element of the group and, if there is one on the grid or a large one
+        off it, its cause.
 
     >>> import filtra_escnn
     >>> from escnn import gspaces, nn
@@ -62,7 +66,8 @@ def equivariance_error(
     >>> filtra_escnn.equivariance_error(conv, size=32).diagnosis.sizes
     ((31, 31), (33, 33))
     """
-    return _explained(Measurement(module, in_type, out_type, size, sigma, samples, seed), None)
+    measurement = Measurement(module, in_type, out_type, size, sigma, samples, seed)
+    return _explained(measurement, None, WORTH_EXPLAINING)
 
 
 def assert_equivariant(
@@ -95,11 +100,13 @@ def assert_equivariant(
     >>> filtra_escnn.assert_equivariant(nn.R2Conv(fields, fields, 5, basis="filtra"))
     """
     measurement = Measurement(module, in_type, out_type, size, sigma, samples, seed)
-    _explained(measurement, on_grid).require(on_grid, off_grid)
+    _explained(measurement, on_grid, off_grid).require(on_grid, off_grid)
 
 
-def _explained(measurement: Measurement, tolerance: float | None) -> EquivarianceReport:
-    """The report, with the cause of an error on the grid, or else warnings of errors to come."""
+def _explained(
+    measurement: Measurement, tolerance: float | None, off_grid: float
+) -> EquivarianceReport:
+    """The report, with the cause of an error above its limit, and warnings of errors to come."""
     subject, inputs, actions = measurement.subject, measurement.inputs, measurement.actions
     report, rounding = measurement.report, max(ROUNDING, 10 * torch.finfo(subject.like.dtype).eps)
     tolerance = rounding if tolerance is None else tolerance
@@ -110,6 +117,9 @@ def _explained(measurement: Measurement, tolerance: float | None) -> Equivarianc
     with at_any_size(), full_precision():
         if not report.on_grid <= tolerance:
             return replace(report, diagnosis=diagnose(measurement, tolerance))
+        if report.off_grid > off_grid:
+            found = culprits(measurement)
+            report = replace(report, diagnosis=diagnosis_of(found), culprits=found)
         limit = max(tolerance, rounding)
         fragile = fragile_tensors(subject, inputs, actions, measurement.generators, limit)
     if fragile:

@@ -55,6 +55,16 @@ class Diagnosis(NamedTuple):
     message: str
 
 
+class Culprit(NamedTuple):
+    """A module with an error of its own off the grid."""
+
+    module: str
+    kind: str  # The name of its class.
+    cause: str
+    error: float
+    cure: str
+
+
 @dataclass(frozen=True)
 class EquivarianceReport:
     """For each element g but 1, ‖f(g·x) − g·f(x)‖ over the part of f(x) that depends on x.
@@ -62,11 +72,15 @@ class EquivarianceReport:
     Attributes:
         elements: an `(angle, mirrored, on_grid, error)` for each element, in degrees. Each also
             has a `name`, which in three dimensions gives the axis.
-        diagnosis: None, unless there is an error on the grid. Then it has the name of the first
-            `module` that breaks equivariance, whether that is `off_centre`, the nearest input
-            `sizes` that work, as (height, width) or (depth, height, width), and a `message` that
-            says all this.
+        diagnosis: for an error on the grid, it has the name of the first `module` that breaks
+            equivariance, whether that is `off_centre`, the nearest input `sizes` that work, as
+            (height, width) or (depth, height, width), and a `message` that says all this. For an
+            error above 0.1 off the grid alone, it has the worst `module`, and the `message` gives
+            the causes and their cures. Otherwise it is None.
         is_constant: whether no output depends on the input. Every error is then NaN.
+        culprits: in that second case, a `(module, kind, cause, error, cure)` for each module with
+            an error of its own, the largest first. The cause is "border", "stride", "square pool",
+            "fine detail" or "filter".
 
     >>> import filtra_escnn
     >>> from escnn import gspaces, nn
@@ -82,6 +96,7 @@ class EquivarianceReport:
     elements: tuple[ElementError, ...]
     diagnosis: Diagnosis | None = None
     is_constant: bool = False
+    culprits: tuple[Culprit, ...] = ()
 
     @property
     def on_grid(self) -> float:

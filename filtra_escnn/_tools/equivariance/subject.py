@@ -51,10 +51,12 @@ class Subject:
         batches = inputs.batches(np.float64 if self.like.dtype == torch.float64 else np.float32)
         return [torch.from_numpy(x).to(self.like.dtype).to(self.like.device) for x in batches]
 
-    @torch.no_grad()
     def __call__(self, inputs: Inputs) -> dict[str, Batch]:
+        return self.on(tuple(entry.field_type for entry in inputs.each), self.tensors(inputs))
+
+    @torch.no_grad()
+    def on(self, in_types: tuple[FieldType, ...], tensors: list[torch.Tensor]) -> dict[str, Batch]:
         """Each tensor that the model returns, by its place in the result."""
-        in_types, tensors = tuple(entry.field_type for entry in inputs.each), self.tensors(inputs)
         call = self._callers.setdefault(in_types, Caller(self.model, *in_types))
         device = self.like.device
         try:  # Every call draws the same random numbers, and the user's stay as they were.
