@@ -3,6 +3,7 @@
 import inspect
 import re
 import textwrap
+from operator import attrgetter
 from pathlib import Path
 
 import filtra_escnn
@@ -11,6 +12,7 @@ PAGE = Path(__file__).parent / "reference" / "api.md"
 # In the order of the page. tests/test_examples.py checks that no public name is missing.
 TOPICS = {
     "Layers": ["R2Conv", "R2ConvTransposed", "which_algorithm"],
+    "Modules": [f"nn.{name}" for name in filtra_escnn.nn.__all__],
     "Switching a model": ["use_basis", "convert"],
     "Your own filters": ["base_filters", "set_base_filters", "FiltraBasisExpansion"],
     "Measuring": ["equivariance_error", "assert_equivariant", "EquivarianceReport"],
@@ -61,7 +63,7 @@ def members(cls: type) -> list[str]:
 
 
 def entry(name: str) -> list[str]:
-    thing = getattr(filtra_escnn, name)
+    thing = attrgetter(name)(filtra_escnn)
     is_class = inspect.isclass(thing)
     parts = [
         f"### `{name}`",
@@ -76,7 +78,8 @@ def entry(name: str) -> list[str]:
 def page() -> str:
     contents, parts = ["| Topic | Names |", "|---|---|"], []
     for topic, names in TOPICS.items():
-        contents.append(f"| {topic} | {', '.join(f'[`{n}`](#{n.lower()})' for n in names)} |")
+        links = (f"[`{name}`](#{name.lower().replace('.', '')})" for name in names)
+        contents.append(f"| {topic} | {', '.join(links)} |")
         parts += [f"## {topic}", *(part for name in names for part in entry(name))]
     return "\n\n".join([INTRODUCTION, "\n".join(contents), *parts]) + "\n"
 

@@ -3,6 +3,7 @@
 import doctest
 import re
 import runpy
+from operator import attrgetter
 
 import pytest
 from support import ROOT, python
@@ -18,6 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglo
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # The two layers are left out of `__all__`, so that `import *` works with e2cnn alone.
 PUBLIC_NAMES = [*filtra_escnn.__all__, "R2Conv", "R2ConvTransposed"]
+PUBLIC_NAMES += [f"nn.{name}" for name in filtra_escnn.nn.__all__]
 
 
 def final_error(output):
@@ -95,7 +97,7 @@ def test_the_readme_links_to_every_page():
 @pytest.mark.parametrize("name", [None, *PUBLIC_NAMES], ids=lambda name: name or "the package")
 @pytest.mark.slow
 def test_a_docstring_has_an_example_that_runs_on_its_own(name):
-    docstring = (getattr(filtra_escnn, name) if name else filtra_escnn).__doc__
+    docstring = (attrgetter(name)(filtra_escnn) if name else filtra_escnn).__doc__
     example = doctest.DocTestParser().get_doctest(docstring, {}, name, None, 0)
     failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
     assert attempted and not failed

@@ -1,6 +1,6 @@
 """What this package uses of the hosts' objects. They ship no types, and either may be absent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +16,8 @@ class HostGroup(Protocol):
     representations: dict[str, "Representation"]
 
     def order(self) -> int: ...
+
+    def testing_elements(self) -> Iterable[object]: ...
 
     def irrep(self, *irrep_id: int) -> "Representation": ...
 

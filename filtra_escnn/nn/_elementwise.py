@@ -12,7 +12,7 @@ from ._module import FieldModule
 
 
 class Pointwise(FieldModule):
-    """Apply an activation to each value of permutation fields.
+    """Apply an activation to each value of scalar, regular or quotient fields.
 
     Args:
         in_type: the field type of the input, and of the output.
@@ -50,7 +50,7 @@ class Pointwise(FieldModule):
 
 
 class Modulation(FieldModule):
-    """Multiply each field by a scale, and add a shift to each permutation field.
+    """Multiply each field by a scale, and add a shift to each scalar, regular or quotient one.
 
     Call it as `modulation(input, scale, shift)`, and leave out either. Each is [fields],
     [batch, fields] or [batch, fields, *sides], as a plain tensor or a `GeometricTensor` of scalars.

@@ -112,7 +112,7 @@ def _mean(x: Tensor, axes: list[int]) -> Tensor:
 class GroupNorm(_Norm):
     """Normalise each sample over its pixels and a group of fields.
 
-    On permutation fields it gives the values of torch's `GroupNorm`. Other fields count towards
+    On scalar, regular and quotient fields it gives torch's values. Other fields count towards
     the variance and are scaled, but are neither centred nor shifted. `weight` and `bias` have one
     entry for each field.
 
