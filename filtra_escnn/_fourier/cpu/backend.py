@@ -102,7 +102,7 @@ class _CpuKernels(Kernels):
         if residual is not None:
             if residual.shape != self.shapes["y"] or not holds_floats(residual):
                 return super().finished(x, packed, bias, finish)
-            residual = _point(call.residual, residual)
+            residual = _point(call.residual, residual.contiguous(memory_format=self.format))
         call.rectifies = finish.rectifies
         y = torch.empty(self.shapes["y"], dtype=x.dtype, device=x.device, memory_format=self.format)
         self._run("y", {"x": x, "rows": packed, "y": y}, bias, call)

@@ -30,7 +30,7 @@ class Chunks {
   explicit Chunks(const Tables& plan) {
     for (Index group = 0; group < plan.groups; ++group)
       for (const InputKind* kind = plan.inputs; kind < plan.inputs + plan.input_kinds; ++kind) {
-        const Index step = fields_for(plan, *kind, kChunkTerms);
+        const Index step = fields_for(plan, *kind, chunk_terms(plan, *kind));
         for (Index field = 0; field < kind->fields; field += step) {
           chunks_.push_back(
               {group, kind, Range{field, field + step}.within(kind->fields), floats_});

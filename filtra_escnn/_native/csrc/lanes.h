@@ -7,17 +7,20 @@
 template <Direction direction>
 INLINE void copy_lanes(float* const* arrays, Index lanes, Index first, Index length, Tiles tiles) {
   Index lane = 0;
-  for (; length >= 4 && lane + 4 <= lanes; lane += 4)
-    for (Index next = 0; next < length; next += 4) {
-      const Index t = std::min(next, length - 4);
-      Quad q[4];
-      UNROLL_FOR (int i = 0; i < 4; ++i)
-        q[i] =
-            load<Quad>(direction == kForward ? arrays[lane + i] + first + t : tiles(t + i) + lane);
-      transpose(q);
-      UNROLL_FOR (int i = 0; i < 4; ++i)
-        store(direction == kForward ? tiles(t + i) + lane : arrays[lane + i] + first + t, q[i]);
-    }
+  const auto in_squares = [&](auto some) ALWAYS_INLINE {
+    constexpr Index width = kWidth<decltype(some)>;
+    for (; length >= width && lane + width <= lanes; lane += width)
+      for (Index next = 0; next < length; next += width) {
+        const Index t = std::min(next, length - width);
+        const auto array = [=](int i) { return arrays[lane + i] + first + t; };
+        const auto tile = [=](int i) { return tiles(t + i) + lane; };
+        if (direction == kForward) copy_square<decltype(some)>(array, tile);
+        else copy_square<decltype(some)>(tile, array);
+      }
+  };
+  in_squares(Vector{});
+  if (kLanes > 8) in_squares(HalfVector{});
+  in_squares(Quad{});
   for (; lane < lanes; ++lane)
     for (Index t = 0; t < length; ++t)
       if (direction == kForward) tiles(t)[lane] = arrays[lane][first + t];

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "blocks.h"
+#include "transpose.h"
 #include "workers.h"
 
 struct PoolAxis {
@@ -83,13 +84,8 @@ class Pooler {
       const Index padded = first + a.padding, count = ceil_div(a.input - first, a.stride);
       float* to = cells + padded % a.stride * pitch_ + padded / a.stride;
       const float* from = slice + first;
-      for (Index y = 0; y < p.down.input; ++y, from += a.input, to += a.stride * pitch_) {
-        Index i = 0;
-        for (; a.stride == 2 && i + 4 <= count; i += 4) store(to + i, every_other(from + 2 * i));
-        if (a.stride == 1) std::copy_n(from, count, to);
-        else
-          for (; i < count; ++i) to[i] = from[i * a.stride];
-      }
+      for (Index y = 0; y < p.down.input; ++y, from += a.input, to += a.stride * pitch_)
+        gather(from, a.stride, count, to);
     }
   }
 

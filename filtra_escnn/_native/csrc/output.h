@@ -6,7 +6,7 @@
 class Output {
  public:
   void select(const Convolving& p, const Block& block, Pitch pitch, Index pixels) {
-    p_ = &p, pixels_ = pixels;
+    p_ = &p;
     const auto aim = [&](PlaneCopier& copier, const Images& images) {
       copier.reset(images);
       copier.add(block, 0, pitch);
@@ -27,41 +27,47 @@ class Output {
         offsets_.push_back(
             std::accumulate(plan.rows, plan.rows + kind->products[s], kind->starts[s]) *
             rows.spacing);
-      const Index step = copier_.fields_per_copy(kind->size),
-                  floats = step * kind->size * rows.spacing;
-      const Planes planes{buffer_.reserve(floats), rows.spacing};
+      const Index size = kind->size, step = copier_.fields_per_copy(size);
       for (Index field = 0; field < kind->fields; field += step) {
         const Index fields = std::min(step, kind->fields - field);
-        const Table channels = kind->channels + field * kind->size;
-        if (direction == kBackward)
-          copier_.copy<kForward>(channels, fields * kind->size, first, planes);
-        else if (p_->residual.data)
-          residual_.copy<kForward>(channels, fields * kind->size, first, planes);
-        for (Index i = 0; i < fields; ++i)
-          collect<direction>(*kind, rows(field + i), planes.from(i * kind->size),
-                             channels + i * kind->size, p_->bias ? p_->bias + first : nullptr);
-        if (direction == kForward)
-          copier_.copy<kBackward>(channels, fields * kind->size, first, planes);
+        const Channels some{kind->channels + field * size, fields * size, first};
+        if (direction == kForward) write(*kind, some, rows.from(field));
+        else read(*kind, some, rows.from(field));
       }
     }
   }
 
  private:
-  template <Direction direction>
-  void collect(const OutputKind& kind, float* rows, Planes planes, Table channels,
-               const float* bias) const {
-    const auto slot = [=, offsets = offsets_.data()](Index s) { return rows + offsets[s]; };
-    const auto extras = [=, &p = *p_](Index c) {
-      return Extras{bias ? bias[channels[c]] : 0, p.residual.data ? planes(c) : nullptr,
-                    p.rectifies ? 0 : Extras{}.least};
+  auto slots(float* rows) const {
+    return [rows = rows + copier_.cells().begin, offsets = offsets_.data()](Index s) {
+      return rows + offsets[s];
     };
-    if (direction == kForward) add_up_planes(kind.collect.forward, slot, planes, extras, pixels_);
-    else add_up_planes(kind.collect.backward, planes, slot, kFromZero, pixels_);
+  }
+
+  void write(const OutputKind& kind, Channels some, Planes rows) {
+    const Listed planes = copier_.borrow<kBackward>(some);
+    const Listed residual = p_->residual.data ? residual_.borrow<kForward>(some) : Listed{};
+    const float *bias = p_->bias, least = p_->rectifies ? 0 : Extras{}.least;
+    for (Index c = 0, i = 0; c < some.count; c += kind.size, ++i) {
+      const auto extras = [=](Index k) {
+        return Extras{bias ? bias[some[c + k]] : 0, residual.planes ? residual(c + k) : nullptr,
+                      least};
+      };
+      add_up_planes(kind.collect.forward, slots(rows(i)), planes.from(c), extras,
+                    copier_.cells().size());
+    }
+    copier_.give_back(some);
+  }
+
+  void read(const OutputKind& kind, Channels some, Planes rows) {
+    const Listed planes = copier_.borrow<kForward>(some);
+    for (Index c = 0, i = 0; c < some.count; c += kind.size, ++i) {
+      for (const Index offset : offsets_) copier_.clear_beyond_cells(rows(i) + offset);
+      apply<kBackward>(kind.collect, slots(rows(i)), planes.from(c), copier_.cells().size());
+    }
   }
 
   const Convolving* p_;
-  Index pixels_;
-  PlaneCopier copier_, residual_;
-  Buffer buffer_;
+  PlaneCopier copier_, residual_;  // Their tensors have one shape and one format.
   std::vector<Index> offsets_;
 };

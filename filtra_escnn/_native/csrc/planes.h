@@ -18,6 +18,23 @@ struct Pitch {
   Index row, slice;
 };
 
+// Channel i is first + table[i].
+struct Channels {
+  Table table;
+  Index count, first;
+  Index operator[](Index i) const { return first + table[i]; }
+};
+
+// Planes that lie anywhere.
+struct Listed {
+  float* const* planes;
+  INLINE float* operator()(Index plane) const { return planes[plane]; }
+  Listed from(Index plane) const { return {planes + plane}; }
+};
+
+// The floats between planes of this many cells: whole tiles, and whole cache lines.
+constexpr Index plane_spacing(Index cells) { return line_spacing(round_up(cells, kTilePixels)); }
+
 class PlaneCopier {
  public:
   void reset(const Images& images) {
@@ -51,32 +68,39 @@ class PlaneCopier {
   // Call this after the last `add`. The planes have `length` cells.
   void finish(Index length) {
     Index count = 0;
-    gaps_.assign(1, {0, round_up(length, kTilePixels)});
+    length_ = round_up(length, kTilePixels);
+    gaps_.assign(1, {0, length_});
     for (const Run& run : runs_) {
-      const Range rest{run.cell + run.length, gaps_.back().end};
+      const Range rest{run.cell + run.length, length_};
       gaps_.back().end = run.cell;
       if (!gaps_.back().size()) gaps_.pop_back();
       gaps_.push_back(rest);
       count += run.length;
     }
     // Many short gaps are quicker to clear as one.
-    if (gaps_.size() > 4) gaps_.assign(1, {0, gaps_.back().end});
+    if (gaps_.size() > 4) gaps_.assign(1, {0, length_});
+    is_in_place_ =
+        !images_.channels_last && step_ == 1 && runs_.size() == 1 && count >= kTilePixels;
+    if (images_.channels_last) {
+      // Cells outside the image share a spare pixel: zeros to load from, or a place to store to.
+      spare_pixel_.assign(images_.channels, 0.0f);
+      pixels_.assign(round_up(length_, kLineFloats), spare_pixel_.data());
+      for (const auto& [cell, offset, cells] : runs_)
+        for (Index i = 0, step = step_ * images_.channels; i < cells; ++i)
+          pixels_[cell + i] = images_.data + offset + i * step;
+      return;
+    }
     // In the tensor's order, which the processor foresees, and not phase by phase.
     std::sort(runs_.begin(), runs_.end(), [](Run a, Run b) { return a.offset < b.offset; });
-    by_cell_ = images_.channels_last || step_ > 2 || count < kShortestRun * Index(runs_.size());
     cells_.clear(), lines_.clear();
+    const bool by_cell = step_ > 2 || count < kShortestRun * Index(runs_.size());
     for (const Run& run : runs_) {
-      for (Index i = 0; by_cell_ && i < run.length; ++i)
-        cells_.push_back({run.cell + i, run.offset + i * step_ * pixel_spacing()});
-      if (images_.channels_last) continue;
+      for (Index i = 0; by_cell && i < run.length; ++i)
+        cells_.push_back({run.cell + i, run.offset + i * step_});
       for (Index at = run.offset; at < run.offset + run.length * step_; at += kLineFloats)
         if (lines_.empty() || at / kLineFloats > lines_.back() / kLineFloats) lines_.push_back(at);
     }
-    if (!images_.channels_last) return;
-    // Cells outside the image share a spare pixel: zeros to load from, or a place to store to.
-    spare_pixel_.assign(images_.channels, 0.0f);
-    pixels_.assign(round_up(round_up(length, kTilePixels), kLineFloats), spare_pixel_.data());
-    for (const Cell& cell : cells_) pixels_[cell.cell] = images_.data + cell.offset;
+    if (by_cell) runs_.clear();
   }
 
   // The fields to copy at a time: few enough for L1, or several cache lines of channels-last.
@@ -85,21 +109,48 @@ class PlaneCopier {
                     size % 4 ? 4 : 2);
   }
 
-  // Plane i is channel first + channels[i]. Forwards is from the tensor to the planes.
+  // Forwards is from the tensor to the planes.
   template <Direction direction>
-  void copy(Table channels, Index count, Index first, Planes planes) {
-    if (images_.channels_last) return copy_interleaved<direction>(channels, count, first, planes);
-    for (Index i = 0; i < count; ++i) {
-      float *channel = images_.data + (first + channels[i]) * area(), *plane = planes(i);
+  void copy(Channels channels, Planes planes) {
+    if (images_.channels_last) return copy_interleaved<direction>(channels, planes);
+    for (Index i = 0; i < channels.count; ++i) {
+      float *channel = images_.data + channels[i] * area(), *plane = planes(i);
       if (direction == kForward) clear_gaps(plane);
       // The processor does not foresee the jump from one channel to the next.
-      const float* next = images_.data + (first + channels[std::min(i + 1, count - 1)]) * area();
+      const float* next = images_.data + channels[std::min(i + 1, channels.count - 1)] * area();
       for (const Index line : lines_) __builtin_prefetch(next + line);
-      if (!by_cell_)
-        for (const Run& run : runs_)
-          copy_run<direction>(channel + run.offset, run.length, plane + run.cell);
-      copy_cells<direction>(channel, plane);
+      for (const Run& run : runs_)
+        copy_run<direction>(channel + run.offset, run.length, plane + run.cell);
+      for (const Cell& cell : cells_)
+        if (direction == kForward) plane[cell.cell] = channel[cell.offset];
+        else channel[cell.offset] = plane[cell.cell];
     }
+  }
+
+  // The `cells` of some channels, to read (forwards), or to write and then give back. A block that
+  // is one long run of each channel is used where it lies, and any other goes through a buffer.
+  template <Direction direction>
+  Listed borrow(Channels channels) {
+    const Index spacing = plane_spacing(length_);
+    if (!is_in_place_) lent_ = {buffer_.reserve(channels.count * spacing), spacing};
+    if (!is_in_place_ && direction == kForward) copy<kForward>(channels, lent_);
+    listed_.clear();
+    for (Index i = 0; i < channels.count; ++i)
+      listed_.push_back(is_in_place_ ? images_.data + channels[i] * area() + runs_[0].offset
+                                     : lent_(i));
+    return {listed_.data()};
+  }
+
+  void give_back(Channels channels) {
+    if (!is_in_place_) copy<kBackward>(channels, lent_);
+  }
+
+  Range cells() const {
+    return is_in_place_ ? Range{runs_[0].cell, runs_[0].cell + runs_[0].length} : Range{0, length_};
+  }
+
+  void clear_beyond_cells(float* plane) const {
+    if (is_in_place_) clear_gaps(plane);
   }
 
  private:
@@ -112,102 +163,71 @@ class PlaneCopier {
   struct Cell {
     Index cell, offset;
   };
+  struct Channel {
+    Index number;
+    float* plane;
+    bool operator<(const Channel& other) const { return number < other.number; }
+  };
 
   Index area() const { return images_.pixels(); }
   Index pixel_spacing() const { return images_.channels_last ? images_.channels : 1; }
 
   void clear_gaps(float* plane) const {
-    for (const Range& gap : gaps_) std::fill_n(plane + gap.begin, gap.size(), 0.0f);
-  }
-
-  template <Direction direction>
-  INLINE void copy_cells(float* channel, float* plane) const {
-    for (const Cell& cell : cells_)
-      if (direction == kForward) plane[cell.cell] = channel[cell.offset];
-      else channel[cell.offset] = plane[cell.cell];
+    for (const Range& gap : gaps_)
+      cover(gap.size(),
+            [&](Index i, auto zeros) ALWAYS_INLINE { store(plane + gap.begin + i, zeros); });
   }
 
   template <Direction direction>
   INLINE void copy_run(float* pixels, Index count, float* cells) const {
-    if (step_ == 1)
-      return direction == kForward ? move(pixels, count, cells) : move(cells, count, pixels);
-    Index i = 0;
-    for (; direction == kForward && i + 4 <= count; i += 4)
-      store(cells + i, every_other(pixels + 2 * i));
-    for (; i < count; ++i)
-      if (direction == kForward) cells[i] = pixels[2 * i];
-      else pixels[2 * i] = cells[i];
+    if (direction == kForward) gather(pixels, step_, count, cells);
+    else if (step_ == 1) gather(cells, 1, count, pixels);
+    else
+      for (Index i = 0; i < count; ++i) pixels[2 * i] = cells[i];
   }
 
-  // Four neighbouring channels of four pixels are transposed at a time.
+  // Squares of neighbouring channels and of pixels are transposed at a time.
   template <Direction direction>
-  void copy_interleaved(Table channels, Index count, Index first, Planes planes) {
-    order_.resize(count);
-    std::iota(order_.begin(), order_.end(), 0);
-    std::sort(order_.begin(), order_.end(),
-              [&](Index a, Index b) { return channels[a] < channels[b]; });
-    quads_.clear();
-    for (Index i = 0; i < count; ++i) {
-      const Index channel = channels[order_[i]];
-      if (i + 3 < count && channels[order_[i + 3]] == channel + 3) {
-        quads_.push_back({first + channel,
-                          {planes(order_[i]), planes(order_[i + 1]), planes(order_[i + 2]),
-                           planes(order_[i + 3])}});
-        i += 3;
-      } else {
-        if (direction == kForward) clear_gaps(planes(order_[i]));
-        copy_cells<direction>(images_.data + first + channel, planes(order_[i]));
-      }
+  void copy_interleaved(Channels channels, Planes planes) {
+    order_.clear();
+    for (Index i = 0; i < channels.count; ++i) order_.push_back({channels[i], planes(i)});
+    if (!std::is_sorted(order_.begin(), order_.end())) std::sort(order_.begin(), order_.end());
+    squares_.clear();
+    for (const Channel *at = order_.data(), *end = at + channels.count; at < end;
+         at += squares_.back().second) {
+      const auto has = [&](Index n) {
+        return n <= end - at && at[n - 1].number == at->number + n - 1;
+      };
+      squares_.push_back({at, has(kLanes) ? kLanes : has(4) ? 4 : 1});
     }
     for (Index line = 0; line < Index(pixels_.size()); line += kLineFloats)
-      for (const Neighbours quad : quads_)
-        UNROLL_FOR (int step = 0; step < kLineFloats; step += 4) {
-          const Index cell = line + step;
-          Quad q[4];
-          UNROLL_FOR (int i = 0; i < 4; ++i)
-            q[i] = load<Quad>(direction == kForward ? pixels_[cell + i] + quad.channel
-                                                    : quad.planes[i] + cell);
-          transpose(q);
-          UNROLL_FOR (int i = 0; i < 4; ++i)
-            store(direction == kForward ? quad.planes[i] + cell : pixels_[cell + i] + quad.channel,
-                  q[i]);
-        }
+      for (const auto& [first, width] : squares_)
+        if (width == kLanes) copy_line<direction, Vector>(first, line);
+        else if (width == 4) copy_line<direction, Quad>(first, line);
+        else copy_line<direction, float>(first, line);
   }
 
-  // Most runs are too short for memcpy to pay. The last vector overlaps the one before it.
-  template <class T>
-  static INLINE void move_vectors(const float* from, Index count, float* to) {
-    constexpr Index width = sizeof(T) / sizeof(float);
-    for (Index i = 0; i + width < count; i += width) {
-      store(to + i, load<T>(from + i));
-      asm("");  // keeps the compiler from calling memcpy after all
+  template <Direction direction, class T>
+  INLINE void copy_line(const Channel* channels, Index line) const {
+    for (Index cell = line; cell < line + kLineFloats; cell += kWidth<T>) {
+      const auto pixel = [&, first = channels->number](int i) { return pixels_[cell + i] + first; };
+      const auto plane = [&](int i) { return channels[i].plane + cell; };
+      if (direction == kForward) copy_square<T>(pixel, plane);
+      else copy_square<T>(plane, pixel);
     }
-    store(to + count - width, load<T>(from + count - width));
   }
-
-  static INLINE void move(const float* from, Index count, float* to) {
-    if (count >= kLanes) move_vectors<Vector>(from, count, to);
-    else if (kLanes > 8 && count >= kLanes / 2) move_vectors<HalfVector>(from, count, to);
-    else if (count >= 4) move_vectors<Quad>(from, count, to);
-    else move_vectors<float>(from, count, to);
-  }
-
-  struct Neighbours {
-    Index channel;
-    float* planes[4];
-  };
 
   Images images_;
-  Index step_ = 1;
-  bool by_cell_;
+  Index step_ = 1, length_;
+  bool is_in_place_;
   std::vector<Run> runs_;
   std::vector<Range> gaps_;
   std::vector<Cell> cells_;
-  std::vector<float*> pixels_;
+  std::vector<Index> lines_;
+  std::vector<float*> pixels_, listed_;
   std::vector<float> spare_pixel_;
-  std::vector<Index> lines_, order_;
-  std::vector<Neighbours> quads_;
+  std::vector<Channel> order_;
+  std::vector<std::pair<const Channel*, Index>> squares_;
+  Buffer buffer_;
+  Planes lent_;
 };
-
-// The floats between planes of this many cells: whole tiles, and whole cache lines.
-constexpr Index plane_spacing(Index cells) { return line_spacing(round_up(cells, kTilePixels)); }

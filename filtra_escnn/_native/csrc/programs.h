@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "butterflies.h"
+#include "transpose.h"
 #include "workers.h"
 
 enum Direction { kForward, kBackward };
@@ -60,14 +61,16 @@ struct Extras {
   float least = -__builtin_inff();
 };
 
-// The same for whole planes, with extras(row).
+// The same for whole planes of a tile or more, with extras(row).
 template <class From, class To, class ExtrasOf>
 __attribute__((noinline)) void add_up_planes(const Sums& sums, From from, To to, ExtrasOf extras,
                                              Index pixels) {
   constexpr Index kStrip = 192;  // All of a field's strips stay in L1.
   constexpr int kMostTerms = 8;
-  for (Index first = 0; first < pixels; first += kStrip) {
-    const Index end = std::min(first + kStrip, pixels);
+  const Index whole_tiles = pixels - pixels % kTilePixels;
+  for (Index first = 0, end; first < pixels; first = end) {
+    end = first < whole_tiles ? std::min(first + kStrip, whole_tiles) : pixels;
+    first = std::min(first, pixels - kTilePixels);  // The last tile overlaps the one before it.
     const Sums::Entry* entry = sums.entries;
     Table target = sums.targets;
     const auto add_some = [&](auto some, float* place, Extras extra) ALWAYS_INLINE {
@@ -122,12 +125,11 @@ struct Planes {
   Planes from(Index plane, Index pixel = 0) const { return {(*this)(plane) + pixel, spacing}; }
 };
 
-// Changes a field's channels to irreps, over the whole length of their planes.
-template <Direction direction>
-void mix(const Program& program, Planes channels, Planes irreps, Index length) {
-  if (direction == kForward)
-    add_up_planes(program.mix.forward, channels, irreps, kFromZero, length);
-  else add_up_planes(program.mix.backward, irreps, channels, kFromZero, length);
+// Sets the second planes from the first, or the first from the second by the transpose.
+template <Direction direction, class First, class Second>
+INLINE void apply(const Map& map, const First& first, const Second& second, Index pixels) {
+  if constexpr (direction == kForward) add_up_planes(map.forward, first, second, kFromZero, pixels);
+  else add_up_planes(map.backward, second, first, kFromZero, pixels);
 }
 
 // Where a tap lies, from a pixel's own place in a plane, and the pixels for which it is inside.

@@ -25,14 +25,29 @@ struct Resampling {
 class Resampler {
  public:
   void forward(const Resampling& p, Range planes) {
-    const auto [row, sums] = select(p, planes, 1);
+    const Index width = p.across.input, count = p.down.count;
+    const auto [ring, sums] = select(p, planes, count + 1);
+    const Tiles row{ring(count * width)};
+    const auto place = [=, ring = ring](Index source) { return ring(source % count * width); };
+    Index loaded = 0;
+    std::vector<std::pair<Tiles, float>> sources;
     for (Index y = 0; y < p.down.output; ++y) {
-      p.down.for_each(y, [&, row = row, sums = sums](Index source, float scale) {
-        copy_lanes<kForward>(inputs_, lanes_, source * p.across.input, p.across.input, row);
-        for (Index x = 0; x < p.across.output; ++x)
-          p.across.for_each(x, [&](Index at, float by) { add(row(at), scale * by, sums(x)); });
+      sources.clear();
+      p.down.for_each(y, [&](Index source, float scale) {
+        sources.push_back({{place(source)}, scale});
+        if (source < loaded) return;
+        copy_lanes<kForward>(inputs_, lanes_, source * width, width, {place(source)});
+        loaded = source + 1;
       });
-      flush(outputs_, y, p.across.output, sums);
+      for (Index x = 0; x < width; ++x)
+        set_to_sum(row(x), [&](const auto& add) ALWAYS_INLINE {
+          for (const auto& [tiles, scale] : sources) add(tiles(x), scale);
+        });
+      for (Index x = 0; x < p.across.output; ++x)
+        set_to_sum(sums(x), [&](const auto& add) ALWAYS_INLINE {
+          p.across.for_each(x, [&](Index at, float by) ALWAYS_INLINE { add(row(at), by); });
+        });
+      copy_lanes<kBackward>(outputs_, lanes_, y * p.across.output, p.across.output, sums);
     }
   }
 
@@ -80,6 +95,17 @@ class Resampler {
     std::fill(sums.data, sums(width), 0.0f);
   }
 
+  // terms(add) calls add(tile, factor) for each term.
+  template <class Terms>
+  static INLINE void set_to_sum(float* to, const Terms& terms) {
+    Vector total[kTileVectors] = {};
+    terms([&](const float* from, float factor) ALWAYS_INLINE {
+      UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
+        total[v] += load<Vector>(from + v * kLanes) * factor;
+    });
+    UNROLL_FOR (int v = 0; v < kTileVectors; ++v) store(to + v * kLanes, total[v]);
+  }
+
   static INLINE void add(const float* from, float factor, float* to) {
     UNROLL_FOR (int v = 0; v < kTilePixels; v += kLanes)
       store(to + v, load<Vector>(to + v) + load<Vector>(from + v) * factor);
@@ -120,12 +146,12 @@ void resample(const Resampling& p) {
   if (p.across.count == 0)
     return for_each_task<RowMixer>(
         p.planes, p.threads, [&](Index plane, RowMixer& mixer) { mixer.mix<direction>(p, plane); });
-  // In fours, which are transposed together.
-  const Index fours = ceil_div(p.planes, 4);
-  const Index tasks = std::min(fours, round_up(ceil_div(4 * fours, kTilePixels), p.threads));
+  // In sets that are transposed together.
+  const Index size = p.planes >= kLanes * p.threads ? kLanes : 4, sets = ceil_div(p.planes, size);
+  const Index tasks = std::min(sets, round_up(ceil_div(size * sets, kTilePixels), p.threads));
   for_each_task<Resampler>(tasks, p.threads, [&](Index task, Resampler& resampler) {
-    const Range some = share(fours, tasks, task);
-    const Range planes = Range{4 * some.begin, 4 * some.end}.within(p.planes);
+    const Range some = share(sets, tasks, task);
+    const Range planes = Range{size * some.begin, size * some.end}.within(p.planes);
     if (direction == kForward) resampler.forward(p, planes);
     else resampler.backward(p, planes);
   });

@@ -9,12 +9,6 @@
 #define INLINE inline ALWAYS_INLINE
 #define UNROLL_FOR _Pragma("GCC unroll 16") for
 
-#if defined(__clang__)
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, QuadIndex{__VA_ARGS__})
-#endif
-
 using Index = std::int64_t;
 
 constexpr int kLanes = FILTRA_LANES;
@@ -29,7 +23,6 @@ typedef float Vector __attribute__((vector_size(4 * kLanes)));
 typedef std::int32_t Mask __attribute__((vector_size(4 * kLanes)));
 typedef float HalfVector __attribute__((vector_size(2 * kLanes)));
 typedef float Quad __attribute__((vector_size(16)));
-typedef std::int32_t QuadIndex __attribute__((vector_size(16)));
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index floor_div(Index a, Index b) { return a >= 0 ? a / b : -ceil_div(-a, b); }
@@ -58,34 +51,6 @@ INLINE void store(float* to, T value) {
 
 // A bitwise AND, because a product would let a NaN through from a lane that is masked out.
 INLINE Vector keep(Vector value, Mask mask) { return (Vector)((Mask)value & mask); }
-
-INLINE void transpose(Quad (&q)[4]) {
-  const Quad low01 = SHUFFLE(q[0], q[1], 0, 4, 1, 5), high01 = SHUFFLE(q[0], q[1], 2, 6, 3, 7);
-  const Quad low23 = SHUFFLE(q[2], q[3], 0, 4, 1, 5), high23 = SHUFFLE(q[2], q[3], 2, 6, 3, 7);
-  q[0] = SHUFFLE(low01, low23, 0, 1, 4, 5);
-  q[1] = SHUFFLE(low01, low23, 2, 3, 6, 7);
-  q[2] = SHUFFLE(high01, high23, 0, 1, 4, 5);
-  q[3] = SHUFFLE(high01, high23, 2, 3, 6, 7);
-}
-
-// Of seven floats.
-INLINE Quad every_other(const float* from) {
-  return SHUFFLE(load<Quad>(from), load<Quad>(from + 3), 0, 2, 5, 7);
-}
-
-INLINE Quad fold_to_quad(Vector v) {
-  Quad sum = {v[0], v[1], v[2], v[3]};
-  UNROLL_FOR (int i = 4; i < kLanes; i += 4) sum += Quad{v[i], v[i + 1], v[i + 2], v[i + 3]};
-  return sum;
-}
-
-// Lane i of the result is the sum of the lanes of the i-th argument.
-INLINE Quad sum_lanes(Vector a, Vector b, Vector c, Vector d) {
-  const Quad p = fold_to_quad(a), q = fold_to_quad(b), r = fold_to_quad(c), s = fold_to_quad(d);
-  const Quad pq = SHUFFLE(p, q, 0, 4, 1, 5) + SHUFFLE(p, q, 2, 6, 3, 7);
-  const Quad rs = SHUFFLE(r, s, 0, 4, 1, 5) + SHUFFLE(r, s, 2, 6, 3, 7);
-  return SHUFFLE(pq, rs, 0, 1, 4, 5) + SHUFFLE(pq, rs, 2, 3, 6, 7);
-}
 
 // sum += a b. Left to itself, GCC overwrites a factor instead, and then spills sums from a full
 // tile.

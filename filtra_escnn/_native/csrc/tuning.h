@@ -15,6 +15,11 @@ inline Index count_rows(const Tables& plan) {
   return std::accumulate(plan.rows, plan.rows + plan.products, Index{0});
 }
 
+// With few rows, a term is used so briefly that it should not have to leave L1 first.
+inline Index chunk_terms(const Tables& plan, const InputKind& kind) {
+  return kind.on_images.is_direct && count_rows(plan) <= 32 * plan.products ? 48 : kChunkTerms;
+}
+
 // Enough pixels for the halo, the weights and the last tile to be a small cost.
 constexpr Index kBlockPixels = 800;
 

@@ -63,14 +63,14 @@ class Packer {
     if (direction == kBackward) {
       std::fill_n(irreps_.data, kind.size * irreps_.spacing, 0.0f);
       runner_.run<direction>(irreps_.data, 1, 0, layout_, terms);
-      if (mixes) mix<direction>(kind.on_filters, channels_, irreps_, irreps_.spacing);
+      if (mixes) apply<direction>(kind.on_filters.mix, channels_, irreps_, irreps_.spacing);
     }
     const Index taps = plan.taps;
     for (Index c = 0; c < kind.size; ++c)
       copy_lanes<direction>(rows, lanes, kind.channels[field * kind.size + c] * taps, taps,
                             {channels_(c)});
     if (direction == kForward) {
-      if (mixes) mix<direction>(kind.on_filters, channels_, irreps_, irreps_.spacing);
+      if (mixes) apply<direction>(kind.on_filters.mix, channels_, irreps_, irreps_.spacing);
       runner_.run<direction>(irreps_.data, 1, 0, layout_, terms);
     }
   }

@@ -5,6 +5,8 @@
 // as zeros. Rows and columns beside it are masked instead, so that no lane is spent on padding.
 #pragma once
 
+#include <array>
+
 #include "chunks.h"
 #include "planes.h"
 
@@ -40,7 +42,7 @@ class Window {
 
   void clear(const Chunk& chunk) {
     hold(chunk);
-    std::fill(planes_.data - margin_, unmixed_.data, 0.0f);
+    std::fill(planes_.data - margin_, planes_(chunk.channels()) + margin_, 0.0f);
   }
 
   void store(const Chunk& chunk) { copy<kBackward>(chunk); }
@@ -100,13 +102,26 @@ class Window {
     const Index per_slice = down.kernel_size * across.kernel_size;
     const Index mask_length = round_up(pixels_, kTilePixels);
     auto* masks = reinterpret_cast<std::int32_t*>(masks_.reserve(per_slice * mask_length + 1));
-    std::fill_n(masks, per_slice * mask_length, 0);
+    // Most blocks have the masks of the one before.
+    const std::array shape{pixels_,
+                           pitch_.row,
+                           pitch_.slice,
+                           rows.begin,
+                           rows.end,
+                           columns.begin,
+                           columns.end,
+                           held.along[kRows].begin,
+                           held.along[kRows].end,
+                           held.along[kColumns].begin,
+                           held.along[kColumns].end};
+    const bool is_new = shape != std::exchange(masked_, shape);
+    if (is_new) std::fill_n(masks, per_slice * mask_length, 0);
     taps_.resize(plan_->taps);
     for (Index tap = 0; tap < per_slice; ++tap, masks += mask_length) {
       const Index y = tap / across.kernel_size, x = tap % across.kernel_size;
       const auto [below, high] = reach(kRows, y);
       const auto [right, wide] = reach(kColumns, x);
-      for (Index start = 0; start < pixels_; start += pitch_.slice)
+      for (Index start = 0; is_new && start < pixels_; start += pitch_.slice)
         for (Index row = high.begin; row < high.end; ++row)
           std::fill_n(masks + start + row * pitch_.row + wide.begin, wide.size(), -1);
       const Index within = high.size() && wide.size() ? below * pitch_.row + right : 0;
@@ -131,12 +146,9 @@ class Window {
   void hold(const Chunk& chunk) {
     const InputKind& kind = *chunk.kind;
     const Index spacing = plane_spacing(length_), count = chunk.channels();
-    const Index unmixed =
-        kind.on_images.mix.forward.rows ? copier_.fields_per_copy(kind.size) * kind.size : 0;
     // Masked lanes reach up to a slice's pitch and a tile beyond the first and the last plane.
     margin_ = round_up(pitch_.slice + kTilePixels, kLineFloats);
-    planes_ = {buffer_.reserve((count + unmixed) * spacing + 2 * margin_) + margin_, spacing};
-    unmixed_ = planes_.from(count, margin_);
+    planes_ = {buffer_.reserve(count * spacing + 2 * margin_) + margin_, spacing};
     if (kind_ != &kind) runner_.bind(*plan_, kind, kind.on_images, taps_.data(), spacing);
     kind_ = &kind;
   }
@@ -145,27 +157,29 @@ class Window {
   void copy(const Chunk& chunk) {
     const Program& program = kind_->on_images;
     const Index size = kind_->size, first = chunk.group * plan_->in_size;
-    const Table channels = kind_->channels + chunk.fields.begin * size;
-    if (!program.mix.forward.rows)
-      return copier_.copy<direction>(channels, chunk.channels(), first, planes_);
-    for (Index field = 0; field < chunk.fields.size(); field += copier_.fields_per_copy(size)) {
-      const Index count =
-          std::min(copier_.fields_per_copy(size), chunk.fields.size() - field) * size;
-      if (direction == kForward)
-        copier_.copy<direction>(channels + field * size, count, first, unmixed_);
-      for (Index c = 0; c < count; c += size)
-        mix<direction>(program, unmixed_.from(c), planes_.from(field * size + c), length_);
-      if (direction == kBackward)
-        copier_.copy<direction>(channels + field * size, count, first, unmixed_);
+    const Channels all{kind_->channels + chunk.fields.begin * size, chunk.channels(), first};
+    if (!program.mix.forward.rows) return copier_.copy<direction>(all, planes_);
+    const Index step = copier_.fields_per_copy(size) * size;
+    const Range cells = copier_.cells();
+    for (Index done = 0; done < all.count; done += step) {
+      const Channels some{all.table + done, std::min(step, all.count - done), first};
+      const Listed unmixed = copier_.borrow<direction>(some);
+      for (Index c = 0; direction == kForward && c < some.count; ++c)
+        copier_.clear_beyond_cells(planes_(done + c));
+      for (Index c = 0; c < some.count; c += size)
+        apply<direction>(program.mix, unmixed.from(c), planes_.from(done + c, cells.begin),
+                         cells.size());
+      if (direction == kBackward) copier_.give_back(some);
     }
   }
 
   const Tables* plan_;
   const InputKind* kind_;
   Pitch pitch_;
+  std::array<Index, 11> masked_{};
   Index pixels_, phases_, length_, halo_, margin_;
   Buffer buffer_, masks_;
-  Planes planes_, unmixed_;
+  Planes planes_;
   PlaneCopier copier_;
   std::vector<Tap> taps_;
   Runner runner_;
