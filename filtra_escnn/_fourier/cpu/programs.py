@@ -19,7 +19,6 @@ from scipy.sparse import csr_array as Matrix
 from ..._math.fields import Copy, Fields, tensor_copies
 from ..._math.grid import tap_sources
 from ..._math.group import Irrep
-from ..._math.planar import PlanarGroup
 from ..modes import folding
 from ..plan import Plan
 from .products import GAUSS, products_for
@@ -61,7 +60,8 @@ class Programs:
         ]
         in_pairs = plan.uses_taps and all(has_regular)
         irreps = {copy.irrep for fields in plan.targets for copy in fields.kind.split(group)}
-        has_butterflies = plan.uses_taps and isinstance(group, PlanarGroup)
+        self._rotations = 0 if group.planar is None else group.planar.rotations
+        has_butterflies = plan.uses_taps and self._rotations in (1, 2, 4)
         self._is_direct = has_butterflies and has_regular[0] and (in_pairs or group.order < 8)
         # The butterflies' order: the scalars first.
         order = sorted(
@@ -147,7 +147,7 @@ class Programs:
     def _direct_program(self) -> Program:
         """Under symmetries of the grid, one transform of x[n + h·p, h] over h serves tap p."""
         group, size = self.plan.group, self.plan.kernel_size
-        rotations = (np.linalg.det(group.matrices) > 0).sum()
+        rotations = self._rotations
         kind = OF_QUARTER_TURNS[group.order] if rotations == 4 else HADAMARD[group.order]
         # D2's mirror comes second, as in the order of the products.
         elements = [0, 2, 1, 3] if (rotations, group.order) == (2, 4) else range(group.order)
