@@ -63,17 +63,26 @@ def cpu_cases(seed: int) -> Iterator[tuple[Case, str, str]]:
             groups=choose([1] * 7 + [2]),
             transposed=choose([False] * 5 + [True]),
         )
+        if (dimensions := choose([2] * 10 + [3, 3, 0])) == 3:
+            group = choose(["C4", "C8", "D4", "octahedral"])
+            sizes = {"size": choose([1, 3, 3, 3, 5]), "side": choose([3, 6, 8, 12, 16, 24, 32])}
+            case = case._replace(group=group, dimensions=3, batch=choose([1, 1, 2, 8]), **sizes)
+        elif dimensions == 0:
+            case = Case(case.group, 4 * channels, 1, 1, case.basis, choose([1, 8, 64, 256, 2048]))
+            case = case._replace(out_channels=4 * choose(widths), dimensions=0)
+        elif case.group in ("C8", "D4") and not choose(range(8)):  # Depthwise.
+            case = case._replace(groups=channels // 8, out_channels=channels, fields="regular")
         ends = {"in": "channels", "out": "out_channels"}
         if side := choose(["", "", "", "", "", "in", "in", "out"]):  # A first or a last layer.
             case = case._replace(scalars=side, **{ends[side]: case.groups * choose([1, 2, 3])})
-        channels = case.channels
-        weights = channels * case.out_channels * size**2 / case.groups
-        pixels = case.batch * (case.side / (1 if case.transposed else case.stride)) ** 2
-        fits = (
-            case.side + 2 * case.padding > case.dilation * (size - 1) and case.side > case.padding
-        )
+        channels, size = case.channels, case.size
+        weights = channels * case.out_channels * size**dimensions / case.groups
+        pixels = case.batch * (case.side / (1 if case.transposed else case.stride)) ** dimensions
+        padding = case.padding or 0
+        fits = case.side + 2 * padding > case.dilation * (size - 1) and case.side > padding
         is_small = weights <= MAX_FILTER_FLOATS and weights * pixels <= MAX_MULTIPLICATIONS
-        if fits and is_small and pixels * case.stride**2 * max(channels, case.out_channels) < 2e7:
+        numbers = pixels * case.stride**dimensions * max(channels, case.out_channels)
+        if fits and is_small and numbers < 2e7:
             yield case, choose(list(FORMATS)), "float32"
 
 
@@ -110,7 +119,7 @@ def measure(
         name: case.layer(algorithm=name, device=device).train(training)
         for name in ("auto", "dense", "fourier")
     }
-    x = case.input(layers["auto"]).to(autocast).contiguous(memory_format=FORMATS[layout])
+    x = case.input(layers["auto"]).to(autocast).contiguous(memory_format=case.format(layout))
     with torch.set_grad_enabled(training), torch.autocast(device.type, autocast, bool(autocast)):
         is_chosen = filtra_escnn.which_algorithm(layers.pop("auto"), x).algorithm == "fourier"
     is_first = case.scalars == "in"

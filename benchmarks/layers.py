@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from escnn import gspaces, nn
 
+from filtra_escnn._fourier.problem import CHANNELS_LAST
 
 OF_VOLUMES = {
     "octahedral": gspaces.octaOnR3,
@@ -38,7 +39,9 @@ class Case(NamedTuple):
             if name not in (*self._fields[:5], "dimensions") and value != self._field_defaults[name]
         ]
         power = {2: "²", 3: "³"}.get(self.dimensions)
-        shape = f"{self.channels}, " + (f"{self.size}{power} on {self.side}{power}" if power else "linear")
+        shape = f"{self.channels}, " + (
+            f"{self.size}{power} on {self.side}{power}" if power else "linear"
+        )
         return f"{self.basis} {self.group}, {shape}{''.join(rest)}"
 
     def space(self) -> gspaces.GSpace:
@@ -82,6 +85,11 @@ class Case(NamedTuple):
             **{"stride": self.stride, "dilation": self.dilation, "groups": self.groups},
             **{"basis": self.basis, "algorithm": "auto", **options},
         )
+
+    def format(self, layout: str) -> torch.memory_format:
+        """One of `shared.FORMATS`, in this many dimensions."""
+        last = CHANNELS_LAST.get(self.dimensions) if layout == "channels_last" else None
+        return last or torch.contiguous_format
 
     def input(self, layer: nn.EquivariantModule) -> torch.Tensor:
         shape = self.batch, layer.in_type.size, *[self.side] * self.dimensions

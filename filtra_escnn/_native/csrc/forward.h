@@ -10,8 +10,12 @@ struct Scratch {
   Output output;
   Terms layout;
   Buffer terms, rows;
+  Index selected = -1;
 
-  void select(const Convolving& p, const Block& block) {
+  // The groups of one block follow each other.
+  void select(const Convolving& p, const Blocks& blocks, Index i) {
+    if (std::exchange(selected, i) == i) return;
+    const Block block = blocks[i];
     window.read_for(p, block);
     output.select(p, block, window.pitch(), window.pixels());
   }
@@ -67,7 +71,7 @@ inline void forward(const Convolving& p) {
   for_each_task<Scratch>(tasks * parts, p.threads, [&](Index i, Scratch& scratch) {
     const Index group = i / parts % plan.groups;
     const Range some = share(per_group, parts, i % parts);
-    scratch.select(p, blocks[i / parts / plan.groups]);
+    scratch.select(p, blocks, i / parts / plan.groups);
     const Planes rows = scratch.planes_for_rows(plan, parts > 1 ? partial[i] : scratch.rows);
     multiply_chunks(p, chunks, {group * per_group + some.begin, group * per_group + some.end},
                     scratch, rows);
@@ -76,7 +80,7 @@ inline void forward(const Convolving& p) {
   if (parts == 1) return;
 
   for_each_task<Scratch>(tasks, p.threads, [&](Index i, Scratch& scratch) {
-    scratch.select(p, blocks[i / plan.groups]);
+    scratch.select(p, blocks, i / plan.groups);
     const Planes total = scratch.planes_for_rows(plan, partial[i * parts]);
     const Index rows = count_rows(plan), pixels = scratch.window.pixels();
     for (Index part = 1; part < parts; ++part) {

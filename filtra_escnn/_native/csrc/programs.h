@@ -65,7 +65,7 @@ struct Extras {
 template <class From, class To, class ExtrasOf>
 __attribute__((noinline)) void add_up_planes(const Sums& sums, From from, To to, ExtrasOf extras,
                                              Index pixels) {
-  constexpr Index kStrip = 192;  // All of a field's strips stay in L1.
+  constexpr Index kStrip = 8 * kTilePixels;  // All of a field's strips stay in L1.
   constexpr int kMostTerms = 8;
   const Index whole_tiles = pixels - pixels % kTilePixels;
   for (Index first = 0, end; first < pixels; first = end) {
@@ -81,6 +81,8 @@ __attribute__((noinline)) void add_up_planes(const Sums& sums, From from, To to,
         sources[i] = from(entry->source), factors[i] = entry->factor - Vector{};
       const Vector constant = extra.constant - Vector{}, least = extra.least - Vector{};
       for (Index pixel = first; pixel < end; pixel += kTilePixels) {
+        for (int at = 0; at < kTilePixels; at += kLineFloats)
+          __builtin_prefetch(place + kStrip + pixel + at, 1);
         Vector total[kTileVectors];
         UNROLL_FOR (int v = 0; v < kTileVectors; ++v) total[v] = constant;
         if (extra.plane)

@@ -45,7 +45,7 @@ inline void weight_gradient(const Convolving& p) {
     float* copy = sums + task / parts * chunks.floats();
     std::fill(copy + chunks.floats_before(some.begin), copy + chunks.floats_before(some.end), 0.0f);
     for (Index block = mine.begin; block < mine.end; ++block) {
-      scratch.select(p, blocks[block]);
+      scratch.select(p, blocks, block);
       const Planes rows = scratch.planes_for_rows(plan, scratch.rows);
       for (Index i = some.begin; i < some.end; ++i) {
         if (i == some.begin || chunks[i].group != chunks[i - 1].group)
