@@ -37,7 +37,7 @@ def disk(x: Tensor, turned: tuple[bool, ...]) -> Tensor:
         if is_turned:
             steps = torch.arange(x.size(-1 - behind), device=x.device).float()
             offsets = steps - steps.flip(0)  # From the centre, in half pixels.
-            squares.append((offsets * offsets).view(-1, *[1] * behind))
+            squares.append((offsets * offsets)[(slice(None), *[None] * behind)])
             ends.append(offsets[-1])
     distance, last = functools.reduce(torch.add, squares).sqrt(), functools.reduce(torch.min, ends)
     edge = ((last + 5) / 4).clamp(max=4)  # 2 pixels wide, and less on sides below 12.
@@ -101,23 +101,25 @@ class Isotropy:
 
     def _low_passed(self, x: Tensor) -> Tensor:
         """In planes, since torch's depthwise `conv3d` takes ten times as long on a CPU."""
-        *depth, rows, columns = self._strides
+        # Under dynamic shapes these would be symbols, on which torch.compile spends minutes.
+        channels, *depth, rows, columns = map(operator.index, (self._channels, *self._strides))
         if not depth:
-            return self._in_planes(x, rows, columns)
+            return self._in_planes(x, channels, rows, columns)
         y = x
         if max(rows, columns) > 1:  # All channels have one filter, so they may change places.
-            y = self._in_planes(x.reshape(-1, self._channels, x.size(3), x.size(4)), rows, columns)
+            y = x.reshape(-1, channels, x.size(3), x.size(4))
+            y = self._in_planes(y, channels, rows, columns)
         if depth[0] > 1:
-            y = self._in_planes(y.reshape_as(x).flatten(3), depth[0], 1)
+            y = self._in_planes(y.reshape_as(x).flatten(3), channels, depth[0], 1)
         return y.reshape_as(x)
 
-    def _in_planes(self, x: Tensor, *strides: int) -> Tensor:
+    def _in_planes(self, x: Tensor, channels: int, *strides: int) -> Tensor:
         def taps() -> Tensor:
             rows, columns = (gaussian(stride, x.device) for stride in strides)
-            return (rows[:, None] * columns).repeat(self._channels, 1, 1, 1).type_as(x)
+            return (rows[:, None] * columns).repeat(channels, 1, 1, 1).type_as(x)
 
         padding = [_reach(stride) for stride in strides]
-        return F.conv2d(x, self._table(strides, x, taps), None, 1, padding, 1, self._channels)
+        return F.conv2d(x, self._table(strides, x, taps), None, 1, padding, 1, channels)
 
     def _table(self, name: Hashable, like: Tensor, make: Callable[[], Tensor]) -> Tensor:
         """The last one of that name, if it was made for such a tensor."""

@@ -65,7 +65,7 @@ def use_basis(
     *,
     interpolation: str | None = None,
     algorithm: str | None = None,
-    isotropic: bool = False,
+    isotropic: bool | None = None,
 ) -> Iterator[None]:
     """Set the defaults of every `R2Conv`, `R3Conv`, transposed one and `Linear` built inside.
 
@@ -77,7 +77,8 @@ def use_basis(
         interpolation: for the first two: "kriging", "bilinear", "bicubic" or "nearest".
         algorithm: "auto", "dense", "fourier" or "fastest".
         isotropic: whether each convolution, in any basis, works on the disk that is inscribed in
-            its input and low-passes before a stride, so that the model holds at any angle.
+            its input and low-passes before a stride, so that the model holds at any angle. Left
+            out, it follows an enclosing block, or else is off.
 
     >>> import filtra_escnn
     >>> from escnn import gspaces, nn
@@ -88,7 +89,7 @@ def use_basis(
     >>> conv.basis, conv.filter.shape
     ('filtra-full', torch.Size([8, 8, 3, 3]))
     """
-    options = checked_options(basis, interpolation, algorithm, isotropic)
+    options = checked_options(basis, interpolation, algorithm, _inherited(isotropic))
     token = _block.set(_Block(options, set()))
     try:
         yield
@@ -96,13 +97,17 @@ def use_basis(
         _block.reset(token)
 
 
+def _inherited(isotropic: bool | None) -> bool | None:
+    """Whatever the basis, since one layer without the option would show the whole border."""
+    block = _block.get()
+    return block.options.isotropic if block is not None and isotropic is None else isotropic
+
+
 def resolve(
     basis: str | None, interpolation: str | None, algorithm: str | None, isotropic: bool | None
 ) -> Options:
     """One layer's options, from its own arguments and the innermost block."""
-    block = _block.get()
-    if block is not None and isotropic is None:  # One square layer would show the whole border.
-        isotropic = block.options.isotropic
+    block, isotropic = _block.get(), _inherited(isotropic)
     explicit = basis is not None and not isinstance(basis, ClassDefault)
     if block is None or (explicit and basis != block.options.basis):
         basis = HARMONIC if basis is None else basis

@@ -205,7 +205,7 @@ def stays_harmonic(host: Host, stock: Callable) -> Callable:
     def __init__(layer: torch.nn.Module, *args: object, **keywords: object) -> None:
         name = stock.__qualname__.partition(".")[0]
         warn_once_per_block(f"{name} has no FILTRA basis, and stays as it is", stacklevel=2)
-        with use_basis(HARMONIC):  # An `R3IcoConv` is an `R3Conv`.
+        with use_basis(HARMONIC, isotropic=False):  # An `R3IcoConv` is an `R3Conv`.
             stock(layer, *args, **keywords)
 
     return __init__

@@ -15,6 +15,11 @@ CONTENDERS["filtra-bilinear"] = "filtra", "bilinear"
 COLOURS = {name: f"C{index}" for index, name in enumerate(CONTENDERS)} | {PLAIN: "gray"}
 
 
+def use_isotropic(isotropic: bool) -> AbstractContextManager[None]:
+    """For every contender that is built inside."""
+    return use_basis(HARMONIC, isotropic=isotropic)
+
+
 def use_contender(name: str, algorithm: str | None = None) -> AbstractContextManager[None]:
     basis, interpolation = CONTENDERS[name]
     return use_basis(basis, interpolation=interpolation, algorithm=algorithm)

@@ -10,6 +10,9 @@ from typer import Option
 
 MAX_WIDTH = 64
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.", show_default="a GPU, if any")]
+Isotropic = Annotated[
+    bool, Option("--isotropic", help="Work on the inscribed disk, and low-pass before strides.")
+]
 Model = Annotated[
     str | None,
     Option(help="MODULE:FUNCTION that returns your model.", show_default="a built-in network"),

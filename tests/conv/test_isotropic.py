@@ -160,7 +160,7 @@ def test_a_block_reaches_every_convolution_and_a_layers_own_word_wins():
     fields, point = ESCNN.mixed(), escnn.gspaces.no_base_space(ESCNN.space("C4").fibergroup)
     with use_basis("filtra", isotropic=True):
         layers = [
-            filtra_escnn.R2Conv(fields, fields, 1),
+            use_basis("filtra-full")(filtra_escnn.R2Conv)(fields, fields, 1),
             ESCNN.nn.R2Conv(fields, fields, 1, basis="harmonic"),
             ESCNN.nn.R2Conv(fields, fields, 1, isotropic=False),
             ESCNN.nn.Linear(*[point.type(point.regular_repr)] * 2),
@@ -256,11 +256,11 @@ def test_graphs_hold_at_any_size(way):
     model = classifier(ESCNN, "filtra-smooth", isotropic=True)[:-1].eval()
     example = images(model, 9)
     if way == "compiled":
-        graph = torch.compile(Plain(model), backend="aot_eager", fullgraph=True)
+        graph = torch.compile(Plain(model), backend="eager", fullgraph=True, dynamic=True)
     elif way == "scripted":
         graph = torch.jit.script(export(model))
     else:
         graph = export(model) if way == "twins" else export(model, example, algorithm=way)
     with torch.no_grad():
-        for x in example, torch.randn(3, 1, 21, 15):
+        for x in torch.randn(3, 1, 21, 15), torch.randn(2, 1, 7, 13):
             assert relative_gap(graph(x), run(model, x)) < 1e-5

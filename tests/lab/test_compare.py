@@ -226,3 +226,16 @@ def test_an_input_whose_features_would_not_fit_is_refused_before_they_are_made(f
     line = "compare --model mine:build --input 8,1,2500,2500 --device cpu"
     peak = peak_bytes(lambda: messages.append(filtra(line)[0]), torch.device("cpu"))
     assert "more than the 1 GB" in messages[0] and peak < 0.3e9
+
+
+def test_every_column_is_isotropic_on_request(filtra, monkeypatch):
+    seen, call = [], ESCNN.nn.R2Conv.forward
+    monkeypatch.setattr(
+        ESCNN.nn.R2Conv, "forward", lambda layer, x: seen.append(layer.isotropic) or call(layer, x)
+    )
+    Path("one.py").write_text(
+        "from support import ESCNN\nbuild = lambda: ESCNN.nn.R2Conv(*[ESCNN.mixed()] * 2, 3)"
+    )
+    status, printed = filtra("compare --model one:build --input 2,11,7,7 --rounds 1 --isotropic")
+    assert status == 0 and "isotropic=True" in printed
+    assert seen and all(seen)

@@ -200,3 +200,12 @@ def test_bad_arguments_are_named(change, cause):
     arguments = {"build": layer, "train": lambda model: 1, "higher_is_better": True}
     with pytest.raises((TypeError, ValueError), match=cause):
         filtra_escnn.compare_training(**arguments | change)
+
+
+def test_isotropic_runs_are_other_runs_and_resume(filtra):
+    line, losses = f"{MINE} --basis harmonic --data ramp.npz", []
+    for option in "", "--isotropic", "--isotropic":
+        status, printed = filtra(f"{line} {option}")
+        assert status == 0 and (", isotropic" in " ".join(printed.split())) == bool(option)
+        losses.append(results()["bases"]["harmonic"]["runs"][0]["training_loss"])
+    assert losses[0] != losses[1] == losses[2] and len(list(Path("out/runs").iterdir())) == 2

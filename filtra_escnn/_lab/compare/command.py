@@ -34,6 +34,7 @@ def compare_command(
     width: Annotated[float, Option(help="A factor on the built-in network's channels.")] = 1.0,
     rounds: Annotated[int, Option(min=1, help="How often to repeat each timing.")] = 5,
     invariant: Annotated[bool, Option("--invariant", help="It returns invariants.")] = False,
+    isotropic: options.Isotropic = False,
 ) -> None:
     """Build one model in each basis, and measure its size, speed, memory and equivariance."""
     if examples is not None and (inputs or model is None):
@@ -48,7 +49,8 @@ def compare_command(
         raise ValueError(
             f"--input {' '.join(inputs)} is not one batch,channels,height,width, like {SHAPE}"
         )
-    measure = partial(compare, build, device=device, rounds=rounds, invariant=invariant, out=out)
+    settings = {"invariant": invariant, "isotropic": isotropic}
+    measure = partial(compare, build, device=device, rounds=rounds, out=out, **settings)
     if examples is not None:
         comparison = measure(examples=_examples(examples))
     elif len(shapes) > 1:

@@ -15,6 +15,7 @@ from ..._tools.watching import Nested
 from ..._torch import pytree
 from .. import reports
 from ..building import require_builder
+from ..contenders import use_isotropic
 from ..figures import first_filters
 from ..models import count_weights
 from ..records import checked_device, environment
@@ -58,6 +59,7 @@ def compare(
     device: str | torch.device | None = None,
     rounds: int = 5,
     invariant: bool = False,
+    isotropic: bool = False,
     out: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Build a model once per basis, and measure its size, speed, memory and equivariance.
@@ -74,6 +76,7 @@ def compare(
         rounds: how often each timing is repeated.
         invariant: the output should not change with the pose, as logits do not. Pass it if the
             model's last layers do not show that.
+        isotropic: as for `use_basis`, in every basis.
         out: a folder for `Comparison.save`.
 
     Returns:
@@ -104,8 +107,8 @@ def compare(
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
 
-    notes: list[str] = []
-    with torch.random.fork_rng():
+    notes = ["Every basis has isotropic=True."] if isotropic else []
+    with torch.random.fork_rng(), use_isotropic(isotropic):
         torch.manual_seed(0)
         columns = build_columns(build, inputs, notes)
         if device.type in fourier.DEVICES:
@@ -120,6 +123,7 @@ def compare(
             "device": str(device),
             "rounds": rounds,
             "invariant": invariant,
+            "isotropic": isotropic,
             "model": getattr(build, "__name__", repr(build)),
         },
         "notes": list(dict.fromkeys(notes)),

@@ -11,7 +11,7 @@ from ..._checks import require_one_of
 from ..._hosts import preferred_host
 from ..._math.grid import MAX_KERNEL_SIZE
 from .. import building, options, reports
-from ..contenders import CONTENDERS, HARMONIC, PLAIN
+from ..contenders import CONTENDERS, HARMONIC, PLAIN, use_isotropic
 from ..models import ARCHITECTURES
 from ..parts import parse_group
 from ..readers.arrays import CHANNEL_AXES
@@ -60,6 +60,7 @@ def train_command(
             show_default="none for your classifier; otherwise as in the paper",
         ),
     ] = None,
+    isotropic: options.Isotropic = False,
     channels: Annotated[
         str | None, Option(help="first or last, in an array.", show_default="told by the shape")
     ] = None,
@@ -112,6 +113,7 @@ def train_command(
         epochs=epochs,
         batch_size=batch_size,
         rotate=rotate,
+        isotropic=isotropic or None,
     )
     classifies = task == "classification"
     read = partial(load, data, train_size, test_size, channels=channels, uses_labels=classifies)
@@ -153,7 +155,8 @@ def train_command(
         runs = [_of(name, template) for name in names]
 
     (out / "runs").mkdir(parents=True, exist_ok=True)
-    results = run_experiment(template, runs, build, rates, seeds, images, where, out)
+    with use_isotropic(isotropic):
+        results = run_experiment(template, runs, build, rates, seeds, images, where, out)
     if results is not None:
         reports.save(out, results, tables(results), pictures(results["bases"], task))
         print(reports.contents(out), reports.as_text(tables(results)), sep="\n\n")

@@ -38,6 +38,7 @@ def tables(results: Results) -> Report:
     header += [f"test {TASKS[str(settings['task'])]}", pairs.heading(list(bases))]
     built_in = "{task}, {group}, {architecture} at width {width:g}, equal {match}"
     title = ("{task}, {model}" if "model" in settings else built_in).format_map(settings)
+    title += ", isotropic" * ("isotropic" in settings)
     noun = "volumes" if str(settings["size"]).count("×") == 2 else "images"
     sizes = "{images[train]:,} training and {images[test]:,} test " + noun + " of {size}; "
     sizes += "rotated: {rotate}; epochs: {epochs}; seeds: {seeds}"

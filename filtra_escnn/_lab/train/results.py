@@ -27,7 +27,7 @@ class Outcome(Scored):
 
 class SavedRun(Built, Outcome):
     format: int
-    run: dict[str, str | int | float]
+    run: dict[str, str | bool | int | float]
     data: str
     environment: Environment | None  # Format 1 did not record it.
 

@@ -36,6 +36,7 @@ class Run:
     batch_size: int = 32
     size: str | None = None
     rotate: str | None = None  # None for the paper's poses.
+    isotropic: bool | None = None  # Not False, so that runs without it keep their names.
     contender: str = HARMONIC  # An experiment sets this and the rest.
     start: str | None = None
     learning_rate: float = 0.005
