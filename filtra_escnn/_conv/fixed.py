@@ -109,7 +109,10 @@ class _WholeFilter(Expander):
 
     def __init__(self, geometry: Geometry, plans: list[Plan]) -> None:
         self._oriented = Dense(geometry, self).oriented
-        self._firsts = {plan.uses_taps: plan.targets[0].channels[:, 0].tolist() for plan in plans}
+        self._firsts = {  # A linear layer's plan is over its whole group.
+            plan.uses_taps and geometry.dimensions > 0: plan.targets[0].channels[:, 0].tolist()
+            for plan in plans
+        }
 
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:
         return self._oriented(weights.view(*weights.shape[:2], -1))

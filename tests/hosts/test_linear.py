@@ -221,3 +221,14 @@ def test_export_and_compile():
     ):
         assert_close(twin(x), model(x))
     assert filtra_escnn.equivariance_error(model.layer).on_grid < 1e-5
+
+
+@needs_kernel
+def test_a_fast_export_between_regular_fields():
+    space = gspaces.no_base_space(group.dihedral_group(3))
+    fields = space.type(*[space.regular_repr] * 2)
+    layer = nn.Linear(fields, fields, basis="filtra-full")
+    x = images(layer)
+    exported = filtra_escnn.export(layer, x, algorithm="fourier")
+    assert "algorithm='fourier'" in str(exported)
+    torch.testing.assert_close(exported(x), run(layer, x))
