@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -20,11 +21,16 @@ settings.load_profile("seeded")
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
+# Inductor would compile and load a probe for each instruction set that the processor reports.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+gc.set_threshold(100_000)  # Imports and tracing make millions of objects that stay.
+LONGEST = "test_install.py", "test_examples.py", "test_networks.py", "test_neon.py"
 
 
 def pytest_collection_modifyitems(items):
     """The longest tests start first, so that neither worker is left to finish them alone."""
-    items.sort(key=lambda item: item.path.name != "test_install.py")
+    items.sort(key=lambda item: item.path.name not in LONGEST)
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

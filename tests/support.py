@@ -1,9 +1,12 @@
 """Gspaces, field types and checks that the tests share. The checks use the hosts' own matrices."""
 
+import functools
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import e2cnn.gspaces
 import e2cnn.nn
@@ -131,21 +134,29 @@ def act(field_type, g, x):
     return field_type.transform_fibers(moved, g)
 
 
-def python(*arguments, cwd=ROOT, **environment):
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        cwd=cwd,
-        env={
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"])),
-            "OMP_NUM_THREADS": "1",
-            **environment,
-        },
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+@functools.cache
+def fork_server():
+    command = sys.executable, ROOT / "tests/fork_server.py"
+    environment = {**os.environ, "PYTHONPATH": "", "OMP_NUM_THREADS": "1"}
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    return subprocess.Popen(command, env=environment, text=True, bufsize=1, **pipes)
+
+
+def python(*arguments, cwd=ROOT, fresh=False, **variables):
+    """What a new process prints. Unless it is `fresh`, it starts with torch already imported."""
+    arguments, path = list(map(str, arguments)), os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))
+    environment = {**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": "1", **variables}
+    with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as errors:
+        if fresh or "PYTHONHASHSEED" in variables or sys.platform != "linux":
+            command = sys.executable, *arguments
+            status = subprocess.call(command, cwd=cwd, env=environment, stdout=out, stderr=errors)
+        else:
+            request = arguments, str(cwd), environment, [os.devnull, out.name, errors.name]
+            print(json.dumps(request), file=fork_server().stdin)
+            status = int(fork_server().stdout.readline())
+        printed = Path(out.name).read_text()
+        assert status == 0, printed + Path(errors.name).read_text()
+    return printed
 
 
 @st.composite

@@ -1,12 +1,11 @@
 """The documented install lines, tried outside the checkout. These tests need a package index."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
-from importlib.metadata import distribution
+from importlib.metadata import distribution, distributions
 from pathlib import Path
 
 import pytest
@@ -56,13 +55,17 @@ def source(tmp_path):
     return folder
 
 
+def site_packages(folder):
+    return Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
+
+
 @pytest.fixture
 def venv(tmp_path):
-    """The Python of a new environment that has only torch and its needs, linked in to save time."""
+    """The Python of a new environment that has only pip and torch, linked in to save time."""
     folder = tmp_path / "venv"
-    call(sys.executable, "-m", "venv", folder, cwd=tmp_path)
-    packages = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
-    for name in "torch", "sympy":
+    call(sys.executable, "-m", "venv", "--without-pip", folder, cwd=tmp_path)
+    packages = site_packages(folder)
+    for name in "pip", "torch", "sympy":
         installed = distribution(name)
         for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
             (packages / top).symlink_to(installed.locate_file(top))
@@ -72,8 +75,8 @@ def venv(tmp_path):
 def install(python, *arguments, cwd, **environment):
     """Runs pip, and returns the name and version of everything that is installed afterwards."""
     call(python, "-m", "pip", "install", "--no-compile", *arguments, cwd=cwd, **environment)
-    listed = call(python, "-m", "pip", "list", "--format=json", cwd=cwd)
-    return {entry["name"].replace("_", "-"): entry["version"] for entry in json.loads(listed)}
+    found = distributions(path=[str(site_packages(python.parent.parent))])
+    return {entry.name.replace("_", "-"): entry.version for entry in found}
 
 
 def algorithm(python, imports=("filtra_escnn", "escnn")):

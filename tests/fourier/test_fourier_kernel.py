@@ -32,9 +32,10 @@ def build_sixteen_lanes(directory):
     return target
 
 
+RUNNABLE = native.runnable_instruction_sets()
 LIBRARIES = [
     pytest.param(name, marks=[] if name == native.INSTRUCTION_SET else [pytest.mark.slow])
-    for name in (*native.runnable_instruction_sets(), "sixteen-generic-lanes")
+    for name in RUNNABLE + ["sixteen-generic-lanes"] * ("avx512" not in RUNNABLE)
 ]
 
 

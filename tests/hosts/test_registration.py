@@ -58,7 +58,7 @@ except ImportError as error:
 import filtra_escnn._lab.cli
 assert not {{"imagecodecs", "msgspec", "netpbmfile", "tifffile"}} & sys.modules.keys()
 """
-    basis, own_class = python("-c", script).splitlines()
+    basis, own_class = python("-c", script, fresh=True).splitlines()
     assert basis == "filtra"
     assert own_class == "R2Conv" if host is ESCNN else "requirements.txt" in own_class
 

@@ -2,10 +2,11 @@ import sys
 
 import numpy as np
 import pytest
+from support import ROOT
 
 from filtra_escnn._lab import building, cli, contenders, timing
 from filtra_escnn._lab.compare import columns
-from filtra_escnn._lab.train import command
+from filtra_escnn._lab.train import command, digest
 
 MINE = """
 import torch
@@ -51,6 +52,12 @@ def plain():
 def broken():
     raise KeyError("depth")
 """
+
+
+@pytest.fixture(autouse=True)
+def only_the_model_is_the_users(monkeypatch):
+    """Or `filtra train` would read every package that any test has imported."""
+    monkeypatch.setattr(digest, "NOT_THE_USERS", (*digest.NOT_THE_USERS, ROOT))
 
 
 @pytest.fixture

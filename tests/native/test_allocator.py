@@ -31,5 +31,5 @@ print(held, mib() - before)
     reason="the allocator has been told to keep memory",
 )
 def test_freed_arrays_go_back_to_the_system():
-    held, kept = map(int, python("-c", SCRIPT).split())
+    held, kept = map(int, python("-c", SCRIPT, fresh=True).split())
     assert held > 40 and kept < 10

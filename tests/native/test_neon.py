@@ -32,7 +32,7 @@ def built(tmp_path_factory):
     tools = {"CC": COMPILER, "CXX": COMPILER, "CFLAGS": "", "CXXFLAGS": ""}
     tools |= dict.fromkeys(["LDSHARED", "LDCXXSHARED"], f"{COMPILER} -shared")
     build = "setup.py", "build_ext", "-b", folder, "-t", folder / "temp"
-    python(*build, **tools, _PYTHON_HOST_PLATFORM="linux-aarch64")
+    python(*build, fresh=True, **tools, _PYTHON_HOST_PLATFORM="linux-aarch64")
     (library,) = folder.rglob("*.so")
     assert library.name == native.library_path("neon").name
     source = Path(__file__).with_name("emulated.cpp")
