@@ -18,7 +18,7 @@ gc.freeze()
 gc.enable()
 gc.set_threshold(100_000)
 
-for line in sys.stdin:
+while line := sys.stdin.readline():
     if not os.fork():
         break
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)

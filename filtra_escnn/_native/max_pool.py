@@ -48,7 +48,7 @@ def _pooled(x: Tensor, window: PoolWindow, with_indices: bool) -> tuple[Tensor, 
         for i in (-3, -2, -1)
     ]
     pointers = x.data_ptr(), y.data_ptr(), None if indices is None else indices.data_ptr()
-    call = native.Pooling(*pointers, shape[0] * shape[1], torch.get_num_threads(), *axes)
+    call = native.Pooling(*pointers, shape[0] * shape[1], native.threads_for(x.numel()), *axes)
     native.run("max_pool", call)
     return y, indices
 

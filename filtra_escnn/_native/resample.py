@@ -93,7 +93,11 @@ class _Pass(NamedTuple):
         )
         x, y = (result, given) if is_transposed else (given, result)
         call = native.Resampling(
-            x.data_ptr(), y.data_ptr(), self.planes, torch.get_num_threads(), *axes
+            x.data_ptr(),
+            y.data_ptr(),
+            self.planes,
+            native.threads_for(x.numel() + y.numel()),
+            *axes,
         )
         native.run("resample_gradient" if is_transposed else "resample", call)
         return result

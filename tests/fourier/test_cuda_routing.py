@@ -185,7 +185,7 @@ for value in sys.argv[1:]:
     print(precision_of(torch.float32))
 """
     newer = {"ieee": "tf32x3", "tf32": "tf32"} if hasattr(torch.backends.cudnn, "conv") else {}
-    printed = python("-c", program, *newer, PYTHONPATH=os.pathsep.join(sys.path))
+    printed = python("-c", program, *newer, fresh=True, PYTHONPATH=os.pathsep.join(sys.path))
     assert printed.split() == ["False", "tf32", "tf32x3", "tf32x3", "tf32", *newer.values()]
 
 

@@ -53,7 +53,7 @@ def test_little_work_takes_few_threads(monkeypatch):
         case = Case(batch=batch, size=(16, 16))
         case.fourier(*case.operands)
         max_pool.max_pool2d(torch.empty(batch, 32, 32, 32), max_pool.PoolWindow(2, 2, 0, 1, False))
-        assert all(fewest <= seen[kernel] <= most for kernel in ("forward",))
+        assert all(fewest <= seen[kernel] <= most for kernel in ("forward", "max_pool"))
 
 
 def test_several_python_threads_may_call_at_once(monkeypatch):
