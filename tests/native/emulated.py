@@ -37,7 +37,7 @@ class Emulated:
         ]:
             monkeypatch.setattr(cls, method, self._noting(getattr(cls, method), owner))
         monkeypatch.setattr(native, "library", lambda: self)
-        for cache in tables_of, resample._averaging, resample._interpolating:
+        for cache in tables_of, resample._unchanged, resample._averaging, resample._interpolating:
             cache.cache_clear()
 
     def _noting(self, method, owner):

@@ -71,9 +71,9 @@ def test_the_other_operators(neon, monkeypatch):
     x = torch.randn(3, 14, 9, 11, requires_grad=True)
     pool, mean = max_pool.PoolWindow(3, 2, 1, 1, False), ((3, 3), (2, 2), (1, 1), False)
     for ours, torchs in [
-        (max_pool.max_pool2d(x, pool), F.max_pool2d(x.double(), *pool)),
-        (resample.avg_pool2d(x, *mean), F.avg_pool2d(x.double(), *mean)),
-        (resample.bilinear(x, None, 2, False), F.interpolate(x.double(), None, 2, "bilinear")),
+        (max_pool.max_pool(x, pool), F.max_pool2d(x.double(), *pool)),
+        (resample.avg_pool(x, *mean), F.avg_pool2d(x.double(), *mean)),
+        (resample.linear(x, None, 2, False), F.interpolate(x.double(), None, 2, "bilinear")),
     ]:
         assert_matches(ours, torchs)
         assert_matches(*(torch.autograd.grad(y, x, y.detach().cos())[0] for y in (ours, torchs)))

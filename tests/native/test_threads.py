@@ -52,7 +52,7 @@ def test_little_work_takes_few_threads(monkeypatch):
     for batch, fewest, most in (1, 1, 1), (8, 2, 16), (256, 64, 64):
         case = Case(batch=batch, size=(16, 16))
         case.fourier(*case.operands)
-        max_pool.max_pool2d(torch.empty(batch, 32, 32, 32), max_pool.PoolWindow(2, 2, 0, 1, False))
+        max_pool.max_pool(torch.empty(batch, 32, 32, 32), max_pool.PoolWindow(2, 2, 0, 1, False))
         assert all(fewest <= seen[kernel] <= most for kernel in ("forward", "max_pool"))
 
 
