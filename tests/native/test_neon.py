@@ -13,6 +13,7 @@ from emulated import Emulated
 from fourier_layers import check_every_plan
 from fourier_reference import Case, assert_matches
 from support import ESCNN, python
+from test_kernel_dimensions import check, plan_of
 
 from filtra_escnn._native import batch_norm, max_pool, native, resample, suitable
 
@@ -64,6 +65,11 @@ def test_every_plan_of_mixed_fields(neon, group, basis):
     layer = ESCNN.layer(group, basis, algorithm="fourier")
     check_every_plan(layer, torch.randn(2, layer.in_type.size, 6, 7))
     assert "weight_gradient" in neon.called
+
+
+def test_a_volume(neon):
+    check(plan_of(3, 3), 2, (4, 5, 6), stride=(2, 1, 1), threads=2)
+    assert "input_gradient" in neon.called
 
 
 def test_the_other_operators(neon, monkeypatch):
