@@ -36,6 +36,7 @@ benchmark: $(VENV)/benchmark-ready
 DEVICE ?= cuda
 GPU_OUT ?= out/gpu
 LIMIT ?= 9m
+GPU_PYTHON ?= 3.12
 FASHION ?= $(firstword $(wildcard .gpu-deps/fashion-mnist) /usr/share/datasets/fashion-mnist)
 TESTS_cuda := -n 8
 TRAIN_cuda := --width 1 --epochs 10 --seeds 3 --batch-size 128
@@ -62,15 +63,19 @@ gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(0 if '$(DEVICE)' == 'cpu' or torch.cuda.is_available() else 'make gpu: torch finds no GPU; DEVICE=cpu rehearses without one')"
 	$(MAKE) --keep-going --jobs=1 $(GPU_STEPS)
 
-$(GPU_STEPS): export PYTHONPATH := $(CURDIR):$(CURDIR)/stand_ins/lie-learn:$(CURDIR)/stand_ins/py3nj:$(CURDIR)/.gpu-deps
+$(GPU_STEPS): VERSION = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_python_version())")
+$(GPU_STEPS): FOLDERS = . stand_ins/lie-learn stand_ins/py3nj .gpu-deps .gpu-deps/$(VERSION)
 $(GPU_STEPS): SHELL := bash
 $(GPU_STEPS):
 	mkdir -p $(GPU_OUT)
-	set -o pipefail; timeout --foreground $(LIMIT) $(PYTHON) -u $(STEP) 2>&1 | tee -a $(GPU_OUT)/$@.txt
+	set -o pipefail; PYTHONPATH=$(subst $() ,:,$(abspath $(FOLDERS))) \
+	timeout --foreground $(LIMIT) $(PYTHON) -u $(STEP) 2>&1 | tee -a $(GPU_OUT)/$@.txt
 
 # The packages and the data that a GPU machine seldom has, to be taken there with the checkout.
 gpu-deps:
 	$(PYTHON) -m pip install --upgrade --no-deps --no-compile --target .gpu-deps escnn==1.0.11 e2cnn==0.2.3 wrapt
+	$(PYTHON) -m pip install --upgrade --no-deps --no-compile --target .gpu-deps/$(GPU_PYTHON) \
+		--only-binary :all: --python-version $(GPU_PYTHON) msgspec
 	test -d .gpu-deps/fashion-mnist || cp -RL $(FASHION) .gpu-deps/fashion-mnist
 
 $(BIN)/python:

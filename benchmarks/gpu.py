@@ -24,7 +24,8 @@ from gpu_work import STOCK, Setting, Shape
 from published import EVERY_NETWORK
 
 BASES = "harmonic", "filtra-full", "filtra-smooth"
-SMOOTH = ("filtra-smooth",)  # For what takes long to prepare, and depends little on the basis.
+# One basis serves for what takes long to prepare, and depends little on it.
+FULL, SMOOTH = ("filtra-full",), ("filtra-smooth",)
 GROUPS = "C8", "D8"
 # channels, and the image's side
 SHAPES = {"cuda": [(256, 28), (512, 14)], "cpu": [(32, 6)]}
@@ -72,7 +73,7 @@ def fourier(setting: Setting) -> Iterator[Row]:
     cases = itertools.product(SHAPES[setting.device], PRECISIONS.items(), GROUPS)
     for (channels, side), (precision, dtype), group in cases:
         label = f"Fourier 3×3, {group}, {setting.batch}×{channels}×{side}², {precision}"
-        yield Row(label, partial(work.fourier, group, channels, side, dtype), ("filtra-full",))
+        yield Row(label, partial(work.fourier, group, channels, side, dtype), FULL)
 
 
 def passes(setting: Setting) -> Iterator[Row]:
@@ -80,7 +81,7 @@ def passes(setting: Setting) -> Iterator[Row]:
     for group in GROUPS:
         label = f"The kernels of 3×3, {group}, {setting.batch}×{channels}×{side}², bfloat16"
         make = partial(work.passes, group, channels, side, torch.bfloat16)
-        yield Row(label, make, ("filtra-full",))
+        yield Row(label, make, FULL)
 
 
 def expansion(setting: Setting) -> Iterator[Row]:
@@ -109,8 +110,8 @@ SECTIONS = {
     "captured": partial(small, "captured", BASES),
     "expansion": expansion,
     "modules": modules,
-    "large": partial(small, "eager", SMOOTH, scale=LARGE),
-    "compiled": partial(small, "compiled", SMOOTH),
+    "large": partial(small, "eager", FULL, scale=LARGE),
+    "compiled": partial(small, "compiled", FULL),
 }
 
 

@@ -23,7 +23,7 @@ class Launches(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
         result = operator(*arguments, **keywords or {})
-        if operator.namespace != "aten":
+        if operator.namespace not in ("aten", "filtra_escnn"):
             return result
         if self.keep_calls:
             self.calls.append((operator, (arguments, keywords or {}), result))

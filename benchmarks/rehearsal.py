@@ -25,7 +25,7 @@ class Graph:
         for operator, (arguments, keywords), result in self.calls:
             fresh = operator(*arguments, **keywords)
             for kept, value in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
-                if kept is not None and kept.data_ptr() != value.data_ptr():
+                if isinstance(kept, torch.Tensor) and kept.data_ptr() != value.data_ptr():
                     kept.copy_(value)
 
 

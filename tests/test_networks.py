@@ -105,13 +105,15 @@ def test_reduce_overhead_would_copy_only_the_inputs_before_a_replay():
 
 @pytest.mark.slow
 def test_no_network_launches_more_than_stock_but_to_keep_its_filters_fresh():
+    names = [*NETWORKS, "voxel-encoder", "mlp"]  # Stock is too slow to build the octahedral one.
+
     def counts(*contenders):
         script = (
             "import json, networks as n\n"
-            f"print(json.dumps([[n.count(k, c) for k in n.NETWORKS] for c in {contenders}]))"
+            f"print(json.dumps([[n.count(k, c) for k in {names}] for c in {contenders}]))"
         )
         found = json.loads(python("-c", script, cwd=ROOT / "benchmarks"))
-        return [dict(zip(NETWORKS, each, strict=True)) for each in found]
+        return [dict(zip(names, each, strict=True)) for each in found]
 
     (stock,) = counts("stock")
     assert stock["narrow-classifier"][3] == 4 * 4  # Three batch norms and the group pooling read.

@@ -25,7 +25,7 @@ class SavedRuns:
         write_json(self.path(run), {**heading, "environment": environment, **built, **outcome})
 
     def read(self, run: Run) -> SavedRun:
-        import msgspec  # `make gpu` runs the commands without it.
+        import msgspec  # The other commands run without it.
 
         path = self.path(run)
         try:
