@@ -34,6 +34,10 @@ PLACES = {
 }
 
 
+class _NoFilter(ValueError):
+    pass
+
+
 def constructor(host: Host, stock: Callable) -> Callable:
     signature = inspect.signature(stock)
 
@@ -58,8 +62,12 @@ def constructor(host: Host, stock: Callable) -> Callable:
         if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise TypeError(f"dtype={dtype!r} is not a floating-point type; use torch.float32, say")
         if options.basis != HARMONIC:
-            _build_filtra(host, layer, bound.arguments, options, device, dtype)
-            return
+            try:
+                return _build_filtra(host, layer, bound.arguments, options, device, dtype)
+            except _NoFilter as error:  # The harmonic basis may have one, with a wider cut-off.
+                if not options.from_block:
+                    raise
+                options = _stay_harmonic(str(error), options, algorithm, stacklevel=2)
         stock(layer, *args, **keywords)
         is_ours = options.algorithm != "dense" or options.isotropic
         if not is_ours and device is None and dtype is None:
@@ -104,8 +112,7 @@ def _options(
     reason = basis_refusal(host, options.basis, *types)
     reason = reason or size_refusal(types[0], arguments.get("kernel_size"))
     if reason and options.from_block:
-        warn_once_per_block(f"some layers stay harmonic, since {reason}", stacklevel=3)
-        return checked_options(HARMONIC, None, own_algorithm, options.isotropic)
+        return _stay_harmonic(reason, options, own_algorithm, stacklevel=3)
     ignored = [name for name in HARMONIC_ARGUMENTS if arguments.get(name) is not None]
     if ignored and not options.from_block:
         raise ValueError(
@@ -116,6 +123,13 @@ def _options(
         message = f"ignoring {', '.join(ignored)}, which only the harmonic basis takes"
         warn_once_per_block(message, stacklevel=3)
     return options
+
+
+def _stay_harmonic(
+    reason: str, options: Options, algorithm: str | None, stacklevel: int
+) -> Options:
+    warn_once_per_block(f"some layers stay harmonic, since {reason}", stacklevel + 1)
+    return checked_options(HARMONIC, None, algorithm, options.isotropic)
 
 
 def _types(arguments: Mapping[str, object]) -> tuple[FieldType, FieldType]:
@@ -145,7 +159,7 @@ def _build_filtra(
         interpolation=interpolation,
     )
     if geometry.dimensions and expansion.dimension() == 0:
-        raise ValueError(
+        raise _NoFilter(
             f"there is no equivariant filter from in_type={in_type} to out_type={out_type} at "
             f"kernel_size={geometry.kernel_size}; use a larger kernel, or a regular side"
         )
@@ -159,7 +173,7 @@ def _build_filtra(
         attributes.update(dict.fromkeys(host.dimension_attributes, geometry.dimensions))
         attributes.update(kernel_size=geometry.kernel_size, dilation=geometry.dilation)
         attributes["_reversed_padding_repeated_twice"] = geometry.margins  # For subclasses.
-    if options.from_block and not host.is_planar(in_type.gspace):
+    if options.from_block and not (host.is_planar(in_type.gspace) or options.isotropic):
         tuning = {name: arguments[name] for name in HARMONIC_ARGUMENTS if name in arguments}
         attributes[HARMONIC_TWIN] = TwinOptions(tuning)
 

@@ -209,6 +209,10 @@ def test_what_lies_beyond_the_limits_is_refused_or_stays_harmonic():
     ]:
         with pytest.raises(ValueError, match=message):
             nn.R3Conv(*sides, size, basis=basis)
+    with pytest.warns(UserWarning) as caught, filtra_escnn.use_basis(SMOOTH):
+        wide = nn.R3Conv(scalar, space.type(space.irrep(3)), 3, frequencies_cutoff=3.0)
+    (warning,) = (each for each in caught if "no equivariant filter" in str(each.message))
+    assert warning.filename == __file__ and not hasattr(wide, "basis")
     with pytest.warns(UserWarning, match="stay harmonic.*=11"), filtra_escnn.use_basis("filtra"):
         large = nn.R3Conv(plain, plain, 11, rings=[0.0], sigma=0.4)
     with pytest.warns(UserWarning, match="stay harmonic.*=11"):
