@@ -133,7 +133,8 @@ class _Resample(torch.autograd.Function):
         ctx.passes = _passes(x.shape[0] * x.shape[1], axes)
         for each in ctx.passes:
             x = each.apply(x)
-        return untracked_view(x, (*ctx.shape[:2], *(axis.struct.output for axis in axes)))
+        sides = (axis.struct.output for axis in axes)
+        return untracked_view(x, torch.Size([*ctx.shape[:2], *sides]))
 
     @staticmethod
     def backward(ctx: _ResampleContext, gradient: Tensor) -> tuple[Tensor, None, None]:
