@@ -82,8 +82,11 @@ def cpu_cases(seed: int) -> Iterator[tuple[Case, str, str]]:
         fits = case.side + 2 * padding > case.dilation * (size - 1) and case.side > padding
         is_small = weights <= MAX_FILTER_FLOATS and weights * pixels <= MAX_MULTIPLICATIONS
         numbers = pixels * case.stride**dimensions * max(channels, case.out_channels)
+        fits &= not case.transposed or (case.side - 1) * case.stride + size > 2 * padding
         if fits and is_small and numbers < 2e7:
-            yield case, choose(list(FORMATS)), "float32"
+            # With AVX2, torch 2.13's own backward pass corrupts memory on those in channels-last.
+            is_unsafe = size == 1 < case.stride and min(channels, case.out_channels) < 8 * case.groups
+            yield case, choose(list(FORMATS)[: 1 if is_unsafe else 2]), "float32"
 
 
 def gpu_cases(seed: int) -> Iterator[tuple[Case, str, str]]:

@@ -63,7 +63,7 @@ class Case(NamedTuple):
         if self.group == "SO(3)":
             irreps = [space.irrep(degree) for degree in range(3)]
         unit = irreps if self.fields == "irreps" else [space.regular_repr]
-        if self.fields == "quotient" and self.group != "D1":
+        if self.fields == "quotient" and self.group not in ("D1", *OF_VOLUMES):
             unit = [space.quotient_repr((0, 1) if self.group[0] == "D" else 2)]
         count = max(1, channels // self.groups // sum(field.size for field in unit))
         fields = [field for field in unit for _ in range(count)]
