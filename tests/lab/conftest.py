@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import ROOT
 
+from filtra_escnn._conv import fastest
 from filtra_escnn._lab import building, cli, contenders, timing
 from filtra_escnn._lab.compare import columns
 from filtra_escnn._lab.train import command, digest
@@ -70,6 +71,7 @@ def undrawn(monkeypatch):
 def quick_compare(monkeypatch):
     """`compare` takes two bases, and one call for each timing."""
     monkeypatch.setattr(timing, "SHORTEST_SAMPLE_SECONDS", 1e-9)
+    monkeypatch.setattr(fastest, "ROUNDS", 1)
     monkeypatch.setattr(columns, "BUILDS", 2)
     two = {name: contenders.CONTENDERS[name] for name in ("harmonic", "filtra")}
     monkeypatch.setattr(building, "CONTENDERS", two)

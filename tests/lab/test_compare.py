@@ -1,6 +1,7 @@
 """`filtra compare` and `filtra_escnn.compare`."""
 
 import copy
+import itertools
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from commands import BASES, is_a_picture, results
 from support import ESCNN
 
 import filtra_escnn
+from filtra_escnn._conv import fastest
 from filtra_escnn._lab.compare.arguments import Arguments
 from filtra_escnn._lab.compare.columns import first_calls
 from filtra_escnn._lab.compare.report import pictures
@@ -52,7 +54,12 @@ def test_compare_on_a_model_whose_types_are_unknown(filtra):
     assert results()["bases"]["filtra"]["error"]["on_grid"] < 1e-5
 
 
-def test_compare_from_python_shows_the_algorithm_and_leaves_the_seed_alone():
+def test_compare_from_python_shows_the_algorithm_and_leaves_the_seed_alone(monkeypatch):
+    times = itertools.count()  # Later candidates are slower in training, and quicker in inference.
+    sign = {True: 1, False: -1}
+    monkeypatch.setattr(
+        fastest, "_seconds", lambda *_: 1e6 + sign[torch.is_grad_enabled()] * next(times)
+    )
     fields = ESCNN.regular(ESCNN.space("D4"), 16)
     state = torch.get_rng_state()
     comparison = filtra_escnn.compare(
@@ -61,7 +68,8 @@ def test_compare_from_python_shows_the_algorithm_and_leaves_the_seed_alone():
     assert torch.equal(torch.get_rng_state(), state)
     for base in comparison.results["bases"].values():
         assert base["layers"]["layer"]["algorithm"] == "fourier"
-    assert "fourier" in str(comparison)
+        assert base["layers"]["layer"]["fastest"] == {"training": "dense", "inference": "fourier"}
+    assert "'fastest' would run" in str(comparison) and "dense / fourier" in str(comparison)
 
 
 class Net(torch.nn.Module):

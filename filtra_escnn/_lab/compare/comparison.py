@@ -194,6 +194,7 @@ def _measure_layer(
             "input_shape": list(x.shape),
             "algorithm": choices[name].algorithm,
             "reason": choices[name].reason,
+            "fastest": fourier.fastest_choices(built[name, "auto"], x),
             "error": layer_error(built[name, "dense"], x.shape),
             "expansion_seconds": times[name, "expansion"],
             "step_seconds": {a: times[name, a] for a in column.variants},

@@ -49,6 +49,17 @@ def _variant(basis: str, column: Column, notes: list[str]) -> Variant:
     return variant
 
 
+def fastest_choices(layer: HostLayer, x: Tensor) -> dict[str, str]:
+    """The algorithm that wins a trial, in training and in inference."""
+    layer, choices = copy_model(layer), {}
+    layer.algorithm = "fastest"
+    for mode, is_training in ("training", True), ("inference", False):
+        layer.train(is_training)
+        with torch.set_grad_enabled(is_training):
+            choices[mode] = which_algorithm(layer, x.detach().requires_grad_(is_training)).algorithm
+    return choices
+
+
 def agreement(fourier: HostLayer, dense: HostLayer, x: Tensor) -> Agreement:
     """Of the output and every gradient, each relative to its largest entry."""
     expected = _output_and_gradients(dense, x)

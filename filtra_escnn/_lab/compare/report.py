@@ -55,6 +55,10 @@ def tables(results: ComparisonResults) -> Report:
         Table("The effect of the algorithm ('auto')", ["", *bases], by_algorithm("auto")),
         _by_kind(bases),
         Table("What 'auto' ran", ["layer", "input", "bases", "algorithm", "why"], choices),
+        per_layer(
+            "What 'fastest' would run: training / inference",
+            lambda layer: "{training} / {inference}".format(**layer["fastest"]),
+        ),
         *fourier,
         per_layer(
             "Filter expansion per layer, forward and backward, ms",

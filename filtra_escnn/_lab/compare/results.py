@@ -29,6 +29,7 @@ class LayerResults(TypedDict):
     input_shape: list[int]
     algorithm: str
     reason: str
+    fastest: dict[str, str]  # What that algorithm runs, in training and in inference.
     error: Errors
     expansion_seconds: Timing
     step_seconds: dict[str, Timing]  # By algorithm.
