@@ -6,18 +6,26 @@ OLDEST_TRITON := triton==3.6.0; sys_platform == 'linux'
 BIN := $(VENV)/bin
 SOURCES := Makefile pyproject.toml setup.py stand_ins/escnn.txt $(wildcard filtra_escnn/_native/csrc/*) \
 	$(wildcard stand_ins/*/*.toml stand_ins/*/*.py stand_ins/lie-learn/lie_learn/representations/SO3/*.py)
+# Little of what is installed is ever imported, so Python compiles that on demand, and keeps it.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint benchmark gpu gpu-deps
+.PHONY: demo test test-all test-quick-and-slow test-oldest-triton lint benchmark gpu gpu-deps
 
 demo: $(VENV)/demo-ready
 	$(BIN)/filtra train --architecture small --width 1 --epochs 4 --out out/demo
 
-test: $(VENV)/test-ready
-	$(BIN)/python -m compileall -q filtra_escnn
-	$(BIN)/pytest -n 2 -m "not slow"
+# A file stays on one worker, so that what its tests share is built once.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-test-all: test $(VENV)/oldest-triton-ready
-	$(BIN)/pytest -n 2 -m slow --ignore tests/fourier/test_triton_sass.py
+test: $(VENV)/test-ready
+	$(PYTEST) -m "not slow"
+
+test-all: test-quick-and-slow test-oldest-triton
+
+test-quick-and-slow: $(VENV)/test-ready
+	$(PYTEST) --ignore tests/fourier/test_triton_sass.py
+
+test-oldest-triton: $(VENV)/test-ready $(VENV)/oldest-triton-ready
 	PYTHONPATH=$(VENV)/oldest-triton $(BIN)/pytest tests/fourier/test_triton_sass.py
 
 lint: $(VENV)/test-ready
@@ -81,7 +89,7 @@ gpu-deps:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/oldest-triton-ready: Makefile | $(BIN)/python
+$(VENV)/oldest-triton-ready: Makefile | $(VENV)/test-ready
 	rm -rf $(VENV)/oldest-triton
 	$(BIN)/pip install --no-deps --no-compile --target $(VENV)/oldest-triton "$(OLDEST_TRITON)"
 	touch $@
@@ -91,5 +99,5 @@ $(VENV)/demo-ready: EXTRAS = examples
 $(VENV)/test-ready: EXTRAS = examples,e2cnn,dev
 $(VENV)/benchmark-ready: EXTRAS = examples,e2cnn,benchmark
 $(VENV)/demo-ready $(VENV)/test-ready $(VENV)/benchmark-ready: $(SOURCES) | $(BIN)/python
-	$(BIN)/pip install "$(TORCH)" "numpy>=2" -e ".[$(EXTRAS)]" -r stand_ins/escnn.txt
+	$(BIN)/pip install --no-compile "$(TORCH)" "numpy>=2" -e ".[$(EXTRAS)]" -r stand_ins/escnn.txt
 	touch $@

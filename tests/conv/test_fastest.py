@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 import torch
+from escnn import gspaces
 from support import ESCNN, Plain, images, run
 from torch.utils.checkpoint import checkpoint
 
@@ -29,7 +30,8 @@ class Clock:
             return convolve(*arguments)
 
         def timed_fill(kernels, unknown, parts, bias):
-            self.now += (unknown == "y") * self.cost(kernels.problem.plan)
+            is_forward = unknown == ("x" if kernels.problem.transposed else "y")
+            self.now += is_forward * self.cost(kernels.problem.plan)
             fill(kernels, unknown, parts, bias)
             self.after(unknown, parts[unknown])
 
@@ -84,6 +86,26 @@ def test_the_winner_runs_and_is_kept(clock, dense, algorithm):
     with torch.autograd.profiler.profile():
         assert seconds_of_a_call(clock, Plain(layer), x) == min(dense, 1)
     assert clock.trials == 1
+
+
+@pytest.mark.parametrize(
+    "kind, space, options",
+    [
+        ("Linear", gspaces.no_base_space(ESCNN.space("D4").fibergroup), {}),
+        ("R2Conv", ESCNN.space("C4"), {"kernel_size": 3, "stride": 2, "isotropic": True}),
+        ("R2ConvTransposed", ESCNN.space("C4"), {"kernel_size": 3, "stride": 2}),
+        ("R3Conv", gspaces.rot2dOnR3(4), {"kernel_size": 3}),
+    ],
+    ids=["Linear", "isotropic", "transposed", "R3Conv"],
+)
+def test_every_kind_of_layer_holds_trials(clock, kind, space, options):
+    fields = ESCNN.regular(space, 2)
+    layer = getattr(ESCNN.nn, kind)(fields, fields, basis="filtra", algorithm="fastest", **options)
+    x = images(layer)
+    y = run(layer, x)
+    assert clock.trials == 1 and which_algorithm(layer, x).algorithm == "fourier"
+    layer.algorithm = "dense"
+    torch.testing.assert_close(y, run(layer, x))
 
 
 @pytest.mark.parametrize("best", [0, 1])
