@@ -10,7 +10,7 @@ import torch
 from support import ESCNN, ROOT
 
 sys.path.append(str(ROOT / "benchmarks"))
-from experiments import design, results, tables, training  # noqa: E402
+from experiments import angles, design, results, tables, training  # noqa: E402
 
 from filtra_escnn._lab.train.data import load  # noqa: E402
 
@@ -25,7 +25,7 @@ def test_a_page_agrees_with_the_results(page):
 
 
 def test_the_rows_are_the_runs_of_the_design_and_no_others():
-    runs, asked = results.Records(results.FOLDER).runs, set()
+    runs, asked = results.of_the_paper(results.FOLDER).runs, set()
 
     def read(trial):
         asked.add(trial)
@@ -35,9 +35,27 @@ def test_the_rows_are_the_runs_of_the_design_and_no_others():
         for trial in design.Design(read).trials(task):
             assert math.isfinite(read(trial).test)
     assert asked == runs.keys()
-    rows = [path.read_text().splitlines()[1:] for path in results.FOLDER.glob("*.csv")]
+    rows = [(results.FOLDER / f"{t}.csv").read_text().splitlines()[1:] for t in design.TASKS]
     assert sum(map(len, rows)) == len(runs)
     assert len({record.data for record in runs.values()}) == 1
+
+
+def test_the_runs_at_any_angle_are_of_their_design():
+    runs = results.at_any_angle(results.FOLDER).runs
+    assert runs.keys() <= set(angles.trials())
+    assert len((results.FOLDER / "angles.csv").read_text().splitlines()) == 1 + len(runs)
+    assert all(bool(record.by_angle) == trial.has_curve for trial, record in runs.items())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network, shown", [("residual", "upright"), ("Gaussian pool", "corner")])
+def test_a_run_at_any_angle_is_stored(network, shown, tmp_path):
+    trial = angles.Trial(network, "C4", angles.SMOOTH, True, shown, images=32, test_images=16)
+    data = load(None, 32, 16)
+    record = angles.train(trial, data)
+    assert (record.turned is None) == (shown == "corner") and record.training_loss > 0
+    results.at_any_angle(tmp_path).add(trial, record)
+    assert results.at_any_angle(tmp_path).runs == {trial: record}
 
 
 @pytest.mark.parametrize("task, sign", [("classification", -1), ("orientation", 1)])
@@ -74,17 +92,19 @@ def test_a_run_is_appended_to_the_stored_ones(protocol, tmp_path):
     trial = design.Trial("orientation", "C8", 3, "filtra-bilinear", protocol, 64, 0.001)
     record = training.train(trial, load(None, 64, 32, size=(design.SIDE, design.SIDE)))
     assert 0 < record.test < 180 and 0 < record.validation < 180
-    results.Records(stored).add(trial, record)
-    assert results.Records(stored).runs == results.Records(results.FOLDER).runs | {trial: record}
+    results.of_the_paper(stored).add(trial, record)
+    assert results.of_the_paper(stored).runs == results.of_the_paper(results.FOLDER).runs | {
+        trial: record
+    }
     assert (stored / "orientation.csv").read_text().startswith(before)
 
 
 def test_a_new_folder_keeps_a_divergence_and_names_a_damaged_row(tmp_path):
     trial, folder = design.Trial("orientation", "C8", 3, "plain", learning_rate=1), tmp_path / "new"
     record = design.Record(5, math.nan, None, math.nan, 1.5, "0123", "a, b")
-    results.Records(folder).add(trial, record)
-    assert repr(results.Records(folder).runs[trial]) == repr(record)
+    results.of_the_paper(folder).add(trial, record)
+    assert repr(results.of_the_paper(folder).runs[trial]) == repr(record)
     with (folder / "orientation.csv").open("a") as file:
         file.write("orientation,C8,3,plain,ours,9600,1,1,5,0.")
     with pytest.raises(ValueError, match="line 3 of .*orientation.csv is damaged"):
-        results.Records(folder)
+        results.of_the_paper(folder)

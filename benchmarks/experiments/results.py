@@ -1,27 +1,31 @@
 """The finished runs: a CSV file for each task, with one row for each run."""
 
 import csv
+from collections.abc import Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar, get_args
 
-from .design import TASKS, Record, Trial
+from . import angles, design
 
 FOLDER = Path(__file__).parents[1] / "results"
 TIMES = "times.json"
-COLUMNS = [field.name for field in fields(Trial) + fields(Record)]
-Half = TypeVar("Half", Trial, Record)  # Of a row.
+Trial = TypeVar("Trial", design.Trial, angles.Trial)
+Record = TypeVar("Record", design.Record, angles.Record)
+Half = TypeVar("Half", design.Trial, angles.Trial, design.Record, angles.Record)  # Of a row.
 
 
-class Records:
-    def __init__(self, folder: Path) -> None:
+class Records(Generic[Trial, Record]):
+    def __init__(
+        self, folder: Path, tasks: Sequence[str], trial: type[Trial], record: type[Record]
+    ) -> None:
         self.folder = folder
         self.runs: dict[Trial, Record] = {}
-        for path in filter(Path.exists, map(self._path, TASKS)):
+        for path in filter(Path.exists, map(self._path, tasks)):
             with path.open(encoding="utf-8-sig", newline="") as file:
                 rows = csv.DictReader(file)
                 try:
-                    self.runs.update((_parsed(Trial, row), _parsed(Record, row)) for row in rows)
+                    self.runs.update((_parsed(trial, row), _parsed(record, row)) for row in rows)
                 except (KeyError, ValueError) as error:
                     raise ValueError(
                         f"line {rows.line_num} of {path} is damaged ({error!r}); delete that line "
@@ -30,25 +34,36 @@ class Records:
 
     def add(self, trial: Trial, record: Record) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
+        row = asdict(trial) | asdict(record)
         with self._path(trial.task).open("a", encoding="utf-8", newline="") as file:
-            rows = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+            rows = csv.DictWriter(file, row, lineterminator="\n")
             if not file.tell():
                 rows.writeheader()
-            rows.writerow(asdict(trial) | asdict(record))
+            rows.writerow(row)
         self.runs[trial] = record
 
     def _path(self, task: str) -> Path:
         return self.folder / f"{task}.csv"
 
 
+def of_the_paper(folder: Path) -> Records[design.Trial, design.Record]:
+    return Records(folder, design.TASKS, design.Trial, design.Record)
+
+
+def at_any_angle(folder: Path) -> Records[angles.Trial, angles.Record]:
+    return Records(folder, [angles.TASK], angles.Trial, angles.Record)
+
+
 def _parsed(cls: type[Half], row: dict[str, str]) -> Half:
     values = {}
     for field in fields(cls):
-        cell = row[field.name]
-        if field.type == float | None:
-            values[field.name] = float(cell) if cell else None
-        elif cell:
-            values[field.name] = field.type(cell)
+        cell, (kind, *may_be_none) = row[field.name], get_args(field.type) or [field.type]
+        if cell:
+            values[field.name] = (
+                {"True": True, "False": False}[cell] if kind is bool else kind(cell)
+            )
+        elif may_be_none:
+            values[field.name] = None
         else:
             raise ValueError(f"{field.name} is empty")
     return cls(**values)

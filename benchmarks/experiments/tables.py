@@ -4,7 +4,6 @@ import json
 import math
 import re
 import statistics
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,42 +11,33 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from filtra_escnn._lab.contenders import COLOURS
-from filtra_escnn._lab.train import pairs
 
 from . import design
+from .angle_tables import AngleTables
+from .cells import gap_cell, markdown
 from .design import CONTENDERS, GROUPS, KERNEL_SIZES, TIMED, TIMED_ROW, Design, Trial
-from .results import TIMES, Records
+from .results import TIMES, of_the_paper
 
 ROOT = Path(__file__).parents[2]
-PAGES = ROOT / "README.md", ROOT / "docs/reference/experiments.md"
+PAGES = (
+    ROOT / "README.md",
+    ROOT / "docs/reference/experiments.md",
+    ROOT / "docs/reference/angles.md",
+)
 FIGURE = ROOT / "docs/accuracy-against-time.png"
+ANGLE_FIGURE = ROOT / "docs/accuracy-against-angle.png"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 LENGTHS = sorted([design.IMAGES, *design.OTHER_LENGTHS])
 FAIR = 'harmonic, "auto"'  # The baseline that has the same algorithm as the FILTRA bases.
 SHAPES = [(group, size) for group in GROUPS for size in KERNEL_SIZES]
 
 
-def markdown(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
-    header, *rows = (["", *map(str, cells), ""] for cells in (header, *rows))
-    lines = [" | ".join(cells).strip() for cells in (header, *rows)]
-    lines.insert(1, "|---|" + "--:|" * (len(header) - 3))
-    return re.sub(r"(?<=[ *(])-(?=\d)", "−", "\n".join(lines))
-
-
-def gap_cell(scores: pairs.Scores, baseline: pairs.Scores) -> str:
-    """Bold if its interval leaves out zero."""
-    gap = pairs.difference(scores, baseline)
-    if gap is None or gap["interval"] is None:
-        return pairs.mean_and_spread(scores)
-    cell = f"{gap['mean']:+.1f} ± {gap['interval'][1] - gap['mean']:.1f}".replace("-0.0", "+0.0")
-    return f"**{cell}**" if pairs.sign(gap) else cell
-
-
-class ManualTables:
+class ManualTables(AngleTables):
     """A page names one of these methods in a comment, and gets what it returns."""
 
     def __init__(self, folder: Path) -> None:
-        self.runs = Records(folder).runs
+        super().__init__(folder)
+        self.runs = of_the_paper(folder).runs
         self.design = Design(self.runs.__getitem__)
         self.times = json.loads((folder / TIMES).read_text())["seconds_per_image"]
 

@@ -75,6 +75,8 @@ class Isotropy:
         self._strides = tuple(s if t else 1 for s, t in zip(geometry.stride, turned, strict=True))
         self._is_strided = max(self._strides) > 1
         self._is_pointwise = geometry.span == 1 and not (self._is_strided or any(geometry.margins))
+        size = (geometry.span,) * geometry.dimensions
+        self._keeps_size = max(geometry.stride) == 1 and geometry.output_size(size) == size
         self._kept: dict[Hashable, tuple[Hashable, Tensor]] = {}
 
     def convolve(
@@ -85,8 +87,9 @@ class Isotropy:
         bias: Tensor | None,
         packed: Tensor | None = None,
     ) -> Tensor:
-        if not self._is_pointwise:  # Then the output's disk hides as much.
-            x = x * self._table("input", x, lambda: disk(x, self._turned))
+        mask = self._table("input", x, lambda: disk(x, self._turned))
+        if not self._is_pointwise:  # There, the output's disk hides as much.
+            x = x * mask
         if self._padding is not None:
             x = F.pad(x, *self._padding)
         if not self._is_strided:
@@ -97,7 +100,9 @@ class Isotropy:
             y = self._low_passed(convolver.convolve(x, operand, None, packed))
             if bias is not None:  # A low-passed bias would show the border.
                 y = y + bias.view(-1, *[1] * len(self._turned)).type_as(y)
-        return y.mul_(self._table("output", y, lambda: disk(y, self._turned)))
+        if not self._keeps_size:
+            mask = self._table("output", y, lambda: disk(y, self._turned))
+        return y.mul_(mask.type_as(y))
 
     def _low_passed(self, x: Tensor) -> Tensor:
         """In planes, since torch's depthwise `conv3d` takes ten times as long on a CPU."""

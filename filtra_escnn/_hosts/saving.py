@@ -71,7 +71,7 @@ def load(host: Host, stock: Callable) -> Callable:
         unexpected: list[str],
         errors: list[str],
     ) -> None:
-        if HARMONIC_TWIN in vars(layer) and _is_stock(state, prefix):
+        if HARMONIC_TWIN in vars(layer) and not layer.isotropic and _is_stock(state, prefix):
             _become_harmonic(host, layer, state, prefix)
         marker, convolution = marker_of(layer), convolution_of(layer)
         if marker is not None and not isinstance(layer, host.convolutions):

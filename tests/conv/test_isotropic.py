@@ -18,6 +18,7 @@ from torch.testing import assert_close
 
 import filtra_escnn
 from filtra_escnn import convert, equivariance_error, export, use_basis
+from filtra_escnn._fourier.backends import BACKENDS
 from filtra_escnn._math.planar import rotation
 from filtra_escnn._math.waves import PlaneWaves, pixel_positions
 
@@ -250,13 +251,23 @@ def test_a_training_step_reads_nothing_back_and_makes_its_tables_once(basis):
     assert len(tables[0][1]) == 3 and all(tables[0][1][k] is v for k, v in tables[1][1].items())
 
 
+def test_a_captured_graph_makes_its_own_tables(monkeypatch):
+    """A kept one is freed when the size changes, while the graph would go on reading it."""
+    monkeypatch.setattr(type(BACKENDS["cpu"]), "is_capturing", lambda backend: True)
+    layer = ESCNN.layer(stride=2, isotropic=True)
+    run(layer, images(layer))
+    assert not layer._convolution.isotropy._kept
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["twins", "dense", "auto", "compiled", "scripted"])
+@pytest.mark.parametrize("way", ["twins", "dense", "auto", "compiled", "scripted", "traced"])
 def test_graphs_hold_at_any_size(way):
     model = classifier(ESCNN, "filtra-smooth", isotropic=True)[:-1].eval()
     example = images(model, 9)
     if way == "compiled":
         graph = torch.compile(Plain(model), backend="eager", fullgraph=True, dynamic=True)
+    elif way == "traced":
+        graph = torch.jit.trace(export(model, example), example)
     elif way == "scripted":
         graph = torch.jit.script(export(model))
     else:

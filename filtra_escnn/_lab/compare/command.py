@@ -49,8 +49,15 @@ def compare_command(
         raise ValueError(
             f"--input {' '.join(inputs)} is not one batch,channels,height,width, like {SHAPE}"
         )
-    settings = {"invariant": invariant, "isotropic": isotropic}
-    measure = partial(compare, build, device=device, rounds=rounds, out=out, **settings)
+    measure = partial(
+        compare,
+        build,
+        device=device,
+        rounds=rounds,
+        invariant=invariant,
+        isotropic=isotropic,
+        out=out,
+    )
     if examples is not None:
         comparison = measure(examples=_examples(examples))
     elif len(shapes) > 1:

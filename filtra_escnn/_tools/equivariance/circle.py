@@ -80,7 +80,7 @@ class AngleReport:
             axes.plot([*self.angles, 360], [*values, values[0]], ".-")
             axes.set(ylabel=name, xticks=range(0, 361, 45))
         panels[0].axhline(self.floor, color="gray", linestyle=":", label="interpolation alone")
-        panels[0].legend(frameon=False)
+        figure.legend(frameon=False, loc="outside upper right")
         panels[-1].set_xlabel("angle, °")
         if path is not None:
             figure.savefig(path)

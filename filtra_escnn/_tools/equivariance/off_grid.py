@@ -45,9 +45,9 @@ def culprits(measurement: Measurement) -> tuple[Culprit, ...]:
         bordered = []
 
     def causes(call: Call) -> Iterator[tuple[str, str, float]]:
-        if call.module in bordered:
-            yield BORDER, ISOTROPIC, border_error(call)
-        with suppress(AssertionError, RuntimeError, ValueError):  # It takes one size or subgroup.
+        with suppress(Exception):  # It takes only one size, say, or only a subgroup.
+            if call.module in bordered:
+                yield BORDER, ISOTROPIC, border_error(call)
             yield *_cause_and_cure(call), inner_error(subject, call, matrix)
 
     found = (

@@ -1,6 +1,8 @@
 """The error that one module makes off the grid, on the features that its model gives it."""
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ PATCH = {2: 15, 3: 9}  # The side of the central features that are turned.
 HIGHEST_FREQUENCY = 0.9 * np.pi  # The grid can carry this at every angle.
 WINDOW = 0.8  # The σ of the mean about the output's centre, in its pixels. Aliases show in it.
 WINDOW_SIDE = 7
+MOST_PIXELS = 1 << 17  # Of a probe. Only a very long stride needs more.
 
 
 class Call(NamedTuple):
@@ -76,8 +79,9 @@ def inner_error(subject: Subject, call: Call, matrix: np.ndarray) -> float:
     for side, stride in zip(size, call.strides, strict=True):  # As centred as the real size is.
         least = WINDOW_SIDE * stride + call.span
         sides.append(least + (side - least) % (2 * stride))
-    crop = (slice(cut := max(0, n - PATCH[len(size)]) // 2, n - cut) for n in size)
-    patch = as_array(call.x[(..., *crop)])
+    if math.prod(sides) > MOST_PIXELS:
+        return math.nan
+    patch = _middle(as_array(call.x), [min(n, PATCH[len(size)] - 1 + n % 2) for n in size])
 
     def centre(g: np.ndarray) -> tuple[np.ndarray, FieldType | None]:
         x = _continued(patch, pixel_positions(*sides) @ in_dimensions(len(size), g))
@@ -96,21 +100,25 @@ def border_error(call: Call) -> float:
     margins = [stride * -(-call.span // stride) for stride in call.strides]
     wide, _ = call.on(F.pad(call.x, np.repeat(margins[::-1], 2).tolist(), "replicate"))
     y, _ = call.on(call.x.clone())
-    cuts = [(n - m) // 2 for n, m in zip(wide.shape[2:], y.shape[2:], strict=True)]
-    inner = wide[(..., *(slice(c, c + m) for c, m in zip(cuts, y.shape[2:], strict=True)))]
-    return relative(norm(y - inner), norm(y - y.mean((0, *range(2, y.ndim)), keepdims=True)))
+    means = y.mean((0, *range(2, y.ndim)), keepdims=True)
+    return relative(norm(y - _middle(wide, y.shape[2:])), norm(y - means))
 
 
 def spoiling_rims(modules: Sequence[torch.nn.Module]) -> Callable[[torch.nn.Module, Nested], None]:
     """An observer that changes the outermost pixels of what these modules return."""
 
     def leave(module: torch.nn.Module, result: Nested) -> None:
-        y = tensor_of(result)
-        for axis in range(2, y.dim()) if y is not None and module in modules else ():
-            y.select(axis, 0).add_(1)
-            y.select(axis, -1).add_(1)
+        if module in modules and (y := tensor_of(result)) is not None:
+            for axis, end in itertools.product(range(2, y.dim()), (0, -1)):
+                y.select(axis, end).add_(1)
 
     return leave
+
+
+def _middle(batch: np.ndarray, sides: Sequence[int]) -> np.ndarray:
+    for axis, side in enumerate(sides, 2):
+        batch = batch.take(np.arange(side) + (batch.shape[axis] - side) // 2, axis)
+    return batch
 
 
 def _acted(

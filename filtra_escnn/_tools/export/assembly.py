@@ -14,7 +14,8 @@ from .precomputing import Precomputed
 aten = torch.ops.aten
 DROPOUTS = aten.dropout, aten.dropout_, aten.feature_dropout, aten.feature_dropout_
 # For the commonest operators, torch's function of the same signature is quicker to call.
-QUICKER = "conv2d", "conv_transpose2d", "batch_norm", "relu", "relu_", "max_pool2d", "cat"
+# Only torch's `arange` takes a size under `torch.jit.trace`.
+QUICKER = "conv2d", "conv_transpose2d", "batch_norm", "relu", "relu_", "max_pool2d", "cat", "arange"
 FUNCTIONS = {getattr(aten, name): getattr(torch, name) for name in QUICKER}
 
 
