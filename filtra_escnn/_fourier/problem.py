@@ -1,5 +1,6 @@
 """A convolution, y = conv(x, rows), with all that is known of it but its tensors' values."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import torch
@@ -43,11 +44,11 @@ class Problem(NamedTuple):
 
     def numbers(self) -> tuple[int, int]:
         """Of x and of y."""
-        inputs = self.batch * self.plan.groups * self.plan.in_size
-        outputs = self.batch * self.plan.groups * self.plan.out_size
-        for before, after in zip(self.in_size, self.out_size, strict=True):
-            inputs, outputs = inputs * before, outputs * after
-        return inputs, outputs
+        plan, images = self.plan, self.batch * self.plan.groups
+        return (
+            images * plan.in_size * product(self.in_size),
+            images * plan.out_size * product(self.out_size),
+        )
 
     def require_fit(self) -> None:
         if any(side < 1 for side in (*self.in_size, *self.out_size)):
@@ -56,6 +57,14 @@ class Problem(NamedTuple):
                 f"x of size {list(self.in_size)} must not be empty, and with padding "
                 f"{self.padding} must be at least as large as the {kernel} kernel"
             )
+
+
+def product(sides: Sequence[int]) -> int:
+    """Older versions of torch.compile cannot follow `math.prod` over symbolic sizes."""
+    total = 1
+    for side in sides:
+        total *= side
+    return total
 
 
 def require_window(plan: Plan, stride: Sides, padding: Sides) -> None:

@@ -17,8 +17,6 @@ from .programs import programs_of
 from .tables import tables_of
 
 FUNCTIONS = {"y": "forward", "x": "input_gradient", "rows": "weight_gradient"}
-# For a processor on which nothing was timed. Winograd's method could save dense up to this factor.
-SURE_SAVING = 4
 Entry = TypeVar("Entry")
 
 
@@ -34,10 +32,6 @@ class Cpu(Backend):
         return native.NOT_BUILT if native.INSTRUCTION_SET is None else None
 
     def why_slower(self, problem: Problem, expands: bool) -> str | None:
-        if native.INSTRUCTION_SET == "portable":
-            return "the kernel has been measured to win only on x86 processors with AVX2"
-        if native.NARROWEST == "neon" and not _leaves_no_doubt(problem.plan):
-            return "on Arm, the kernel saves too few multiplications to be sure of a gain"
         return rule.why_slower(problem, expands)
 
     def why_dense(self, problem: Problem, expands: bool) -> str | None:
@@ -53,11 +47,6 @@ class Cpu(Backend):
         return plans[rule.cheapest(*[plan.key for plan in plans]) if len(plans) > 1 else 0]
 
 
-def _leaves_no_doubt(plan: Plan) -> bool:
-    dense = plan.groups * plan.in_size * plan.out_size * plan.taps
-    return dense >= SURE_SAVING * rule.counts(plan.key)[1]
-
-
 class _CpuKernels(Kernels):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -65,8 +54,8 @@ class _CpuKernels(Kernels):
         self._tables = tables_of(plan)
         self._packed_size = native.library().filtra_packed_floats(self._tables.address)
         # A value that is pooled takes as long as 16 multiplications, and a weight as 16 pixels.
-        programs, pixels = programs_of(plan), problem.batch * math.prod(problem.out_size)
-        self._values = (programs.multiplications + 3 * programs.steps) * (pixels + 16) // 16
+        pixels = problem.batch * math.prod(problem.out_size)
+        self._values = rule.work_per_pixel(plan) * (pixels + 16) // 16
         axes = [
             native.Axis(plan.kernel_size, plan.dilation, *window)
             for window in zip(stride, problem.padding, strict=True)

@@ -1,162 +1,234 @@
 """The fixed rule that says where the CPU kernel beats a dense convolution.
 
-Costs are counted in multiplications of the dense convolution. They were fitted to the sweep in
-benchmarks/fourier_rule.py, and the margins lean towards dense.
+Costs are picoseconds on two cores. They were fitted to the sweep in benchmarks/fourier_rule.py,
+with a wrong choice of the kernel counting eight times as much as a wrong choice of dense.
 """
 
 from typing import NamedTuple
 
 import torch
 
+from ..._native import native
 from ..._torch import bfloat16_instructions, run_while_compiling
 from ..keys import plan_from_key
-from ..problem import Problem
+from ..plan import Plan
+from ..problem import Problem, product
 from .programs import programs_of
 
-STEP_COST = 2.5  # for each load or store of the programs
-KIND_COST = 60  # for each pixel and each kind of field
-CHANNEL_COST, TILE_PIXELS = 1100, 40  # The programs run on whole tiles, however few the pixels.
-# Beyond a stride of 2, the kernel finds each pixel that it reads, and on NCHW copies it alone.
-GATHERED_PIXEL_COST, GATHERED_NUMBER_COST = 300, 30
+STEP_COST = 1.8  # A load or a store of the programs, in multiplications.
+# For a processor on which nothing was timed. Winograd's method could save dense up to this factor.
+SURE_SAVING = 4
 # Under autocast, dense runs in 16 bits. These are the most that the instructions could gain.
 AUTOCAST_SPEED = {"amx": 8, "avx512": 2, None: 1}[bfloat16_instructions()]
 # torch hands a convolution to oneDNN, unless it is of one image with no more numbers than this.
 # oneDNN works on channels in blocks, but takes the few channels of a picture as they are.
-SMALL_IMAGE, CHANNEL_BLOCK, PICTURE_CHANNELS = 20480, 8, 3
-# With AVX2 alone, its weight gradient on NCHW does so only for exactly three.
-PADS_GREY_PICTURES = torch.backends.cpu.get_cpu_capability() == "AVX2"
+SMALL_IMAGE, PICTURE_CHANNELS = 20480, 3
 NARROW = 4  # With no more channels on one side, the estimates are rougher.
+LEAST_WORK = 100_000  # With fewer multiplications, the kernel's tables are not even made.
 
 
 class DenseCosts(NamedTuple):
     call: int
+    kind: int  # of field
+    convolution_call: int  # beyond a linear layer's
+    onednn_call: int
+    onednn_product: int  # with 16 lanes, as are the others of vectors
+    blas_product: int
     number: int  # of the input and the output
+    reordered_number: int  # for oneDNN, from NCHW
     entry: int  # of the filter
-    blas_entry: int  # Without oneDNN, BLAS copies the filter, unless there is only one pixel.
-    onednn_call: int  # oneDNN adds these three, as it reorders its operands.
-    onednn_nchw_number: int
+    blas_entry: int  # BLAS copies the filter, unless there is only one pixel.
     onednn_entry: int
+    mixed_entry: int  # of a layer whose plan takes the whole filter
     patch_entry: int
+    transposed_number: int  # of the output, on NCHW
+    strided_number: int  # of the input
 
 
 class KernelCosts(NamedTuple):
     call: int
+    kind: int
+    product: int
+    step: int
+    weight: int
+    packing_step: int
+    mixed_entry: int
     number: int
-    channels_last_number: int  # in addition
-    image_row: int  # of each input channel, for each phase of the stride
-    weight: int  # of the products
-    entry: int  # of the filter's rows, where they are made, and one more for each channel
-    transposed_number: int  # of a transposed layer's output, which is cleared and added to
+    channels_last_number: int
+    row: int  # of each input channel, on NCHW
+    # Beyond a stride of 2, the kernel finds each pixel that it reads, and on NCHW copies it alone.
+    gathered_pixel: int
+    gathered_number: int
+    transposed_number: int
 
 
 # By whether the layer makes its filter for the call. Those are fitted to a whole training step.
+MICROSECOND = 10**6
 DENSE = {
-    False: DenseCosts(5_000_000, 10, 14, 50, 6_000_000, 18, 45, 27),
-    True: DenseCosts(11_000_000, 28, 72, 30, 7_000_000, 29, 88, 38),
+    False: DenseCosts(
+        *(7 * MICROSECOND, 0, 7 * MICROSECOND, 49 * MICROSECOND),
+        *(6, 11, 42, 280, 60, 81, 870, 300, 1000, 480, 0),
+    ),
+    True: DenseCosts(
+        *(51 * MICROSECOND, 3 * MICROSECOND, 33 * MICROSECOND, 320 * MICROSECOND),
+        *(22, 36, 380, 540, 1700, 840, 2500, 1400, 1400, 1300, 610),
+    ),
 }
 KERNEL = {
-    False: KernelCosts(6_200_000, 19, 20, 60, 13, 0, 20),
-    True: KernelCosts(23_000_000, 15, 28, 170, 34, 130, 0),
+    False: KernelCosts(17 * MICROSECOND, 260_000, 5, 12, 110, 60, 0, 140, 36, 290, 4000, 110, 110),
+    True: KernelCosts(
+        140 * MICROSECOND,
+        11 * MICROSECOND,
+        18,
+        47,
+        4300,
+        6400,
+        3000,
+        320,
+        480,
+        2400,
+        17000,
+        340,
+        210,
+    ),
 }
-LEAST_WORK = {False: 2_000_000, True: 9_000_000}  # Below it, the kernel's tables are not even made.
 
 
 @run_while_compiling
 def counts(key: str) -> tuple[int, int]:
-    """The multiplications, and the cost of everything, for each pixel."""
+    """The multiplications for each pixel, and the loads and stores of the other steps."""
     programs = programs_of(plan_from_key(key))
-    kinds = programs.plan.groups * (len(programs.inputs) + len(programs.outputs))
-    others = int(STEP_COST * programs.steps) + KIND_COST * kinds
-    return programs.multiplications, programs.multiplications + others
+    return programs.multiplications, programs.steps
 
 
 @run_while_compiling
 def cheapest(*keys: str) -> int:
     """Which of a layer's plans costs least. A narrow layer gains too little from a larger group."""
-    costs = [counts(key)[1] for key in keys]
+    costs = [work_per_pixel(plan_from_key(key)) for key in keys]
     return costs.index(min(costs))
 
 
+def work_per_pixel(plan: Plan) -> int:
+    """In multiplications."""
+    programs = programs_of(plan)
+    return programs.multiplications + int(STEP_COST * programs.steps)
+
+
+@run_while_compiling
+def _leaves_no_doubt(key: str) -> bool:
+    plan = plan_from_key(key)
+    return _entries(plan) >= SURE_SAVING * work_per_pixel(plan)
+
+
 def why_slower(problem: Problem, expands: bool) -> str | None:
-    problem = _as_images(problem)
-    work, overhead = _dense_cost(problem, expands)
-    if work <= LEAST_WORK[expands]:
+    plan, pixels = problem.plan, problem.batch * product(problem.out_size)
+    if native.INSTRUCTION_SET == "portable":
+        return "the kernel has been measured to win only on x86 processors with AVX2"
+    if pixels == 0 or _entries(plan) * (pixels + 16) < LEAST_WORK:
         return "the convolution is too small to repay the call to the kernel"
-    is_rough = min(problem.plan.in_size, problem.plan.out_size) <= NARROW
-    if 10 * (work + overhead) <= (15 if is_rough else 13) * _kernel_cost(problem, expands):
+    if native.NARROWEST == "neon" and not _leaves_no_doubt(plan.key):
+        return "on Arm, the kernel saves too few multiplications to be sure of a gain"
+    lanes = 16 if native.INSTRUCTION_SET == "avx512" else 8
+    dense = _dense_cost(problem, DENSE[expands], lanes)
+    margin = 15 if min(plan.in_size, plan.out_size) <= NARROW else 13
+    if 10 * dense <= margin * _kernel_cost(problem, KERNEL[expands], lanes):
         return "there are too few channels or pixels to repay the Fourier transforms"
     return None
 
 
-def _as_images(problem: Problem) -> Problem:
-    """A volume's slices count as more rows, and a linear layer's batch as one row of pixels."""
-    if len(problem.stride) == 3:
-        x, y = ((depth * rows, width) for depth, rows, width in (problem.in_size, problem.out_size))
-        return problem._replace(in_size=x, out_size=y, stride=problem.stride[1:])
-    if problem.stride:
-        return problem
-    row = 1, problem.batch
-    return problem._replace(batch=1, in_size=row, out_size=row, stride=(1, 1), channels_last=True)
+def _entries(plan: Plan) -> int:
+    return plan.groups * plan.taps * plan.in_size * plan.out_size
 
 
-def _dense_cost(problem: Problem, expands: bool) -> tuple[int, int]:
-    """What grows with the shapes, and what does not."""
-    plan, costs, (inputs, outputs) = problem.plan, DENSE[expands], problem.numbers()
+def _kinds(plan: Plan) -> int:
+    return plan.groups * (len(plan.sources) + len(plan.targets))
+
+
+def _dense_cost(problem: Problem, costs: DenseCosts, lanes: int) -> int:
+    plan, (inputs, outputs), is_nchw = problem.plan, problem.numbers(), not problem.channels_last
+    entries, pixels = _entries(plan), problem.batch * product(problem.out_size)
+    total = costs.call + costs.kind * _kinds(plan) + costs.number * (inputs + outputs)
+    total += entries * (costs.entry + costs.mixed_entry * plan.whole_filter)
+    total += costs.convolution_call if problem.stride else 0
+    total += costs.strided_number * inputs if product(problem.stride) > 1 else 0
+    total += costs.transposed_number * inputs if problem.transposed and is_nchw else 0
+
+    by_onednn = _reaches_onednn(problem)
+    if by_onednn:
+        total += costs.onednn_call + (costs.onednn_entry * entries if plan.taps > 1 else 0)
+    elif pixels > 1:
+        total += costs.blas_entry * entries
+    # On NCHW, groups that do not fill its blocks become matrix products too.
+    has_remainder = plan.groups > 1 and is_nchw and (plan.in_size % 8 or plan.out_size % 8)
+    if by_onednn and not has_remainder:
+        per_pixel = costs.onednn_product * plan.groups * plan.taps * _padded_pairs(problem, lanes)
+        if is_nchw:
+            is_picture = plan.in_size <= PICTURE_CHANNELS
+            total += costs.reordered_number * (outputs if is_picture else inputs + outputs)
+    else:
+        per_pixel = costs.blas_product * entries
+        if plan.taps > 1:  # Each patch is copied out.
+            total += costs.patch_entry * entries // plan.out_size * pixels
     speed = AUTOCAST_SPEED if torch.is_autocast_enabled("cpu") else 1
-    taps = plan.groups * plan.taps
-    entries = taps * plan.in_size * plan.out_size
-    pixels = problem.batch * problem.out_size[0] * problem.out_size[1]
-    work = entries * (pixels // speed + costs.entry) + costs.number * (inputs + outputs)
-    is_plain = problem.batch == 1 and plan.groups == 1 and plan.kernel_size <= 3
-    if is_plain and (outputs if problem.transposed else inputs) <= SMALL_IMAGE:
-        return work + (costs.blas_entry * entries if pixels > 1 else 0), costs.call
-
-    # On NCHW, groups that do not fill its blocks become matrix products, of each patch copied out.
-    has_remainder = plan.in_size % CHANNEL_BLOCK or plan.out_size % CHANNEL_BLOCK
-    by_patches = plan.groups > 1 and has_remainder and not problem.channels_last
-    if by_patches and plan.kernel_size == 1:  # The image is its own patches.
-        return work, costs.call + costs.onednn_call
-
-    is_picture = plan.in_size <= PICTURE_CHANNELS
-    in_size = plan.in_size if is_picture else plan.in_size + -plan.in_size % CHANNEL_BLOCK
-    padding = taps * in_size * (plan.out_size + -plan.out_size % CHANNEL_BLOCK) - entries
-    if not (problem.transposed and problem.channels_last and plan.out_size <= PICTURE_CHANNELS):
-        work += padding * 3 // 2 * pixels // speed
-    if plan.kernel_size > 1:
-        work += costs.onednn_entry * entries
-    if not problem.channels_last:
-        work += costs.onednn_nchw_number * (outputs if is_picture else inputs + outputs)
-        is_grey = plan.in_size < PICTURE_CHANNELS and plan.kernel_size > 1
-        if expands and PADS_GREY_PICTURES and is_grey:
-            work += taps * (CHANNEL_BLOCK - plan.in_size) * plan.out_size * pixels // 2
-        if by_patches:
-            work += costs.patch_entry * taps * plan.in_size * pixels
-    return work, costs.call + costs.onednn_call
+    return total + per_pixel * 16 // (lanes * speed) * pixels
 
 
-def _kernel_cost(problem: Problem, expands: bool) -> int:
-    plan, costs, stride = problem.plan, KERNEL[expands], problem.stride[1]
-    weights, per_pixel = counts(plan.key)
-    # Where the output is narrower than the input, the kernel computes columns that it then drops.
-    width = max(problem.out_size[1], (problem.in_size[1] + stride - 1) // stride)
-    # Finding the rows takes about as long as copying two channels.
-    rows = problem.batch * problem.in_size[0] * plan.groups * (plan.in_size + 2)
-    # Two threads that share a transposed layer's image both compute the rows at their border.
-    shared = (plan.span - 1) // stride if problem.transposed and problem.batch == 1 else 0
-    pixels = (problem.batch * problem.out_size[0] + min(shared, problem.out_size[0])) * width
-    is_one_pixel = problem.batch * problem.out_size[0] * problem.out_size[1] == 1
-    gathered = pixels * min(plan.kernel_size, stride) ** 2 if stride > 2 else 0
-    channels = 0 if problem.channels_last else plan.groups * plan.in_size
-    return (
-        costs.call
-        + gathered * (GATHERED_PIXEL_COST + GATHERED_NUMBER_COST * channels)
-        + costs.transposed_number * problem.transposed * problem.numbers()[0]
-        + (1 if is_one_pixel else pixels + 7) * weights
-        + (pixels + TILE_PIXELS) * (per_pixel - weights)
-        + CHANNEL_COST * plan.groups * (plan.in_size + plan.out_size)
-        + (costs.number + costs.channels_last_number * problem.channels_last)
-        * sum(problem.numbers())
-        + costs.image_row * rows * min(plan.kernel_size, stride)
-        + costs.weight * weights
-        + costs.entry * plan.rows_shape[0] * plan.in_size * (plan.taps + 1)
-    )
+def _reaches_onednn(problem: Problem) -> bool:
+    plan = problem.plan
+    if not problem.stride:
+        return False
+    if problem.batch > 1 or plan.groups > 1 or plan.kernel_size > 3:
+        return True
+    if problem.transposed:  # Of a volume, torch counts only the first two sides.
+        return plan.out_size * product(problem.out_size[:2]) > SMALL_IMAGE
+    return plan.in_size * product(problem.in_size[:2]) > SMALL_IMAGE
+
+
+def _padded_pairs(problem: Problem, lanes: int) -> int:
+    """Of channels, as oneDNN rounds them up to its blocks."""
+    sizes = problem.plan.in_size, problem.plan.out_size
+    inputs, outputs = sizes[::-1] if problem.transposed and problem.channels_last else sizes
+    if inputs > PICTURE_CHANNELS and not problem.channels_last:
+        inputs += -inputs % lanes
+    return inputs * (outputs + -outputs % lanes)
+
+
+def _kernel_cost(problem: Problem, costs: KernelCosts, lanes: int) -> int:
+    plan, stride, (inputs, outputs) = problem.plan, problem.stride, problem.numbers()
+    weights, steps = counts(plan.key)
+    cells = _cells(problem)
+    is_one_pixel = problem.batch * product(problem.out_size) == 1
+    total = costs.call + costs.kind * _kinds(plan) + costs.weight * weights
+    total += costs.packing_step * steps + costs.mixed_entry * _entries(plan) * plan.whole_filter
+    # The products and the programs run on whole vectors and tiles, however few the pixels.
+    total += costs.product * weights * 16 // lanes * (1 if is_one_pixel else cells + lanes)
+    total += costs.step * steps * 16 // lanes * (cells + 6 * lanes)
+    total += costs.transposed_number * inputs if problem.transposed else 0
+
+    pixels_read = cells * product([min(plan.kernel_size, step) for step in stride])
+    read = pixels_read * plan.groups * plan.in_size
+    total += costs.number * (read + outputs)
+    is_gathered = bool(stride) and stride[-1] > 2
+    total += costs.gathered_pixel * pixels_read if is_gathered else 0
+    if problem.channels_last or not stride:
+        return total + costs.channels_last_number * (read + outputs)
+    rows = read // _ceiling(problem.in_size[-1], stride[-1])
+    return total + costs.row * rows + (costs.gathered_number * read if is_gathered else 0)
+
+
+def _cells(problem: Problem) -> int:
+    """The pixels that it computes. Where the input is wider than the output, it drops some."""
+    if not problem.stride:
+        return problem.batch
+    slices, *sides = problem.out_size
+    if problem.transposed and problem.batch == 1:  # Two threads both compute their border.
+        slices += min((problem.plan.span - 1) // problem.stride[0], slices)
+    inner = [
+        max(side, _ceiling(length, step))
+        for side, length, step in zip(sides, problem.in_size[1:], problem.stride[1:], strict=True)
+    ]
+    return problem.batch * slices * product(inner)
+
+
+def _ceiling(length: int, step: int) -> int:
+    return (length + step - 1) // step
