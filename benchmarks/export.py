@@ -1,117 +1,75 @@
-"""Exported networks against the same networks written in torch.nn, in inference.
+"""The fast export beside the live model, the default export, and that in onnxruntime.
 
 python benchmarks/export.py [network ...]
 """
 
-import copy
+import logging
+import statistics
+import time
+from collections.abc import Callable
 from functools import partial
 
-import published
+import numpy as np
+import onnxruntime
 import torch
+from networks import SPIN_SECONDS
 from published import NETWORKS, tensors
-from shared import medians, run_sections
+from shared import CPU, run_sections
 
 import filtra_escnn
+from filtra_escnn._lab.timing import seconds_per_call
+
+THREADS, ROUNDS = (1, torch.get_num_threads()), 7
+speeds: list[list[list[float]]] = []  # [network, threads, peer]
 
 
-class LargestOfEachField(torch.nn.Module):
-    def __init__(self, size: int):
-        super().__init__()
-        self.size = size
-
-    def forward(self, x):
-        return x.unflatten(1, (-1, self.size)).amax(2)
-
-
-def convolution_with(kernel: torch.Tensor, groups: int = 1, **options) -> torch.nn.Conv2d:
-    outputs, inputs, *size = kernel.shape
-    layer = torch.nn.Conv2d(inputs * groups, outputs, size, groups=groups, bias=False, **options)
-    layer.weight.data = kernel
-    return layer
+def in_onnxruntime(model: bytes, inputs: list[torch.Tensor], threads: int) -> Callable[[], list]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Only between calls.
+    session = onnxruntime.InferenceSession(model, options)
+    feed = {entry.name: x.numpy() for entry, x in zip(session.get_inputs(), inputs, strict=True)}
+    return partial(session.run, None, feed)
 
 
-def in_torch_nn(module: torch.nn.Module) -> torch.nn.Module:
-    """Replace each layer by its twin: `Conv2d`, `BatchNorm2d`, `ReLU`, `MaxPool2d` and so on."""
-    kind = type(module).__name__
-    if kind == "GroupPooling":
-        return LargestOfEachField(module.in_type.representations[0].size)
-    if kind.startswith("PointwiseAvgPoolAntialiased"):
-        options = {"stride": module.stride, "padding": module.padding}
-        return convolution_with(module.filter, groups=module.in_type.size, **options)
-    if kind == "DisentangleModule":
-        units = torch.eye(module.in_type.size)[:, :, None, None]
-        matrix = filtra_escnn.export(module)(units).transpose(0, 1).contiguous()
-        return torch.nn.Identity() if matrix.equal(units) else convolution_with(matrix)
-    if kind == "SequentialModule":
-        return torch.nn.Sequential(*map(in_torch_nn, module.children()))
-    if hasattr(module, "evaluate_output_shape"):
-        return filtra_escnn.export(module)
-    for name, child in module.named_children():
-        module.add_module(name, in_torch_nn(child))
-    return module
-
-
-def unet(model, image):
-    x, skips = model.stem(image), []
-    for pool, block in zip(model.pools, model.down, strict=True):
-        skips.append(x)
-        x = block(pool(x))
-    for upsampling, block in zip(model.upsamplings, model.up, strict=True):
-        x = block(torch.cat([upsampling(x), skips.pop()], 1))
-    return model.head(x)
-
-
-def backbone(model, image):
-    scales = [model.stem(image)]
-    for stage in model.stages:
-        scales.append(stage(scales[-1]))
-    return scales[1:]
-
-
-def actor_critic(model, image, action):
-    state = model.encoder(image)
-    move, grip = model.actor(state).flatten(1).split([2, 1], 1)
-    return move, grip, model.critic(torch.cat([state, action[:, :, None, None]], 1)).mean((1, 2, 3))
-
-
-def classifier(model, image):
-    return model.head(model.layers(image).mean((2, 3)))
-
-
-# Each network's `forward`, for plain tensors.
-FORWARDS = {
-    published.ResidualUNet: unet,
-    published.TransposedUNet: unet,
-    published.QuotientUNet: unet,
-    published.Encoder: lambda model, image: model.layers(image).flatten(1),
-    published.WideResNet: classifier,
-    published.NarrowClassifier: classifier,
-    published.ContinuousClassifier: classifier,
-    published.ConvNeXt: classifier,
-    published.Backbone: backbone,
-    published.ActorCritic: actor_critic,
-    published.FlowAutoencoder: lambda model, flow: flow + model.decoder(model.encoder(flow)),
-}
+def seconds(call: Callable[[], object]) -> float:
+    """Once the last contender's threads are asleep, and this one's caches are warm."""
+    time.sleep(SPIN_SECONDS)
+    call()
+    return statistics.median(seconds_per_call(call, CPU) for _ in range(3))
 
 
 @torch.no_grad()
 def measure(name: str) -> None:
     network = NETWORKS[name]
-    with filtra_escnn.use_basis("filtra-full"):
+    with filtra_escnn.use_basis("filtra-smooth"):
         model = network(network.usual_host, network.fields).eval()
-    exported = filtra_escnn.export(model, *model.inputs(network.batch, network.size))
-    written = partial(FORWARDS[network], in_torch_nn(copy.deepcopy(model)))
-    figures = []
-    for batch, size in (network.batch, network.size), (1, network.small_size):
-        inputs = tensors(model.inputs(batch, size))
-        calls = {"exported": partial(exported, *inputs), "written": partial(written, *inputs)}
-        outputs = [tensors(call()) for call in calls.values()]
-        torch.testing.assert_close(*outputs, atol=1e-3, rtol=1e-3)
-        times = medians(calls, 11)
-        figures.append(f"{times['written'] / times['exported']:.2f}× on {batch} of {size}×{size}")
-    print(f"  {name}: {', '.join(figures)}")
+    examples = model.inputs(1, network.size)
+    inputs = tensors(examples)
+    quick, plain = (filtra_escnn.export(model, *examples, algorithm=a) for a in ("auto", "dense"))
+    onnx = torch.onnx.export(plain, tuple(inputs), dynamo=True, verbose=False)
+    own, by_threads = [], []
+    for threads in THREADS:
+        torch.set_num_threads(threads)
+        theirs = in_onnxruntime(onnx.model_proto.SerializeToString(), inputs, threads)
+        expected = list(map(torch.from_numpy, theirs()))
+        torch.testing.assert_close(tensors(quick(*inputs)), expected, atol=1e-3, rtol=1e-3)
+        calls = partial(quick, *inputs), partial(model, *examples), partial(plain, *inputs), theirs
+        ours, *others = np.median([list(map(seconds, calls)) for _ in range(ROUNDS)], axis=0)
+        own.append(f"{1e3 * ours:.2g}")
+        by_threads.append([other / ours for other in others])
+    speeds.append(by_threads)
+    show(f"{name}, {' / '.join(own)} ms", np.array(by_threads))
+
+
+def show(label: str, by_threads: np.ndarray) -> None:
+    cells = (" / ".join(f"{ratio:.2f}×" for ratio in each) for each in by_threads.T)
+    print(f"  {label:36}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
 
 
 if __name__ == "__main__":
-    print("Speed of the exported network over the same one in torch.nn")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    print("The fast export's speed on one image, on {} / {} threads, over".format(*THREADS))
+    print("the live model, the default export, and that in onnxruntime")
     run_sections({name: partial(measure, name) for name in NETWORKS})
+    show("geometric mean", np.exp(np.log(speeds).mean(axis=0)))

@@ -5,13 +5,14 @@ from typing import NamedTuple, TypedDict
 
 import torch
 from torch import Tensor
+from torch.fx.node import Argument
 
 from .._basis.basis import Expander, Layer
 from .._fourier import call
 from .._fourier.backend import Finish
 from .._fourier.keys import plan_from_key
 from .._fourier.plan import Plan
-from .._torch import is_eager, own_buffers, version_of
+from .._torch import is_eager, version_of
 from .chooser import Chooser
 from .convolvers import Convolver, Dense, Fourier
 from .geometry import Geometry
@@ -23,7 +24,7 @@ class Description(TypedDict):
     """With the filter and the bias, it is all that a saved file holds."""
 
     format: int
-    geometry: dict[str, int | list[int]]  # As torch's functions name it. Empty for a linear layer.
+    geometry: dict[str, Argument]  # As torch's functions name it.
     plans: list[str]
     algorithm: str
     rectifies: bool
@@ -62,9 +63,9 @@ class FixedConvolution(Layer):
         self._kept: _Kept | None = None
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        finish, buffers = Finish(residual, self.description["rectifies"]), own_buffers(self)
-        weights, bias = buffers["weights"], buffers["bias"]
-        if not is_eager() or weights is None or weights.requires_grad or self.bias.requires_grad:
+        finish = Finish(residual, self.description["rectifies"])
+        weights, bias = self.weights, self.bias
+        if not is_eager() or weights.requires_grad or bias.requires_grad:
             convolver = self._chooser.choose(self, x, False)[0]
             return finish.apply(convolver.convolve(x, *convolver.expand(self)))
         convolver = self._convolver_for(x)
@@ -115,7 +116,7 @@ class _WholeFilter(Expander):
         }
 
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:
-        return self._oriented(weights.view(*weights.shape[:2], -1))
+        return self._oriented(weights.reshape(*weights.shape[:2], -1))
 
     def first_rows(self, layer: Layer, weights: Tensor, of_cosets: bool) -> Tensor:
         return weights[self._firsts[of_cosets]]

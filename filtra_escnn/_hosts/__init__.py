@@ -16,8 +16,6 @@ INSTALL_ESCNN = "In a checkout of filtra-escnn, run: pip install -r requirements
 
 def register_with_hosts() -> None:
     """Patch each host when it is imported, or now if it has been. One never loads the other."""
-    if not any(map(find_spec, HOST_NAMES)):
-        raise ImportError(f"filtra_escnn needs escnn or e2cnn, and found neither. {INSTALL_ESCNN}")
     for name in HOST_NAMES:
         wrapt.register_post_import_hook(_load_adapter, f"{name}.nn")
 
@@ -28,4 +26,7 @@ def _load_adapter(nn: ModuleType) -> None:
 
 def preferred_host() -> Host:
     """The host for the package's own models."""
-    return import_module(f"{__name__}.{next(filter(find_spec, HOST_NAMES))}").HOST
+    name = next(filter(find_spec, HOST_NAMES), None)
+    if name is None:
+        raise ImportError(f"this needs escnn or e2cnn, and found neither. {INSTALL_ESCNN}")
+    return import_module(f"{__name__}.{name}").HOST

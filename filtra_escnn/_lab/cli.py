@@ -23,5 +23,5 @@ def main() -> None:
     try:
         app(prog_name="filtra")
     # torch raises RuntimeError when it cannot allocate a tensor.
-    except (ValueError, TypeError, OSError, MemoryError, RuntimeError) as error:
+    except (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError) as error:
         sys.exit("filtra: " + " ".join((str(error) or type(error).__name__).split()))

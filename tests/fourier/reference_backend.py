@@ -16,7 +16,7 @@ def dense_filter(rows, plan):
         np.linalg.pinv(modes) @ block_diag(*(psi[g].T for psi in irreps)) @ modes for g in elements
     ]
     on_taps = rows.new_tensor(np.array(moves))
-    by_group = rows.flatten(2).unflatten(0, (plan.groups, -1))
+    by_group = rows.reshape(*rows.shape[:2], -1).unflatten(0, (plan.groups, -1))
     kernel = rows.new_zeros(plan.groups, plan.out_size, plan.in_size, plan.taps)
     for target in plan.targets:
         generators = plan.generators(target)

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from escnn import gspaces
+from escnn.group import cyclic_group
 from fourier_reference import needs_kernel, regular_plan, why_dense
 from support import ESCNN
 
 from filtra_escnn import R2Conv, which_algorithm
-from filtra_escnn._fourier.cpu import rule
 from filtra_escnn._native import native
 
 
@@ -37,7 +38,8 @@ def test_the_papers_backbone_takes_the_kernel(order, narrowing, inputs, outputs,
 @pytest.mark.parametrize(
     "layer, words",
     [
-        ((4, 32, 32, 3, 1, 8), "too small"),
+        ((4, 8, 8, 3, 1, 8), "too small"),
+        ((4, 32, 32, 3, 1, 8), "too few channels or pixels"),
         ((4, 64, 64, 3, 0, 14), "too small"),
         ((4, 8, 8, 3, 32, 128), "too few channels"),
         ((4, 512, 1024, 1, 1, 1), "too few channels or pixels"),
@@ -56,7 +58,7 @@ def test_a_narrow_layer_gains_only_where_dense_has_to_reorder_it():
 @pytest.mark.parametrize(
     "channels, size, training",
     [
-        (256, 1, False),
+        (512, 1, False),
         (256, 2, False),
         (256, 4, False),
         (512, 2, False),
@@ -69,15 +71,24 @@ def test_many_channels_on_few_pixels_take_the_kernel(channels, size, training):
 
 
 @needs_kernel
-@pytest.mark.parametrize("is_padded, algorithm", [(True, "fourier"), (False, "dense")])
-def test_a_grey_picture_trains_on_the_kernel_where_dense_pads_it(monkeypatch, is_padded, algorithm):
-    monkeypatch.setattr(rule, "PADS_GREY_PICTURES", is_padded)
-    space = ESCNN.space("D4")
-    layer = R2Conv(space.type(space.trivial_repr), ESCNN.regular(space, 2), 5, basis="filtra-full")
-    x = torch.empty(8, 1, 100, 100)
-    assert which_algorithm(layer, x).algorithm == algorithm
-    with torch.no_grad():
-        assert which_algorithm(layer.eval(), x).algorithm == "dense"
+@pytest.mark.parametrize("instruction_set", ["avx2", "avx512"])
+@pytest.mark.parametrize(
+    "space, fields, size, shape, algorithm",
+    [
+        (gspaces.rot2dOnR2(8), 4, 3, (32, 32, 32, 32), "fourier"),
+        (gspaces.rot2dOnR3(8), 8, 3, (4, 64, 12, 12, 12), "fourier"),
+        (gspaces.rot2dOnR3(4), 1, 1, (1, 4, 8, 8, 8), "dense"),
+        (gspaces.no_base_space(cyclic_group(8)), 64, None, (256, 512), "fourier"),
+        (gspaces.no_base_space(cyclic_group(8)), 8, None, (256, 64), "dense"),
+    ],
+    ids=str,
+)
+def test_every_dimension(monkeypatch, instruction_set, space, fields, size, shape, algorithm):
+    monkeypatch.setattr(native, "INSTRUCTION_SET", instruction_set)
+    types = [ESCNN.regular(space, fields)] * 2
+    cls = {2: ESCNN.nn.Linear, 4: R2Conv, 5: ESCNN.nn.R3Conv}[len(shape)]
+    layer = cls(*types, *[size][: len(shape) - 2], basis="filtra-smooth")
+    assert which_algorithm(layer, torch.empty(shape)).algorithm == algorithm
 
 
 @needs_kernel

@@ -66,3 +66,8 @@ def test_random_volumes(data):
 @pytest.mark.parametrize("stride, channels_last, threads", [(1, False, 3), (2, True, 1)])
 def test_volumes_beyond_one_block(size, stride, channels_last, threads):
     check(plan_of(3, 3, fields=1), 1, size, (stride,) * 3, (1, 1, 1), channels_last, threads)
+
+
+@pytest.mark.parametrize("batch, threads", [(1, 1), (7, 3), (1700, 2)])
+def test_no_base_space(batch, threads):
+    check(plan_of(0, 1, fields=9), batch, (), (), (), threads=threads)

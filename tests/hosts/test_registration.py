@@ -67,9 +67,11 @@ def test_with_no_host_the_error_gives_the_install_line():
     script = """
 import sys
 sys.modules["escnn"] = sys.modules["e2cnn"] = None
+from filtra_escnn._lab.cli import main
+sys.argv[1:] = ["compare"]
 try:
-    import filtra_escnn
-except ImportError as error:
+    main()
+except SystemExit as error:
     print(error)
 """
     assert "pip install -r requirements.txt" in python("-c", script)

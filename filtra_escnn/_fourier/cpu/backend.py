@@ -62,8 +62,9 @@ class _CpuKernels(Kernels):
         ]
         self._template = call = native.Convolving(self._tables.address, batch=problem.batch)
         call.axes[:] = _as_volume(axes, native.Axis(1, 1, 1, 0))
-        for images, part in (call.input, "x"), (call.output, "y"), (call.residual, "y"):
-            _, images.channels, *sides = self.shapes[part]
+        x, y = self.shapes["x"], self.shapes["y"]
+        for images, shape in (call.input, x), (call.output, y), (call.residual, y):
+            _, images.channels, *sides = shape
             images.sides[:] = _as_volume(sides, 1)
         # The kernels write neither pixels that no tap reads, nor rows that the others determine.
         skips_pixels = (

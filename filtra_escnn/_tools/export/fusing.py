@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
-from torch.fx.node import Argument
+from torch.fx.node import Argument, Target
 
 from ..._conv.fixed import FORMAT, Description, FixedConvolution
 from ..._conv.geometry import Geometry
@@ -21,7 +21,7 @@ from .precomputing import Precomputed
 
 aten = torch.ops.aten
 # For each operator, its kind of pool, and the arguments of that. Any others must be defaults.
-POOLS = {
+POOLS: dict[Target, tuple[str, str]] = {
     **dict.fromkeys(
         (aten.max_pool2d.default, aten.max_pool3d.default),
         ("max", "kernel_size stride padding dilation ceil_mode"),
@@ -51,10 +51,10 @@ class Symmetric(NamedTuple):
         found = known[given["weight"]]
         if (found.shape, found.dtype) != (self.filter.shape, self.filter.dtype):
             return False
+        wanted = geometry.groups, [geometry.dilation] * geometry.dimensions
         return (
             ("output_padding" in given) == (geometry.output_padding is not None)
-            and given.get("groups", 1) == geometry.groups
-            and set(given.get("dilation", [1])) == {geometry.dilation}
+            and (given.get("groups", 1), given.get("dilation", [])) == wanted
             and not isinstance(given.get("padding"), str)
             and bool((found - self.filter).abs().max() <= 1e-6 * self.filter.abs().max())
         )
@@ -97,8 +97,8 @@ class Fuser:
                 module = self._fixed(node, known, found[node], _take_relu(node))
                 _call(modules, node, module, [node.args[0], *residual])
             elif node.target in POOLS and len(node.all_input_nodes) == 1:
-                for module in _pools(node):
-                    _call(modules, node, module, node.args[:1])
+                for pool in _pools(node):
+                    _call(modules, node, pool, node.args[:1])
         return modules
 
     def _fixed(
@@ -106,7 +106,7 @@ class Fuser:
     ) -> FixedConvolution:
         given = named_arguments(node)
         weights, geometry = known[given["weight"]], layer.geometry
-        window = {"padding_mode": "zeros", "kernel_size": geometry.kernel_size}
+        window: dict[str, Argument] = {"padding_mode": "zeros", "kernel_size": geometry.kernel_size}
         window |= {k: _plain(v) for k, v in given.items() if k not in ("input", "weight", "bias")}
         is_transposed = geometry.output_padding is not None
         channels = weights.shape[1] * geometry.groups if is_transposed else len(weights)

@@ -33,6 +33,8 @@ def copy_varying(
     *nodes, output = program.graph.nodes
     given = [node for node in nodes if node.op == "placeholder" and node not in values]
     copies = dict(zip(given, inputs, strict=True))
+    for node, copy in copies.items():
+        copy.meta.update(node.meta)
     varying = _varying(nodes, set(given))
 
     def in_graph(node: Node) -> Argument:
