@@ -85,7 +85,8 @@ def cpu_cases(seed: int) -> Iterator[tuple[Case, str, str]]:
         fits &= not case.transposed or (case.side - 1) * case.stride + size > 2 * padding
         if fits and is_small and numbers < 2e7:
             # With AVX2, torch 2.13's own backward pass corrupts memory on those in channels-last.
-            is_unsafe = size == 1 < case.stride and min(channels, case.out_channels) < 8 * case.groups
+            is_narrow = min(channels, case.out_channels) < 8 * case.groups
+            is_unsafe = is_narrow and size == 1 < case.stride
             yield case, choose(list(FORMATS)[: 1 if is_unsafe else 2]), "float32"
 
 

@@ -55,7 +55,7 @@ class Convolution(Chooser):
 
     def forward(self, layer: Layer, x: Tensor, own_filter: bool) -> Tensor:
         """`own_filter` says that the layer overrides `expand_parameters`, which must be obeyed."""
-        expands = layer.training or torch.is_grad_enabled()
+        expands, operands = layer.training or torch.is_grad_enabled(), None
         if not is_eager():
             convolver = self.choose(layer, x, own_filter)[0]
             if not (is_recording() or tensors_are_fake()):
@@ -71,21 +71,12 @@ class Convolution(Chooser):
             if not (expands or own_filter) and (fresh := freeze(layer, convolver, frozen)):
                 if fresh is not frozen:
                     self._prepared = _Prepared(case, convolver, fresh)
-                return self._convolve(convolver, x, *fresh.operands)
-        operands = layer.expand_parameters() if own_filter else convolver.expand(layer)
-        return self._convolve(convolver, x, *operands)
-
-    def _convolve(
-        self,
-        convolver: Convolver,
-        x: Tensor,
-        operand: Tensor,
-        bias: Tensor | None,
-        packed: Tensor | None = None,
-    ) -> Tensor:
+                operands = fresh.operands
+        if operands is None:
+            operands = *(layer.expand_parameters() if own_filter else convolver.expand(layer)), None
         if self.isotropy is None:
-            return convolver.convolve(x, operand, bias, packed)
-        return self.isotropy.convolve(convolver, x, operand, bias, packed)
+            return convolver.convolve(x, *operands)
+        return self.isotropy.convolve(convolver, x, *operands)
 
     def forget(self) -> None:
         self._prepared = _Prepared((), self.dense, None)

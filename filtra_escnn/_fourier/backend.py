@@ -69,7 +69,7 @@ class Kernels:
         return result
 
     def finished(self, x: Tensor, packed: Tensor, bias: Tensor | None, finish: Finish) -> Tensor:
-        """The convolution, for operands that suit the problem. A back end may fuse the finish."""
+        """The convolution and what follows it, which a back end may fuse."""
         return finish.apply(self.solve("y", x, packed, bias, packed))
 
     def _check(self, name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:

@@ -15,6 +15,7 @@ from filtra_escnn import convert, use_basis, which_algorithm
 from filtra_escnn._conv import fastest
 from filtra_escnn._conv.convolvers import Dense
 from filtra_escnn._fourier.backends import BACKENDS
+from filtra_escnn._fourier.cpu import rule
 from filtra_escnn._fourier.cpu.backend import Cpu, _CpuKernels
 
 
@@ -44,6 +45,7 @@ class Clock:
         monkeypatch.setattr(_CpuKernels, "fill", timed_fill)
         monkeypatch.setattr(fastest, "_trial", counted_trial)
         monkeypatch.setattr(fastest, "time", self)
+        monkeypatch.setattr(rule, "LEAST_WORK", 10**7)
 
 
 @pytest.fixture
@@ -52,7 +54,7 @@ def clock(monkeypatch):
 
 
 def small_layer(**options):
-    """The rule gives it to dense."""
+    """Under the clock, the rule gives it to dense."""
     return ESCNN.layer(**{"algorithm": "fastest", **options})
 
 

@@ -122,7 +122,7 @@ for file in sys.argv[1:]:
     print(file)
 """
     lines = python("-c", script, *files).splitlines()  # escnn prints some of its own.
-    assert len(files) == 13 and [line for line in lines if line.endswith(".pt")] == files
+    assert len(files) == 14 and [line for line in lines if line.endswith(".pt")] == files
 
 
 def test_a_harmonic_layer_from_format_1_has_no_traps(host):

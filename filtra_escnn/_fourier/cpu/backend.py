@@ -66,6 +66,9 @@ class _CpuKernels(Kernels):
         for images, shape in (call.input, x), (call.output, y), (call.residual, y):
             _, images.channels, *sides = shape
             images.sides[:] = _as_volume(sides, 1)
+            # Where the two formats are the same, take the one that is quicker to read.
+            is_last = problem.channels_last and images.channels > 1
+            images.channels_last = is_last or math.prod(sides) == 1
         # The kernels write neither pixels that no tap reads, nor rows that the others determine.
         skips_pixels = (
             plan.kernel_size < max(stride, default=1)
@@ -82,40 +85,45 @@ class _CpuKernels(Kernels):
         native.run("pack", call)
         return packed
 
-    def fill(self, unknown: Part, parts: Mapping[Part, Tensor], bias: Tensor | None) -> None:
-        if self._needs_zeros[unknown]:
-            parts[unknown].zero_()
-        self._run(unknown, parts, bias, native.Convolving.from_buffer_copy(self._template))
-
-    def finished(self, x: Tensor, packed: Tensor, bias: Tensor | None, finish: Finish) -> Tensor:
-        call, residual = native.Convolving.from_buffer_copy(self._template), finish.residual
-        if residual is not None:
-            if residual.shape != self.shapes["y"] or not holds_floats(residual):
-                return super().finished(x, packed, bias, finish)
-            residual = _point(call.residual, residual.contiguous(memory_format=self.format))
-        call.rectifies = finish.rectifies
-        y = torch.empty(self.shapes["y"], dtype=x.dtype, device=x.device, memory_format=self.format)
-        self._run("y", {"x": x, "rows": packed, "y": y}, bias, call)
-        return y
-
-    def _run(
+    def fill(
         self,
         unknown: Part,
         parts: Mapping[Part, Tensor],
         bias: Tensor | None,
-        call: native.Convolving,
+        finish: Finish | None = None,
     ) -> None:
-        # Any copies must outlive the call.
-        copies = _point(call.input, parts["x"]), _point(call.output, parts["y"])
+        if self._needs_zeros[unknown]:
+            parts[unknown].zero_()
+        call, copies = native.Convolving.from_buffer_copy(self._template), []
+        for images, tensor in (call.input, parts["x"]), (call.output, parts["y"]):
+            if tensor is parts[unknown]:
+                images.data = tensor.data_ptr()
+            else:
+                copies.append(_point(images, tensor))  # They must outlive the call.
         if unknown == "rows":
             call.filter = parts["rows"].data_ptr()
         else:
             call.packed = parts["rows"].data_ptr()
         if bias is not None:
             call.bias = _address(bias := bias.contiguous())
+        if finish is not None:
+            call.rectifies = finish.rectifies
+            if finish.residual is not None:
+                copies.append(finish.residual.contiguous(memory_format=self.format))
+                call.residual.data = _address(copies[-1])
         call.threads = native.threads_for(self._values)
         native.run(FUNCTIONS[unknown], call)
-        del copies
+
+    def finished(self, x: Tensor, packed: Tensor, bias: Tensor | None, finish: Finish) -> Tensor:
+        shape, residual = self.shapes["y"], finish.residual
+        if residual is not None and (residual.shape != shape or not holds_floats(residual)):
+            return super().finished(x, packed, bias, finish)
+        self._check("x", x, self.shapes["x"])
+        if bias is not None:
+            self._check("bias", bias, shape[1:2])
+        y = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=self.format)
+        self.fill("y", {"x": x, "rows": packed, "y": y}, bias, finish)
+        return y
 
 
 def _as_volume(axes: list[Entry], single: Entry) -> list[Entry]:
@@ -127,7 +135,6 @@ def _point(struct: native.Images, images: Tensor) -> Tensor:
     """At images without gaps, in one of the two formats. Only slices and broadcasts are copied."""
     if not images.is_contiguous():
         images = images.contiguous(memory_format=format_of(images))
-    # Of one pixel, the two formats are the same, and that one is quicker to read.
     is_last = not images.is_contiguous() or math.prod(images.shape[2:]) == 1
     struct.data, struct.channels_last = _address(images), is_last
     return images

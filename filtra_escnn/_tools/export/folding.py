@@ -21,13 +21,12 @@ ARITHMETIC = aten.mul, aten.mul_, aten.div, aten.div_, aten.add, aten.add_, aten
 def fold(graph: Graph, known: Precomputed, allows: Callable[[Node, torch.Tensor], bool]) -> None:
     """`allows` says whether a layer may take a scale."""
     for node in list(graph.nodes):
-        layer = node.args[0] if node.args else None
-        if not isinstance(layer, Node) or not _is_foldable(layer, known):
+        varying = [other for other in node.all_input_nodes if other not in known]
+        if len(varying) != 1 or not _is_foldable(layer := varying[0], known):
             continue
-        if readers(layer) != [node] or not _is_affine(node, layer.meta["val"], known):
+        if readers(layer) != [node] or not _is_affine(node, layer, known):
             continue
-        others = map_arg(node.args[1:], lambda other: known[other].cpu().double())
-        affine = _scale_and_shift(node.target, others, layer.meta["val"])
+        affine = _scale_and_shift(node.target, node, layer, known)
         if all(values.isfinite().all() for values in affine) and allows(layer, affine[0]):
             _absorb(layer, affine, known)
             node.replace_all_uses_with(layer)
@@ -54,27 +53,37 @@ def _is_foldable(layer: Node, known: Precomputed) -> bool:
     return layer.meta["val"].dim() == known[layer.args[1]].dim()
 
 
-def _is_affine(node: Node, y: torch.Tensor, known: Precomputed) -> bool:
-    """Whether a node only scales and shifts each channel of y, which is its first argument."""
-    if not known.keys() >= set(node.all_input_nodes[1:]):
+def _is_affine(node: Node, layer: Node, known: Precomputed) -> bool:
+    """Whether a node, whose other inputs are known, only scales and shifts each channel."""
+    kind, y = operator_of(node), layer.meta["val"]
+    if node.kwargs or node.args.count(layer) != 1:
         return False
-    if node.target is aten.batch_norm.default:
-        return not node.args[5]  # Training.
-    if operator_of(node) not in ARITHMETIC or node.kwargs or node.args[1] not in known:
+    if kind is aten.batch_norm:
+        return node.args[0] is layer and not node.args[5]  # Training.
+    if not (kind is aten.addcmul or (kind in ARITHMETIC and node.args[0] is layer)):
         return False
-    values = known[node.args[1]]
-    shape = (1,) * (y.dim() - values.dim()) + values.shape
-    return values.dtype == y.dtype and shape == _one_pixel(y)
+    others = [known.get(other) for other in node.args if other is not layer]
+    return all(
+        values is not None
+        and values.dtype == y.dtype
+        and (1,) * (y.dim() - values.dim()) + values.shape == _one_pixel(y)
+        for values in others
+    )
 
 
 def _one_pixel(y: torch.Tensor) -> tuple[int, ...]:
     return 1, int(y.shape[1]), *[1] * (y.dim() - 2)
 
 
-def _scale_and_shift(function: Callable, others: tuple, y: torch.Tensor) -> Affine:
+def _scale_and_shift(function: Callable, node: Node, layer: Node, known: Precomputed) -> Affine:
     """Its slope and its value at zero."""
-    zeros = torch.zeros(_one_pixel(y), dtype=torch.float64, device="cpu")
-    shift, slope, *_ = torch.func.vjp(lambda x: function(x.clone(), *others), zeros)
+
+    def apply(y: torch.Tensor) -> torch.Tensor:
+        values = map_arg(node.args, lambda n: y.clone() if n is layer else known[n].cpu().double())
+        return function(*values)
+
+    zeros = torch.zeros(_one_pixel(layer.meta["val"]), dtype=torch.float64, device="cpu")
+    shift, slope, *_ = torch.func.vjp(apply, zeros)
     return slope(torch.ones_like(zeros))[0].flatten(), shift.flatten()
 
 
