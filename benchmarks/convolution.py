@@ -1,10 +1,11 @@
-"""Whole layers against torch.nn.Conv2d, and the backbone against stock escnn.
+"""Whole layers against torch's, and the backbone against stock escnn.
 
-python benchmarks/convolution.py [layers] [few_pixels] [autocast] [backbone]
+python benchmarks/convolution.py [layers] [narrow] [volumes] [few_pixels] [autocast] [backbone]
 """
 
 import itertools
 import warnings
+from functools import partial
 
 import torch
 from layers import Case
@@ -20,7 +21,6 @@ LAYERS = [
     Case("C8", 256, 5, 14, "filtra"),
     Case("D8", 256, 3, 14, "filtra"),
     Case("D4", 512, 3, 14, "filtra"),
-    Case("C8", 32, 3, 32, "filtra"),
     *(
         case._replace(basis=b)
         for b in ("filtra-smooth", "harmonic")
@@ -37,6 +37,25 @@ LAYERS = [
     Case("D6", 252),
     Case("D1"),
 ]
+NARROW = [
+    Case("C8", 32, 3, 32, "filtra"),
+    Case("C8", 32, 3, 32, "filtra-smooth"),
+    Case("C8", 64, 1, 28, "filtra-smooth"),
+    Case("D4", 16, 3, 56, "filtra-smooth"),
+]
+VOLUMES = [
+    Case(group, channels, 3, side, "filtra-smooth", 4, fields, dimensions=3)
+    for group, channels, side, fields in [
+        ("C8", 64, 24, "regular"),
+        ("C8", 128, 16, "regular"),
+        ("C8", 256, 12, "regular"),
+        ("octahedral", 96, 16, "regular"),
+        ("octahedral", 192, 12, "regular"),
+        ("cube", 192, 12, "regular"),
+        ("icosahedral", 180, 12, "regular"),
+        ("SO(3)", 144, 12, "irreps"),
+    ]
+]
 
 
 def over_torch(
@@ -48,7 +67,8 @@ def over_torch(
 ) -> list[float]:
     """Our speed in each memory format, over torch's in its better one."""
     calls = {}
-    for name, layout in FORMATS.items():
+    for name in FORMATS:
+        layout = case.format(name)
         x = case.input(ours).contiguous(memory_format=layout)
         calls["plain", name] = layer_step(
             ours.export().to(memory_format=layout), x, backward, autocast
@@ -70,12 +90,12 @@ def limit(case: Case, ours: torch.nn.Module) -> float:
     return counts[0] / counts[1]
 
 
-def layers() -> None:
+def layers(cases: list[Case]) -> None:
     """In training mode, so that the forward pass too prepares its weights each time."""
     print("Speed over torch's layer, on NCHW (share of the limit) / channels-last: forward; both")
-    for case in LAYERS:
+    for case in cases:
         ours = case.layer()
-        most, rounds = limit(case, ours), 3 if case.size > 5 else 7
+        most, rounds = limit(case, ours), 3 if case.size > 5 or case.dimensions > 2 else 7
         ratios = (over_torch(case, ours, backward, rounds) for backward in (False, True))
         cells = [f"{nchw:.2f}× ({nchw / most:.0%}) / {last:.2f}×" for nchw, last in ratios]
         print(f"  {case}: {'; '.join(cells)}", flush=True)
@@ -117,7 +137,9 @@ if __name__ == "__main__":
     warnings.filterwarnings("ignore", message=".* is off centre")
     run_sections(
         {
-            "layers": layers,
+            "layers": partial(layers, LAYERS),
+            "narrow": partial(layers, NARROW),
+            "volumes": partial(layers, VOLUMES),
             "few_pixels": few_pixels,
             "autocast": autocast,
             "backbone": whole_backbone,

@@ -1,4 +1,4 @@
-"""Inference at batch 1 on one thread, beside ncnn: python benchmarks/peer.py
+"""The fast export at batch 1 on one thread, beside ncnn: python benchmarks/peer.py
 
 ncnn runs the same filters by Winograd's algorithm. It is the fastest dense engine that was tried.
 """
@@ -14,6 +14,8 @@ import torch
 from escnn import nn
 from layers import Case
 from shared import medians, run_sections
+
+from filtra_escnn import export
 
 SHAPES = ("C8", 64, 56), ("C8", 128, 56), ("C8", 256, 28), ("C8", 512, 14), ("D8", 256, 28)
 
@@ -57,9 +59,9 @@ def ncnn_inference() -> None:
             layers = [case.layer() for _ in range(4)]
             steps = (step for layer in layers for step in (layer, nn.ReLU(layer.out_type, True)))
             model, x = nn.SequentialModule(*steps).eval(), case.input(layers[0])
-            ours = partial(model, model.in_type(x))
+            ours = partial(export(model, x, algorithm="auto"), x)
             theirs = in_ncnn([layer.export().requires_grad_(False) for layer in layers], x)
-            np.testing.assert_allclose(ours().tensor[0], theirs(), atol=1e-3)
+            np.testing.assert_allclose(ours()[0], theirs(), atol=1e-3)
             times = medians({"ours": ours, "ncnn": theirs}, 21)
             ratios.append(f"{basis} {times['ncnn'] / times['ours']:.2f}×")
         print(f"  {group}, {channels}, {side}²: {', '.join(ratios)}")
