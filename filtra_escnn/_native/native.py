@@ -34,12 +34,15 @@ class Butterflies(ctypes.Structure):
     _fields_ = (("count", INDEX), ("records", POINTER))
 
 
+class Stage(ctypes.Structure):
+    _fields_ = (("channels", INDEX), ("coupling", Map))
+
+
 class Program(ctypes.Structure):
     _fields_ = (
         ("mix", Map),
         ("taps", Butterflies * 6),
-        *_fields(Map, "modes coupling sums"),
-        ("is_direct", INDEX),
+        *(("modes", Map), ("stage_count", INDEX), ("stages", POINTER), ("sums", Map)),
     )
 
 

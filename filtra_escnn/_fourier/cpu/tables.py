@@ -1,6 +1,7 @@
 """A plan's programs as the C structs that the CPU kernel reads."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +10,8 @@ from ..._native import native
 from ..._native.structs import Structs
 from ..plan import Plan
 from .programs import Matrix, Program, programs_of
+
+STAGE_TILES = 100  # About this many modes are made and coupled at a time, which fit in L1.
 
 
 class _Tables(Structs):
@@ -21,7 +24,7 @@ class _Tables(Structs):
             native.InputKind(
                 *fields.channels.shape,
                 *map(self.table, (fields.channels, terms)),
-                *map(self._program, (on_images, on_filters)),
+                *(self._program(each, fields.kind.size) for each in (on_images, on_filters)),
             )
             for fields, terms, on_images, on_filters in programs.inputs
         ]
@@ -52,22 +55,41 @@ class _Tables(Structs):
             )
         )
 
-    def _program(self, program: Program) -> native.Program:
-        struct = native.Program(
-            mix=self.map(program.mix),
-            modes=self.map(program.modes),
-            coupling=self.map(program.coupling),
-            is_direct=program.coupling is None,
-        )
-        if program.coupling is not None and (sums := program.sums) is not None:
-            is_sum, is_part = (abs(sums).sum(axis=axis) > 0 for axis in (1, 0))
-            struct.coupling.forward = self.sums(program.coupling, np.flatnonzero(~is_sum))
-            struct.sums.forward = self.sums(sums, np.flatnonzero(is_sum))
-            gradient = Matrix(sums.T + sparse.eye(len(is_sum)))
-            struct.sums.backward = self.sums(gradient, np.flatnonzero(is_part))
+    def _program(self, program: Program, channels: int) -> native.Program:
+        struct = native.Program(mix=self.map(program.mix), modes=self.map(program.modes))
+        if (coupling := program.coupling) is not None:
+            is_sum = np.zeros(coupling.shape[0], dtype=bool)
+            if (sums := program.sums) is not None:
+                is_sum, is_part = (abs(sums).sum(axis=axis) > 0 for axis in (1, 0))
+                struct.sums.forward = self.sums(sums, np.flatnonzero(is_sum))
+                gradient = Matrix(sums.T + sparse.eye(len(is_sum)))
+                struct.sums.backward = self.sums(gradient, np.flatnonzero(is_part))
+            stages = [
+                native.Stage(
+                    count, (self.sums(part, rows[~is_sum[rows]]), self.sums(part.T.tocsr()))
+                )
+                for count, part, rows in _stages(coupling, channels)
+            ]
+            struct.stage_count = len(stages)
+            struct.stages = self.keep((native.Stage * len(stages))(*stages))
         for kind, records in program.butterflies.items():
             struct.taps[kind] = native.Butterflies(len(records), self.table(records))
         return struct
+
+
+def _stages(coupling: Matrix, channels: int) -> Iterator[tuple[int, Matrix, np.ndarray]]:
+    """Runs of channels that share no term: how many, their columns, and the rows that they make."""
+    width, entries = coupling.shape[1] // channels, coupling.tocoo()
+    highest = np.zeros(coupling.shape[0], dtype=np.int64)
+    np.maximum.at(highest, entries.row, entries.col // max(width, 1))
+    reach = np.arange(channels)
+    np.maximum.at(reach, entries.col // max(width, 1), highest[entries.row])
+    start = 0
+    for end in np.flatnonzero(np.maximum.accumulate(reach) == np.arange(channels)).tolist():
+        if (end + 1 - start) * width >= STAGE_TILES or end + 1 == channels:
+            rows = np.flatnonzero((start <= highest) & (highest <= end))
+            yield end + 1 - start, coupling[:, start * width : (end + 1) * width], rows
+            start = end + 1
 
 
 tables_of = functools.lru_cache(maxsize=1024)(_Tables)

@@ -64,7 +64,6 @@ inline void normalise_field(const Normalising& p, Index field) {
 }
 
 inline void batch_norm(const Normalising& p) {
-  struct NoScratch {};
   for_each_task<NoScratch>(p.fields, p.threads,
                            [&](Index field, NoScratch&) { normalise_field(p, field); });
 }

@@ -39,14 +39,20 @@ struct Butterflies {
 
 enum ButterflyKind { kOne, kTwo, kFour, kEight, kC4, kD4, kButterflyKinds };
 
+// A few of a field's channels, whose modes make some of the terms alone, and fit in L1.
+struct Stage {
+  Index channels;
+  Map coupling;  // Their modes, to those terms.
+};
+
 // From an input field to its terms.
 struct Program {
   Map mix;  // The channels, to irreps. Once for each pixel.
   Butterflies taps[kButterflyKinds];
-  Map modes;        // One channel's transformed taps, to its modes.
-  Map coupling;     // All the channels' modes, to terms.
-  Map sums;         // In place: the terms that `coupling` leaves out, from two others each.
-  Index is_direct;  // The butterflies span the channels, and give the terms themselves.
+  Map modes;          // One channel's transformed taps, to its modes.
+  Index stage_count;  // With none, the butterflies span the channels, and give the terms.
+  const Stage* stages;
+  Map sums;  // In place: the terms that the stages leave out, from two others each.
 };
 
 struct InputKind {

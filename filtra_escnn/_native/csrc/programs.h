@@ -173,8 +173,11 @@ class Runner {
     program_ = &program;
     size_ = kind.size, taps_ = plan.taps, spacing_ = spacing;
     per_channel_ = program.modes.forward.rows ? program.modes.forward.rows : plan.taps;
-    folded_ = buffer_.reserve((kTogether * taps_ + size_ * per_channel_) * kTilePixels);
-    modes_ = folded_ + kTogether * taps_ * kTilePixels;
+    Index most = 0;
+    for (Index i = 0; i < program.stage_count; ++i)
+      most = std::max(most, program.stages[i].channels);
+    folded_ = buffer_.reserve((most * (taps_ + per_channel_) + 1) * kTilePixels);
+    modes_ = program.modes.forward.rows ? folded_ + most * taps_ * kTilePixels : folded_;
     sources_.clear();
     for_each_butterfly(program, [&](auto butterfly, const Butterflies& groups) {
       Table record = groups.records;
@@ -187,43 +190,34 @@ class Runner {
   // From one tile of some fields' planes to their terms. Backwards, it adds to the planes.
   template <Direction direction>
   void run(float* planes, Index fields, Index pixel, const Terms& layout, float* terms) const {
-    if (program_->is_direct)
+    if (!program_->stage_count)
       return transform<direction>(planes, fields, pixel, terms, layout.spacing(), layout.start(1));
     for (Index field = 0; field < fields; ++field)
       couple<direction>(planes + field * size_ * spacing_, pixel, layout.of_field(field), terms);
   }
 
  private:
-  // A channel's taps overlap, and a load waits for a store that covers part of it. So the transpose
-  // goes through a few channels for each tap, and not through the taps for each channel.
-  static constexpr Index kTogether = 8;
-
   template <Direction direction>
   __attribute__((noinline)) void couple(float* planes, Index pixel, const Index* offsets,
                                         float* terms) const {
     const auto term = [=](Index slot) { return terms + offsets[slot]; };
-    if (direction == kBackward) {
-      apply<direction>(program_->sums, term, term);
-      apply<direction>(program_->coupling, Tiles{modes_}, term);
-    }
-    const bool has_modes = program_->modes.forward.rows;
-    for (Index first = 0; first < size_; first += kTogether) {
-      const Index count = std::min(kTogether, size_ - first);
-      float* spread = has_modes ? folded_ : modes_ + first * taps_ * kTilePixels;
-      float* channels = planes + first * spacing_ + pixel;
-      if (direction == kForward) fold(channels, count, spread, pixel);
-      for (Index c = 0; c < count; ++c) {
-        const Tiles modes{modes_ + (first + c) * per_channel_ * kTilePixels};
-        const Tiles folded{spread + c * taps_ * kTilePixels};
-        if (has_modes) apply<direction>(program_->modes, folded, modes);
+    if (direction == kBackward) apply<direction>(program_->sums, term, term);
+    planes += pixel;
+    for (Index i = 0; i < program_->stage_count; ++i) {
+      const auto& [channels, coupling] = program_->stages[i];
+      if (direction == kForward) fold(planes, channels, folded_, pixel);
+      else apply<direction>(coupling, Tiles{modes_}, term);
+      for (Index c = 0; c < channels; ++c) {
+        const Tiles modes{modes_ + c * per_channel_ * kTilePixels};
+        const Tiles folded{folded_ + c * taps_ * kTilePixels};
+        if (modes_ != folded_) apply<direction>(program_->modes, folded, modes);
         if (direction == kBackward) unfold(folded.data);
       }
-      if (direction == kBackward) scatter(spread, count, channels, pixel);
+      if (direction == kForward) apply<direction>(coupling, Tiles{modes_}, term);
+      else scatter(folded_, channels, planes, pixel);
+      planes += channels * spacing_;
     }
-    if (direction == kForward) {
-      apply<direction>(program_->coupling, Tiles{modes_}, term);
-      apply<direction>(program_->sums, term, term);
-    }
+    if (direction == kForward) apply<direction>(program_->sums, term, term);
   }
 
   INLINE void fold(const float* planes, Index channels, float* folded, Index pixel) const {
@@ -267,6 +261,8 @@ class Runner {
     });
   }
 
+  // A channel's taps overlap, and a load waits for a store that covers part of it. So this goes
+  // through the channels for each tap, and not through the taps for each channel.
   INLINE void scatter(const float* spread, Index channels, float* planes, Index pixel) const {
     for (const Tap& tap : sources_) {
       Mask masks[kTileVectors];

@@ -17,7 +17,7 @@ inline Index count_rows(const Tables& plan) {
 
 // With few rows, a term is used so briefly that it should not have to leave L1 first.
 inline Index chunk_terms(const Tables& plan, const InputKind& kind) {
-  return kind.on_images.is_direct && count_rows(plan) <= 32 * plan.products ? 48 : kChunkTerms;
+  return !kind.on_images.stage_count && count_rows(plan) <= 32 * plan.products ? 48 : kChunkTerms;
 }
 
 // Enough pixels for the halo, the weights and the last tile to be a small cost.

@@ -56,6 +56,8 @@ void in_parallel(Index threads, const Work& work) {
                    std::max<Index>(threads, open_mp.team_size()), 0);
 }
 
+struct NoScratch {};
+
 // Calls body(task, scratch) for each task, with one Scratch per thread. A thread starts on the
 // share of a batch that torch's operators give it too, which is still in its cache. Then it helps
 // the others, so a result must not depend on the thread.
