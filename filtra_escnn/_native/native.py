@@ -42,7 +42,7 @@ class Program(ctypes.Structure):
     _fields_ = (
         ("mix", Map),
         ("taps", Butterflies * 6),
-        *(("modes", Map), ("stage_count", INDEX), ("stages", POINTER), ("sums", Map)),
+        *(("modes", Map), ("stage_count", INDEX), ("stages", POINTER)),
     )
 
 

@@ -2,7 +2,7 @@
 
 1. `mix` changes an input field's channels to irreps.
 2. The butterflies and `modes` filter each of those by the modes.
-3. `coupling` adds (irrep, mode) pairs up into the terms of the products, and `sums` finishes them.
+3. `coupling` adds (irrep, mode) pairs up into the terms of the products.
 4. The kernel multiplies the terms by the weights.
 5. `collect` adds the products' rows up into an output field's channels.
 """
@@ -21,7 +21,7 @@ from ..._math.grid import tap_sources
 from ..._math.group import Irrep
 from ..modes import folding
 from ..plan import Plan
-from .products import GAUSS, products_for
+from .products import products_for
 
 # The kinds of butterfly, by their number of taps; then those of C4 and D4.
 HADAMARD = {1: 0, 2: 1, 4: 2, 8: 3}
@@ -33,7 +33,6 @@ class Program(NamedTuple):
     butterflies: dict[int, list[list[int]]]
     modes: Matrix | None
     coupling: Matrix | None  # None if the butterflies give the terms themselves.
-    sums: Matrix | None = None  # From the terms to those that `coupling` leaves out.
 
 
 class Input(NamedTuple):
@@ -128,21 +127,7 @@ class Programs:
         # The weights are dual to the terms, so their program has the inverses.
         duals = np.linalg.inv(rows).T, np.linalg.pinv(filters).T
         programs = self._program(rows, filters, coupling), self._program(*duals, coupling)
-        return Input(fields, terms, *(self._with_sums(program, terms) for program in programs))
-
-    def _with_sums(self, program: Program, terms: np.ndarray) -> Program:
-        """The terms of Gauss's first product are the sums of those of his other two."""
-        starts = np.cumsum([0, *terms])
-        firsts = [self._first[irrep] for irrep, table in self._tables.items() if table is GAUSS]
-        own = [(row, terms[r]) for r in firsts for row in range(starts[r], starts[r + 1])]
-        if not own or program.coupling is None:
-            return program
-        rows, counts = np.transpose(own)
-        places = np.tile(rows, 2), np.concatenate([rows + counts, rows + 2 * counts])
-        sums = Matrix((np.ones(2 * len(rows)), places), shape=(starts[-1],) * 2)
-        rest = _sparse(program.coupling * (sums.sum(axis=1) == 0)[:, None])
-        is_shorter = rest.nnz + sums.nnz < program.coupling.nnz
-        return program._replace(coupling=rest, sums=sums) if is_shorter else program
+        return Input(fields, terms, *programs)
 
     def _direct_program(self) -> Program:
         """Under symmetries of the grid, one transform of x[n + h·p, h] over h serves tap p."""
@@ -219,14 +204,13 @@ class Programs:
     def steps(self) -> int:
         """The loads and stores of the other steps, for each pixel."""
         total = sum(len(each.fields.channels) * _steps(each.collect) for each in self.outputs)
-        for fields, terms, (mix, _, modes, coupling, sums), _ in self.inputs:
+        for fields, terms, (mix, _, modes, coupling), _ in self.inputs:
             taps = fields.kind.size * self.plan.taps
             per_field = (
                 2 * taps
                 + terms.sum()
                 + _steps(mix)
                 + _steps(coupling)
-                + (0 if sums is None else sums.nnz)
                 + fields.kind.size * _steps(modes)
             )
             total += len(fields.channels) * per_field

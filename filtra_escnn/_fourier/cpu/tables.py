@@ -4,7 +4,6 @@ import functools
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
 from ..._native import native
 from ..._native.structs import Structs
@@ -58,16 +57,8 @@ class _Tables(Structs):
     def _program(self, program: Program, channels: int) -> native.Program:
         struct = native.Program(mix=self.map(program.mix), modes=self.map(program.modes))
         if (coupling := program.coupling) is not None:
-            is_sum = np.zeros(coupling.shape[0], dtype=bool)
-            if (sums := program.sums) is not None:
-                is_sum, is_part = (abs(sums).sum(axis=axis) > 0 for axis in (1, 0))
-                struct.sums.forward = self.sums(sums, np.flatnonzero(is_sum))
-                gradient = Matrix(sums.T + sparse.eye(len(is_sum)))
-                struct.sums.backward = self.sums(gradient, np.flatnonzero(is_part))
             stages = [
-                native.Stage(
-                    count, (self.sums(part, rows[~is_sum[rows]]), self.sums(part.T.tocsr()))
-                )
+                native.Stage(count, (self.sums(part, rows), self.sums(part.T.tocsr())))
                 for count, part, rows in _stages(coupling, channels)
             ]
             struct.stage_count = len(stages)

@@ -52,7 +52,6 @@ struct Program {
   Map modes;          // One channel's transformed taps, to its modes.
   Index stage_count;  // With none, the butterflies span the channels, and give the terms.
   const Stage* stages;
-  Map sums;  // In place: the terms that the stages leave out, from two others each.
 };
 
 struct InputKind {

@@ -1,6 +1,7 @@
 // Runs the plan's programs, forwards or transposed, on one tile of pixels at a time.
 #pragma once
 
+#include <tuple>
 #include <vector>
 
 #include "butterflies.h"
@@ -185,6 +186,12 @@ class Runner {
         for (int n = 0; n < butterfly.kInputs; ++n, record += 2)
           sources_.push_back({record[0] * spacing + taps[record[1]].offset, taps[record[1]].mask});
     });
+    by_slice_.resize(program.stage_count ? taps_ : 0);
+    std::iota(by_slice_.begin(), by_slice_.end(), 0);
+    std::sort(by_slice_.begin(), by_slice_.end(), [&](Index a, Index b) {
+      return std::tie(sources_[a].mask, sources_[a].offset) <
+             std::tie(sources_[b].mask, sources_[b].offset);
+    });
   }
 
   // From one tile of some fields' planes to their terms. Backwards, it adds to the planes.
@@ -201,7 +208,6 @@ class Runner {
   __attribute__((noinline)) void couple(float* planes, Index pixel, const Index* offsets,
                                         float* terms) const {
     const auto term = [=](Index slot) { return terms + offsets[slot]; };
-    if (direction == kBackward) apply<direction>(program_->sums, term, term);
     planes += pixel;
     for (Index i = 0; i < program_->stage_count; ++i) {
       const auto& [channels, coupling] = program_->stages[i];
@@ -217,7 +223,6 @@ class Runner {
       else scatter(folded_, channels, planes, pixel);
       planes += channels * spacing_;
     }
-    if (direction == kForward) apply<direction>(program_->sums, term, term);
   }
 
   INLINE void fold(const float* planes, Index channels, float* folded, Index pixel) const {
@@ -264,17 +269,17 @@ class Runner {
   // A channel's taps overlap, and a load waits for a store that covers part of it. So this goes
   // through the channels for each tap, and not through the taps for each channel.
   INLINE void scatter(const float* spread, Index channels, float* planes, Index pixel) const {
-    for (const Tap& tap : sources_) {
+    for (const Index place : by_slice_) {
+      const Tap& tap = sources_[place];
       Mask masks[kTileVectors];
       UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
         masks[v] = load<Mask>(tap.mask + pixel + v * kLanes);
-      const float* from = spread;
+      const float* from = spread + place * kTilePixels;
       float* to = planes + tap.offset;
       for (Index c = 0; c < channels; ++c, from += taps_ * kTilePixels, to += spacing_)
         UNROLL_FOR (int v = 0; v < kTileVectors; ++v)
           store(to + v * kLanes,
                 load<Vector>(to + v * kLanes) + keep(load<Vector>(from + v * kLanes), masks[v]));
-      spread += kTilePixels;
     }
   }
 
@@ -324,6 +329,7 @@ class Runner {
   const Program* program_;
   Index size_, taps_, spacing_, per_channel_;
   std::vector<Tap> sources_;
+  std::vector<Index> by_slice_;  // Their places, so that neighbours lie in different slices.
   Buffer buffer_;
   float *folded_, *modes_;
 };
