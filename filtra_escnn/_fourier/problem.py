@@ -83,7 +83,7 @@ def is_channels_last(x: Tensor) -> bool:
     image, channel, *sides = x.stride()
     outer = image, *sides
     nested = [outer[i] >= side for i, side in enumerate(sides)]
-    return bool(sides) and all([channel > 0, channel < sides[-1], *nested])
+    return len(sides) > 0 and all([channel > 0, channel < sides[-1], *nested])
 
 
 def format_of(x: Tensor) -> torch.memory_format:

@@ -113,6 +113,7 @@ SUMS = [
     lambda m, x: x.mean((2, 3), keepdim=True) + run(m.layer, x),
     lambda m, x: x.mT.contiguous().mT + run(m.layer, x),
     lambda m, x: run(m.layer, run(m.layer, x)),
+    lambda m, x: x + F.conv2d(x, m.layer.filter, None, [1], [1]),
     lambda m, x: F.avg_pool2d(x, 3, 1, 1, count_include_pad=False) + run(m.layer, x).relu(),
 ]
 

@@ -208,7 +208,7 @@ def _kernel_cost(problem: Problem, costs: KernelCosts, lanes: int) -> int:
     pixels_read = cells * product([min(plan.kernel_size, step) for step in stride])
     read = pixels_read * plan.groups * plan.in_size
     total += costs.number * (read + outputs)
-    is_gathered = bool(stride) and stride[-1] > 2
+    is_gathered = len(stride) > 0 and stride[-1] > 2
     total += costs.gathered_pixel * pixels_read if is_gathered else 0
     if problem.channels_last or not stride:
         return total + costs.channels_last_number * (read + outputs)

@@ -180,7 +180,10 @@ def _pools(node: Node) -> Iterator[CompiledPool]:
 
 
 def _plain(value: Argument) -> Argument:
-    return tuple(value) if isinstance(value, list) else value
+    """torch takes a list of one number for every axis."""
+    if not isinstance(value, list):
+        return value
+    return value[0] if len(value) == 1 else tuple(value)
 
 
 def _call(
