@@ -89,7 +89,7 @@ def test_a_scale_is_folded_only_if_the_filter_stays_equivariant(name, kernel_cal
 def changed_between(m, x):
     other = x + 1
     y = run(m.layer, x)
-    other.mul_(2)
+    other[:, :1].mul_(2)
     return y + other
 
 

@@ -148,7 +148,7 @@ def _dense_cost(problem: Problem, costs: DenseCosts, lanes: int) -> int:
     plan, (inputs, outputs), is_nchw = problem.plan, problem.numbers(), not problem.channels_last
     entries, pixels = _entries(plan), problem.batch * product(problem.out_size)
     total = costs.call + costs.kind * _kinds(plan) + costs.number * (inputs + outputs)
-    total += entries * (costs.entry + costs.mixed_entry * plan.whole_filter)
+    total += entries * (costs.entry + (costs.mixed_entry if plan.whole_filter else 0))
     total += costs.convolution_call if problem.stride else 0
     total += costs.strided_number * inputs if product(problem.stride) > 1 else 0
     total += costs.transposed_number * inputs if problem.transposed and is_nchw else 0
@@ -199,7 +199,8 @@ def _kernel_cost(problem: Problem, costs: KernelCosts, lanes: int) -> int:
     cells = _cells(problem)
     is_one_pixel = problem.batch * product(problem.out_size) == 1
     total = costs.call + costs.kind * _kinds(plan) + costs.weight * weights
-    total += costs.packing_step * steps + costs.mixed_entry * _entries(plan) * plan.whole_filter
+    total += costs.packing_step * steps
+    total += costs.mixed_entry * _entries(plan) if plan.whole_filter else 0
     # The products and the programs run on whole vectors and tiles, however few the pixels.
     total += costs.product * weights * 16 // lanes * (1 if is_one_pixel else cells + lanes)
     total += costs.step * steps * 16 // lanes * (cells + 6 * lanes)
