@@ -26,6 +26,12 @@ def turned_axes(matrices: np.ndarray) -> tuple[bool, ...]:
     return tuple((mixing.max(axis=0) > 1e-9)[::-1].tolist())
 
 
+def _offsets(count: int, like: Tensor) -> Tensor:
+    """From the centre of so many pixels, in half pixels. torch 2.7 cannot trace `arange` in fx."""
+    steps = like.new_ones([count], dtype=torch.int64).cumsum(0)
+    return (steps - steps.flip(0)).float()
+
+
 def disk(x: Tensor, turned: tuple[bool, ...]) -> Tensor:
     """1 at the centre of x, and 0 from the first pixel that its shortest turned side lacks.
 
@@ -35,8 +41,7 @@ def disk(x: Tensor, turned: tuple[bool, ...]) -> Tensor:
     squares, ends = [], []
     for behind, is_turned in enumerate(reversed(turned)):
         if is_turned:
-            steps = torch.arange(x.size(-1 - behind), device=x.device).float()
-            offsets = steps - steps.flip(0)  # From the centre, in half pixels.
+            offsets = _offsets(x.size(-1 - behind), x)
             squares.append((offsets * offsets)[(slice(None), *[None] * behind)])
             ends.append(offsets[-1])
     distance, last = functools.reduce(torch.add, squares).sqrt(), functools.reduce(torch.min, ends)
@@ -50,10 +55,10 @@ def _reach(stride: int) -> int:
     return math.ceil(1.5 * stride) if stride > 1 else 0
 
 
-def gaussian(stride: int, device: torch.device) -> Tensor:
+def gaussian(stride: int, like: Tensor) -> Tensor:
     """The taps of the low-pass for a stride, whose σ is half of it."""
-    offsets = torch.arange(-_reach(stride), _reach(stride) + 1, device=device).float()
-    return (offsets * offsets * (-2 / stride**2)).softmax(0)
+    offsets = _offsets(2 * _reach(stride) + 1, like)
+    return (offsets * offsets * (-0.5 / stride**2)).softmax(0)
 
 
 class Isotropy:
@@ -120,7 +125,7 @@ class Isotropy:
 
     def _in_planes(self, x: Tensor, channels: int, *strides: int) -> Tensor:
         def taps() -> Tensor:
-            rows, columns = (gaussian(stride, x.device) for stride in strides)
+            rows, columns = (gaussian(stride, x) for stride in strides)
             return (rows[:, None] * columns).repeat(channels, 1, 1, 1).type_as(x)
 
         padding = [_reach(stride) for stride in strides]

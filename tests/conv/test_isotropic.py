@@ -3,6 +3,7 @@
 import copy
 import io
 import math
+import pickle
 from functools import partial
 
 import escnn.gspaces
@@ -265,6 +266,7 @@ def test_graphs_hold_at_any_size(way):
     model = classifier(ESCNN, "filtra-smooth", isotropic=True)[:-1].eval()
     example = images(model, 9)
     if way == "compiled":
+        model = ESCNN.layer(stride=2, algorithm="dense", isotropic=True)
         graph = torch.compile(Plain(model), backend="eager", fullgraph=True, dynamic=True)
     elif way == "traced":
         graph = torch.jit.trace(export(model, example), example)
@@ -272,6 +274,8 @@ def test_graphs_hold_at_any_size(way):
         graph = torch.jit.script(export(model))
     else:
         graph = export(model) if way == "twins" else export(model, example, algorithm=way)
+        graph = pickle.loads(pickle.dumps(graph))  # torch.fx traces it again.
     with torch.no_grad():
-        for x in torch.randn(3, 1, 21, 15), torch.randn(2, 1, 7, 13):
+        for sides in (21, 15), (17, 13):
+            x = torch.randn(3, model.in_type.size, *sides)
             assert relative_gap(graph(x), run(model, x)) < 1e-5

@@ -14,8 +14,7 @@ from .precomputing import Precomputed
 aten = torch.ops.aten
 DROPOUTS = aten.dropout, aten.dropout_, aten.feature_dropout, aten.feature_dropout_
 # For the commonest operators, torch's function of the same signature is quicker to call.
-# Only torch's `arange` takes a size under `torch.jit.trace`.
-QUICKER = "conv2d", "conv_transpose2d", "batch_norm", "relu", "relu_", "max_pool2d", "cat", "arange"
+QUICKER = "conv2d", "conv_transpose2d", "batch_norm", "relu", "relu_", "max_pool2d", "cat"
 FUNCTIONS = {getattr(aten, name): getattr(torch, name) for name in QUICKER}
 
 
@@ -80,6 +79,8 @@ def _respell(graph: Graph) -> None:
         kind = operator_of(node)
         if kind is aten.sym_size:
             node.op, node.target = "call_method", "size"
+        elif kind is aten.new_ones:  # Under `torch.jit.trace`, the operator would fix its size.
+            node.op, node.target = "call_method", "new_ones"
         elif kind is not None:
             node.target = FUNCTIONS.get(kind, kind)
 
