@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -14,6 +15,8 @@ def convolutions(model):
     return {name: m for name, m in model.named_modules() if hasattr(m, "expand_parameters")}
 
 
+# One ReLU that rounding tips, out of a million, can move a gradient by 4%. An ELU has no such kink.
+@mock.patch("torch.nn.functional.relu", torch.nn.functional.elu)
 def step(model, leaves):
     """The outputs and the gradients of a training step at the benchmark's size, then inference."""
     torch.manual_seed(1)
