@@ -45,7 +45,7 @@ class Clock:
         monkeypatch.setattr(_CpuKernels, "fill", timed_fill)
         monkeypatch.setattr(fastest, "_trial", counted_trial)
         monkeypatch.setattr(fastest, "time", self)
-        monkeypatch.setattr(rule, "LEAST_WORK", 10**7)
+        monkeypatch.setattr(rule, "LEAST_WORK", dict.fromkeys([False, True], 10**7))
 
 
 @pytest.fixture

@@ -24,7 +24,6 @@ AUTOCAST_SPEED = {"amx": 8, "avx512": 2, None: 1}[bfloat16_instructions()]
 # oneDNN works on channels in blocks, but takes the few channels of a picture as they are.
 SMALL_IMAGE, PICTURE_CHANNELS = 20480, 3
 NARROW = 4  # With no more channels on one side, the estimates are rougher.
-LEAST_WORK = 100_000  # With fewer multiplications, the kernel's tables are not even made.
 
 
 class DenseCosts(NamedTuple):
@@ -63,6 +62,8 @@ class KernelCosts(NamedTuple):
 
 
 # By whether the layer makes its filter for the call. Those are fitted to a whole training step.
+LEAST_WORK = {False: 10_000, True: 100_000}  # Below it, the kernel's tables are not even made.
+MARGINS = {False: (12, 13), True: (13, 15)}  # In tenths: for most layers, and for narrow ones.
 MICROSECOND = 10**6
 DENSE = {
     False: DenseCosts(
@@ -124,13 +125,13 @@ def why_slower(problem: Problem, expands: bool) -> str | None:
     plan, pixels = problem.plan, problem.batch * product(problem.out_size)
     if native.INSTRUCTION_SET == "portable":
         return "the kernel has been measured to win only on x86 processors with AVX2"
-    if pixels == 0 or _entries(plan) * (pixels + 16) < LEAST_WORK:
+    if pixels == 0 or _entries(plan) * (pixels + 16) < LEAST_WORK[expands]:
         return "the convolution is too small to repay the call to the kernel"
     if native.NARROWEST == "neon" and not _leaves_no_doubt(plan.key):
         return "on Arm, the kernel saves too few multiplications to be sure of a gain"
     lanes = 16 if native.INSTRUCTION_SET == "avx512" else 8
     dense = _dense_cost(problem, DENSE[expands], lanes)
-    margin = 15 if min(plan.in_size, plan.out_size) <= NARROW else 13
+    margin = MARGINS[expands][min(plan.in_size, plan.out_size) <= NARROW]
     if 10 * dense <= margin * _kernel_cost(problem, KERNEL[expands], lanes):
         return "there are too few channels or pixels to repay the Fourier transforms"
     return None
