@@ -42,7 +42,7 @@ def test_the_rows_are_the_runs_of_the_design_and_no_others():
 
 def test_the_runs_at_any_angle_are_of_their_design():
     runs = results.at_any_angle(results.FOLDER).runs
-    assert runs.keys() <= set(angles.trials())
+    assert runs.keys() == set(angles.trials())
     assert len((results.FOLDER / "angles.csv").read_text().splitlines()) == 1 + len(runs)
     assert all(bool(record.by_angle) == trial.has_curve for trial, record in runs.items())
 

@@ -75,9 +75,8 @@ class AngleTables:
 
     def angles_cost(self) -> str:
         minutes = sum(record.processor_seconds for record in self.angle_runs.values()) / 60
-        done, planned = len(self.angle_runs), len(list(angles.trials()))
         return (
-            f"Of its {planned} runs, {done} are done, which took {minutes:.0f} minutes of one core."
+            f"There are {len(self.angle_runs)} runs, which took {minutes:.0f} minutes of one core."
         )
 
     def angle_figure(self) -> Figure:
