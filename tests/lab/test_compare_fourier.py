@@ -9,12 +9,14 @@ from support import ESCNN
 
 import filtra_escnn
 from filtra_escnn._fourier.backend import Kernels
+from filtra_escnn._fourier.cpu import rule
 from filtra_escnn._lab.compare import fourier
 
 
 @pytest.fixture(autouse=True)
 def as_on_cuda(quick_compare, monkeypatch):
     monkeypatch.setattr(fourier, "DEVICES", {"cpu"})
+    monkeypatch.setattr(rule, "LEAST_WORK", dict.fromkeys([False, True], 10**7))
 
 
 class OwnFilter(ESCNN.nn.R2Conv):

@@ -76,7 +76,7 @@ DENSE = {
     ),
 }
 KERNEL = {
-    False: KernelCosts(17 * MICROSECOND, 260_000, 5, 12, 110, 60, 0, 140, 36, 290, 4000, 110, 110),
+    False: KernelCosts(17 * MICROSECOND, 260_000, 5, 12, 110, 60, 0, 140, 36, 290, 4000, 200, 110),
     True: KernelCosts(
         140 * MICROSECOND,
         11 * MICROSECOND,
