@@ -24,6 +24,10 @@ def reason(
 
 @pytest.fixture(autouse=True)
 def avx2(monkeypatch):
+    """Only the rule is told so. The library stays one that this processor can run."""
+    if native.INSTRUCTION_SET is not None:
+        library = native.library()
+        monkeypatch.setattr(native, "library", lambda: library)
     monkeypatch.setattr(native, "INSTRUCTION_SET", "avx2")
     monkeypatch.setattr(native, "NARROWEST", "portable")
 
