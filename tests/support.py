@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
+import filtra_escnn
 from filtra_escnn._math import bases
 from filtra_escnn._math.waves import PlaneWaves, pixel_positions
 
@@ -207,3 +208,15 @@ class Plain(torch.nn.Module):
 
     def forward(self, x):
         return run(self.layer, x)
+
+
+def assert_exports_and_compiles(model, x):
+    """Of a `Plain` layer."""
+    torch.compiler.reset()
+    for twin in (
+        model.layer.export(),
+        filtra_escnn.export(model.layer),
+        filtra_escnn.export(model, x),
+        torch.compile(model, fullgraph=True, backend="eager"),
+    ):
+        torch.testing.assert_close(twin(x), model(x))

@@ -59,8 +59,7 @@ class Convolver(ABC):
         if self.plan is None or self.plan.whole_filter:
             kernel = self.oriented(self.basis.filter(layer, weights))
         else:
-            # A linear layer's plan is over its whole group.
-            kernel = self.basis.first_rows(layer, weights, self.plan.uses_taps and bool(self._taps))
+            kernel = self.basis.first_rows(layer, weights, self.plan.takes_cosets)
         return kernel.view(kernel.shape[0], kernel.shape[1], *self._taps)
 
     def oriented(self, kernel: Tensor) -> Tensor:

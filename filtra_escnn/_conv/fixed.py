@@ -110,10 +110,7 @@ class _WholeFilter(Expander):
 
     def __init__(self, geometry: Geometry, plans: list[Plan]) -> None:
         self._oriented = Dense(geometry, self).oriented
-        self._firsts = {  # A linear layer's plan is over its whole group.
-            plan.uses_taps and geometry.dimensions > 0: plan.targets[0].channels[:, 0].tolist()
-            for plan in plans
-        }
+        self._firsts = {p.takes_cosets: p.targets[0].channels[:, 0].tolist() for p in plans}
 
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:
         return self._oriented(weights.reshape(*weights.shape[:2], -1))

@@ -37,6 +37,8 @@ class Plan:
         self.key, self.group, self.sources, self.targets = key, group, sources, targets
         self.kernel_size, self.dilation, self.groups = kernel_size, dilation, groups
         self.whole_filter, self.uses_taps, self._modes = whole_filter, modes == "taps", modes
+        # Whether it takes a row for each coset. A linear layer's plan is over its whole group.
+        self.takes_cosets = self.uses_taps and group.dimensions > 0
         self.in_size = _count_channels("sources", sources)
         self.out_size = _count_channels("targets", targets)
         if not (whole_filter or (len(targets) == 1 and targets[0].kind.is_regular)):

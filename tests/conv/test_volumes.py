@@ -11,7 +11,7 @@ from escnn.group import change_basis
 from fourier_reference import assert_matches, needs_kernel
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import Plain, images, relative_gap, run, with_random_bias
+from support import Plain, assert_exports_and_compiles, images, relative_gap, run, with_random_bias
 from torch.testing import assert_close
 from volumes import IRREPS, QUICK, SPACES, elements, marked, mixed, wave_error, with_gradients
 
@@ -182,17 +182,10 @@ def test_a_checkpoint_of_another_action_or_basis_is_refused():
     ],
 )
 def test_export_and_compile(cls, options):
-    torch.compiler.reset()
     model = Plain(layer_of("SO(3)", cls=cls, **options))
     x = images(model.layer, 5)
     assert model.layer.evaluate_output_shape(x.shape) == model(x).shape
-    for twin in (
-        model.layer.export(),
-        filtra_escnn.export(model.layer),
-        filtra_escnn.export(model, x),
-        torch.compile(model, fullgraph=True, backend="eager"),
-    ):
-        assert_close(twin(x), model(x))
+    assert_exports_and_compiles(model, x)
 
 
 def test_what_lies_beyond_the_limits_is_refused_or_stays_harmonic():

@@ -10,6 +10,7 @@ from fourier_reference import assert_matches, needs_kernel
 from support import (
     FILTRA_BASES,
     Plain,
+    assert_exports_and_compiles,
     images,
     on_a_point,
     relative_gap,
@@ -209,17 +210,10 @@ def test_a_stock_checkpoint_of_another_group_with_the_same_shapes_is_refused():
 
 
 def test_export_and_compile():
-    torch.compiler.reset()
     model = Plain(linear())
     x = images(model.layer)
     assert type(model.layer.export()) is torch.nn.Linear
-    for twin in (
-        model.layer.export(),
-        filtra_escnn.export(model.layer),
-        filtra_escnn.export(model, x),
-        torch.compile(model, fullgraph=True, backend="eager"),
-    ):
-        assert_close(twin(x), model(x))
+    assert_exports_and_compiles(model, x)
     assert filtra_escnn.equivariance_error(model.layer).on_grid < 1e-5
 
 
