@@ -16,7 +16,3 @@ def whole_number(argument: str, value: object, least: int) -> int:
     if int(value) < least:
         raise ValueError(f"{argument}={value!r} is too small; use {least} or more")
     return int(value)
-
-
-def pair(value: int | tuple[int, ...] | list[int]) -> tuple[int, int]:
-    return (value[0], value[1]) if isinstance(value, tuple | list) else (value, value)
