@@ -96,7 +96,7 @@ $(VENV)/oldest-triton-ready: Makefile | $(VENV)/test-ready
 
 # What requirements.txt installs, but with the package editable.
 $(VENV)/demo-ready: EXTRAS = examples
-$(VENV)/test-ready: EXTRAS = examples,e2cnn,dev
+$(VENV)/test-ready: EXTRAS = examples,images,e2cnn,dev
 $(VENV)/benchmark-ready: EXTRAS = examples,e2cnn,benchmark
 $(VENV)/demo-ready $(VENV)/test-ready $(VENV)/benchmark-ready: $(SOURCES) | $(BIN)/python
 	$(BIN)/pip install --no-compile "$(TORCH)" "numpy>=2" -e ".[$(EXTRAS)]" -r stand_ins/escnn.txt
