@@ -169,6 +169,26 @@ def test_a_batch_of_another_data_set_is_named(tmp_path, content, names):
         read(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "batch,cause",
+    [
+        ([1], "holds no dict"),
+        (PIXELS, "holds no dict"),
+        ({"x": PIXELS, "y": [0] * 5}, "no array named 'data' among 'x', 'y'"),
+        ({"data": PIXELS.tolist(), "labels": [0] * 5}, "no array named 'data'"),
+        ({"data": PIXELS}, "no list of numbers named 'labels'"),
+        ({"data": PIXELS, "labels": np.zeros(5)}, "no list of numbers named 'labels'"),
+        ({"data": PIXELS, "labels": ["cat"] * 5}, "no list of numbers named 'labels'"),
+        ({"data": PIXELS[:, :99], "labels": [0] * 5}, "not rows of 3072 bytes"),
+    ],
+)
+def test_what_a_batch_lacks_is_said_in_words(tmp_path, batch, cause):
+    write_batches(tmp_path, BATCHES, pickle.dumps(batch))
+    with pytest.raises(ValueError, match=cause) as refusal:
+        read(tmp_path)
+    assert "Error" not in str(refusal.value).replace(str(tmp_path), "")
+
+
 def test_further_batches_are_not_dropped(tmp_path):
     write_batches(tmp_path, [*BATCHES, "data_batch_10"], as_python_2_pickles(b"labels"))
     with pytest.raises(ValueError, match="data_batch_10 is a batch that CIFAR does not have"):

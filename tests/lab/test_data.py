@@ -314,3 +314,10 @@ def test_the_target_points_to_the_top_of_the_posed_picture(tmp_path, mirror):
     centres = torch.stack([posed.sum(1) @ steps, posed.sum(2) @ -steps], dim=1)
     directions = torch.nn.functional.normalize(centres)
     torch.testing.assert_close(directions, poses.up_vectors(drawn), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(40, 1), (40, 1, 1, 1), (40, 2, 1, 1), (40, 1, 2)])
+def test_labels_may_have_axes_of_length_one(tmp_path, shape):
+    classes = np.arange(40) % 2
+    npz(tmp_path, labels=(np.eye(2)[classes] if 2 in shape else classes).reshape(shape))
+    assert np.array_equal(read(tmp_path).train.labels, classes)

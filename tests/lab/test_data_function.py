@@ -58,6 +58,7 @@ def loaded(monkeypatch):
     [
         {},
         {"kind": Streamed, "label": str},
+        {"label": lambda label: torch.full((1, 1, 1), label)},
         {"image": Image.fromarray, "label": lambda label: np.eye(2)[label]},
         {"image": lambda x: torch.tensor(x).permute(2, 0, 1) / 127.5 - 1, "label": torch.tensor},
         {"image": lambda x: 1e9 + x / 255, "label": lambda label: [label]},

@@ -1,20 +1,23 @@
 """Folders of pictures, as people really save them."""
 
 import struct
+import sys
 import zlib
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 import pytest
 import tifffile
 import torch
 from PIL import Image
+from support import ROOT, python
 
 from filtra_escnn._lab import memory
 from filtra_escnn._lab.readers import read
 from filtra_escnn._lab.readers.pictures import read_picture
 from filtra_escnn._lab.train.data import load
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*stored as RGB")  # As people's files are.
 RANDOM = np.random.default_rng(0)
 GREY = RANDOM.integers(256, size=(6, 8), dtype=np.uint8)
 COLOUR = RANDOM.integers(256, size=(6, 8, 3), dtype=np.uint8)
@@ -178,7 +181,112 @@ def test_a_tiff_says_what_its_samples_mean(tmp_path):
         "unassalpha": four[:, :, :3] / 255 * alpha + 0.5 * (1 - alpha),
         "assocalpha": four[:, :, :3] / 255 + 0.5 * (1 - alpha),
     }.items():
-        assert written(four, photometric="rgb", extrasamples=[extra]) == pytest.approx(expected)
+        found = written(four, photometric="rgb", extrasamples=[extra], metadata=None)
+        assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("bands", [2, 3, 4, 13])
+@pytest.mark.parametrize("names", ["YXC", "yxc", "HWC", "YXB"])
+def test_named_axes_may_come_in_any_order(tmp_path, names, bands):
+    values = np.random.default_rng(0).integers(65536, size=(17, 15, bands), dtype=np.uint16)
+    for order in permutations(range(3)):
+        axes = "".join(names[axis] for axis in order)
+        tifffile.imwrite(tmp_path / "a.tif", values.transpose(order), metadata={"axes": axes})
+        assert np.array_equal(np.round(pixels_of(tmp_path / "a.tif") * 65535), values), axes
+
+
+@pytest.mark.parametrize("axes", ["TYXC", "TCYX", "YXCT", "CZYX"])
+def test_the_first_picture_of_a_named_stack_is_read(tmp_path, axes):
+    values = np.random.default_rng(0).random((5, 6, 8, 2), np.float32)
+    stored = values.transpose(["TYXC".index(axis) for axis in axes.replace("Z", "T")])
+    tifffile.imwrite(tmp_path / "a.tif", stored, metadata={"axes": axes})
+    assert np.array_equal(pixels_of(tmp_path / "a.tif"), values[0])
+    assert "first page" in read(tmp_path).notes[0]
+
+
+GEOTIFF = {"metadata": None, "extratags": [(34735, "H", 4, (1, 1, 0, 0))]}
+
+
+@pytest.mark.parametrize(
+    "dtype,options", [("u2", {}), ("u1", {}), ("u2", {"metadata": None}), ("u1", GEOTIFF)]
+)
+def test_a_fourth_band_that_is_tagged_as_alpha_is_kept(tmp_path, dtype, options):
+    values, white = np.dstack([COLOUR, GREY]).astype(dtype), np.iinfo(dtype).max
+    tifffile.imwrite(tmp_path / "a.tif", values, **options)
+    assert np.array_equal(np.round(pixels_of(tmp_path / "a.tif") * white), values)
+    values[:, :, 3] = white  # An opaque picture goes with others that have no alpha.
+    tifffile.imwrite(tmp_path / "a.tif", values, **options)
+    save(tmp_path / "b.png", COLOUR)
+    assert read(tmp_path).train.images.shape == (2, 3, 6, 8)
+
+
+@pytest.mark.parametrize(
+    "dtype,mark,tag",
+    [
+        ("f4", -3.4028234663852886e38, "-3.4028234663852886e+38"),
+        ("f4", -3.4028234663852886e38, "-3.40282e+38"),
+        ("f4", -3.4028234663852886e38, None),
+        ("f4", -9999.9, "-9999.9"),
+        ("f4", np.nan, "nan"),
+        ("f8", -1.7976931348623157e308, "-1.7976931348623157e+308"),
+        ("i2", -9999, "-9999"),
+        ("u2", 65535, "65535"),
+    ],
+)
+def test_pixels_with_no_data_are_filled_and_named(tmp_path, dtype, mark, tag):
+    def write(values):
+        tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, tag)] * bool(tag))
+
+    values, expected = COLOUR.astype(dtype), COLOUR.astype(float)
+    write(values)
+    assert read(tmp_path).notes == ()
+    values[:2], expected[:2] = mark, COLOUR[2:].mean(axis=(0, 1))
+    write(values)
+    white = 65535 if dtype == "u2" else 1
+    assert pixels_of(tmp_path / "a.tif") * white == pytest.approx(expected, rel=1e-6)
+    assert "marked as no data" in read(tmp_path).notes[0]
+    write(np.full_like(values, mark))
+    with pytest.raises(ValueError, match="a.tif cannot be read .*stands for no data"):
+        read(tmp_path)
+
+
+@pytest.fixture
+def without_the_extra(monkeypatch):
+    for name in "tifffile", "imagecodecs", "netpbmfile":
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delitem(sys.modules, "filtra_escnn._lab.readers.tiff", raising=False)
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "bmp", "gif", "webp", "pgm", "ppm"])
+def test_common_pictures_need_no_extra(tmp_path, without_the_extra, suffix):
+    assert pixels_of(save(tmp_path / f"a.{suffix}", COLOUR)).shape == COLOUR.shape
+    assert np.allclose(pixels_of(save(tmp_path / "a.png", DEEP[:, :, 0])), DEEP[:, :, 0] / 65535)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [deep_tiff("<", False), deep_png(DEEP), b"P6 8 6 65535\n" + DEEP.tobytes(), b"P2 1 1 999 5 "],
+    ids=["tiff", "png", "ppm", "pgm"],
+)
+def test_a_picture_that_needs_the_extra_gives_the_command(tmp_path, without_the_extra, content):
+    (tmp_path / "a.png").write_bytes(content)
+    with pytest.raises(ImportError, match=r'a.png needs .*pip install "\.\[images\]"'):
+        read(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_users_own_tifffile_may_lack_its_codecs(tmp_path):
+    save(tmp_path / "a.tif", compression="tiff_lzw")
+    script = """
+import pathlib, sys
+sys.modules["imagecodecs"] = None
+from filtra_escnn._lab.readers import read
+try:
+    read(pathlib.Path(sys.argv[1]))
+except ImportError as error:
+    print(error)
+"""
+    assert 'pip install ".[images]"' in python("-c", script, str(tmp_path), PYTHONPATH=str(ROOT))
 
 
 def test_float64_pictures_keep_a_narrow_range_far_from_zero(tmp_path):
@@ -324,6 +432,31 @@ def test_splits_that_cannot_be_told_are_refused(tmp_path, folders):
 def test_a_class_may_have_folders(tmp_path, folders):
     classes(tmp_path, folders.split())
     assert load(tmp_path).class_names == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{label}/patient{patient}",
+        "{label}/patient{patient}/visit{visit}",
+        "{label}/site{label}/patient{patient}",
+        "train/{visit}/patient{patient}",  # Each patient is in both classes.
+    ],
+)
+def test_a_subfolder_stays_in_one_split(tmp_path, layout):
+    for patient, number in product(range(12), range(4)):
+        folder = layout.format(label=patient % 2, patient=patient, visit=number % 2)
+        save(tmp_path / folder / f"{number}.png", np.full((2, 2), patient, np.uint8))
+    loaded = load(tmp_path)
+    patients = [set(part.pixels[:, 0, 0, 0].tolist()) for part in loaded.splits.values()]
+    assert list(map(len, patients)) == [7, 2, 3] and len(set.union(*patients)) == 12
+    assert all(map(all, loaded.counts().values())) and "kept together" in loaded.notes[0]
+
+
+def test_too_few_subfolders_are_divided_and_named(tmp_path):
+    classes(tmp_path, ["cat/a", "cat/b", "dog/c"])
+    (note,) = load(tmp_path).notes
+    assert "The classes 'cat' have fewer than 5 subfolders" in note
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ class Splits(NamedTuple):
     classes: tuple[str, ...] = ()  # In their order, where that is not numpy's.
     table: Path | None = None  # One that was not read, and may hold the labels.
     is_upright: bool = True
+    groups: np.ndarray | None = None  # Training images that share an entry stay in one split.
 
 
 def split_named(name: str) -> str | None:
@@ -60,16 +61,11 @@ def labelled(
     if images.ndim == 2 and (side := round(shape[1] ** (1 / dimensions))) ** dimensions == shape[1]:
         images = images.reshape(len(images), *[side] * dimensions)
     if images.ndim - dimensions not in (1, 2) or not images.size or images.dtype.kind not in "buif":
+        hint = ". Volumes need a --model that takes them" if images.ndim == 5 else ""
         raise ValueError(
             f"{source}: the images are {images.dtype} of shape {shape}; use numbers of shape "
             f"[count, {'depth, ' * (dimensions == 3)}height, width], with or without an axis of "
-            "channels"
-            + (", as the model takes volumes" if dimensions == 3 else "")
-            + (
-                ". Volumes need a --model that takes them"
-                if images.ndim == 5 > 2 + dimensions
-                else ""
-            )
+            f"channels{', as the model takes volumes' if dimensions == 3 else hint}"
         )
     if len(shape) == 4 == 1 + dimensions and min(shape[1], shape[3]) <= MOST_COLOURS:
         raise ValueError(
@@ -82,9 +78,10 @@ def labelled(
         images = np.moveaxis(images, -1, 1)
     if images.dtype.kind == "f" and not np.isfinite(images).all():
         raise ValueError(f"{source}: the images hold NaN or infinity")
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+    labels = labels.squeeze(
+        tuple(axis for axis in range(1, labels.ndim) if labels.shape[axis] == 1)
+    )
+    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
     if labels.shape != (len(images),):
         raise ValueError(f"{source}: {len(images)} images, but labels of shape {labels.shape}")

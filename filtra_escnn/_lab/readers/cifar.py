@@ -3,13 +3,14 @@
 import pickle
 import re
 from collections.abc import Callable
+from numbers import Real
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
 from ..memory import require_room
-from .arrays import Labelled, Splits, labelled
+from .arrays import Labelled, Splits, labelled, some
 from .files import BY_FUNCTION, is_kind
 
 BATCHES = [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]
@@ -21,7 +22,7 @@ VERSIONS = {
     "CIFAR-100": ["train", "test"],
 }
 SHAPE, PIXELS = (-1, 3, 32, 32), 3 * 32 * 32
-Pickled: TypeAlias = "bytes | bytearray | str | int | tuple[int, ...] | _Inert | None"
+Pickled: TypeAlias = "bytes | bytearray | str | int | tuple[int, ...] | dict | _Inert | None"
 
 
 def set_name(file: Path) -> str | None:
@@ -69,7 +70,8 @@ class _Inert:
 
     def pixels(self) -> np.ndarray:
         """An array's values are the longest string of bytes that it was given."""
-        values = max((part for part in self.given if isinstance(part, bytes | bytearray)), key=len)
+        strings = [part for part in self.given if isinstance(part, bytes | bytearray)]
+        values = max(strings, key=len, default=b"")
         shape = len(values) // PIXELS, PIXELS
         if shape not in self.given or any(part is True or part == "F" for part in self.given):
             raise ValueError(f"its images are not rows of {PIXELS} bytes")
@@ -88,15 +90,26 @@ class _InertUnpickler(pickle.Unpickler):
 def _pickled_batch(file: Path) -> Labelled:
     try:
         with file.open("rb") as raw:
-            entries = _InertUnpickler(raw, encoding="bytes").load().items()
-        batch = {key.decode() if isinstance(key, bytes) else key: value for key, value in entries}
-        images = batch["data"].pixels()
-        labels = np.fromiter(batch["fine_labels" if "fine_labels" in batch else "labels"], int)
-    except Exception as error:  # A damaged pickle can raise anything.
-        cause = f"{type(error).__name__}: {error}"
-        if isinstance(error, EOFError | pickle.UnpicklingError):
-            raise ValueError(f"{file} is truncated or damaged ({cause}); fetch it again") from None
+            images, labels = _contents(_InertUnpickler(raw, encoding="bytes").load())
+    except ValueError as error:
         raise ValueError(
-            f"{file} is a pickle, but not a batch of CIFAR ({cause}); {BY_FUNCTION}"
+            f"{file} is a pickle, but not a batch of CIFAR ({error}); {BY_FUNCTION}"
         ) from None
+    except Exception as error:  # A damaged pickle can raise anything.
+        raise ValueError(
+            f"{file} is truncated or damaged, or holds more than CIFAR's arrays and lists; "
+            f"fetch it again, or {BY_FUNCTION}"
+        ) from error
     return labelled(str(file), images, labels, "first")
+
+
+def _contents(batch: Pickled) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(batch, dict):
+        raise ValueError("it holds no dict")
+    named = {key.decode() if isinstance(key, bytes) else key: batch[key] for key in batch}
+    images, labels = named.get("data"), named.get("fine_labels", named.get("labels"))
+    if not isinstance(images, _Inert):
+        raise ValueError(f"it has no array named 'data' among {some(list(named))}")
+    if not isinstance(labels, list | tuple) or not all(isinstance(n, Real) for n in labels):
+        raise ValueError(f"it has no list of numbers named 'labels' among {some(list(named))}")
+    return images.pixels(), np.array(labels, int)

@@ -15,6 +15,7 @@ from .sizing import Size
 Tree = dict[Path, list[str]]  # For each picture, the folders that lead to it.
 # Hidden folders in which programs keep copies of pictures.
 OF_PROGRAMS = re.compile(r"(?i)__MACOSX|\.(.*cache|.*thumb|ipynb|trash|apple|picasa|git|venv|_)")
+FEWEST_GROUPS = 5  # Of a class, so that a fifth of it can be held out for testing.
 
 
 def read_folders(root: Path, files: list[Path], size: Size | None) -> Splits:
@@ -39,7 +40,30 @@ def read_folders(root: Path, files: list[Path], size: Size | None) -> Splits:
         parts["test"] = parts.pop("validation")
         notes.append("There is no test folder, so the validation folder is the test set.")
     train, test, validation = parts["train"], parts.get("test"), parts.get("validation")
-    return Splits(train, test, validation, tuple(notes), tuple(classes), table)
+    groups = None if test and validation else _groups(trees["train"], sets["train"], notes)
+    return Splits(train, test, validation, tuple(notes), tuple(classes), table, groups=groups)
+
+
+def _groups(tree: Tree, labels: dict[Path, str], notes: list[str]) -> np.ndarray | None:
+    """Each picture's subfolder, such as its patient's, at the first depth that has enough."""
+    groups, scattered = {file: str(file) for file in labels}, []
+    for name, branch in _branches(tree).items():
+        for depth in range(1, 1 + max(map(len, branch.values()))):
+            found = {file: "/".join(folders[:depth]) for file, folders in branch.items() if folders}
+            if len(set(found.values())) >= FEWEST_GROUPS:
+                groups |= found
+                break
+        else:
+            scattered += [name] * (len(set(map(tuple, branch.values()))) > 1)
+    if scattered:
+        notes.append(
+            f"The classes {some(scattered)} have fewer than {FEWEST_GROUPS} subfolders, so the "
+            "pictures of one subfolder may be in several splits."
+        )
+    if len(set(groups.values())) == len(groups):
+        return None
+    notes.append("The pictures of a class's subfolder were kept together in one split.")
+    return np.array(list(groups.values()))
 
 
 def _branches(tree: Tree) -> dict[str, Tree]:

@@ -15,6 +15,7 @@ BACKGROUND = 0.5  # Behind transparent pixels. Black and white strokes both show
 class Picture(NamedTuple):
     pixels: torch.Tensor  # [1, channels, height, width]
     has_white: bool  # Then it is 1. Signed, 32-bit and floating-point pixels have no agreed range.
+    is_filled: bool = False  # Some pixels were marked as missing.
 
 
 class Header(NamedTuple):

@@ -59,11 +59,7 @@ def frame_for(
     source: str, shapes: Mapping[str, Sequence[int]], size: Size | None, itemsize: int = 4
 ) -> tuple[int, ...]:
     """The channels and the sides that hold each of the named images, if there is room."""
-    by_channels = {shape[0]: name for name, shape in shapes.items()}
     channels, *sides = map(max, zip(*shapes.values(), strict=True))
-    if len(by_channels) > 1 and (by_channels.keys() != {1, 3} or len(sides) == 3):
-        found = ", and ".join(f"{name} has {count}" for count, name in by_channels.items())
-        raise ValueError(f"{source} mixes numbers of channels: {found}; give all the same number")
     frame = channels, *(size or sides)
     largest = max(shapes, key=lambda name: math.prod(shapes[name]))
     what = f"{source}: {len(shapes):,} pictures of {by(frame)}"
@@ -79,6 +75,10 @@ def stacked(
     dtype = max((image.dtype for image in images.values()), key=lambda dtype: dtype.itemsize)
     shapes = {name: image.shape[1:] for name, image in images.items()}
     frame = frame_for(source, shapes, size, dtype.itemsize)
+    by_channels = {shape[0]: name for name, shape in shapes.items()}
+    if len(by_channels) > 1 and (by_channels.keys() != {1, 3} or len(frame) == 4):
+        found = ", and ".join(f"{name} has {count}" for count, name in by_channels.items())
+        raise ValueError(f"{source} mixes numbers of channels: {found}; give all the same number")
     darkest = min(float(image.min()) for image in images.values())
     stack = torch.empty(len(images), *frame, dtype=dtype)
     for row, image in zip(stack, images.values(), strict=True):

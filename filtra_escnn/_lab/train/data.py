@@ -165,13 +165,21 @@ def _split(
     random = np.random.RandomState(0)  # Its stream is the same in every numpy.
     order = random.permutation(len(train.labels))
 
-    def own_or_held_out(own: Labelled | None, count: int) -> tuple[Labelled, np.ndarray]:
+    def own_or_held_out(
+        own: Labelled | None, one_in: int, most: int
+    ) -> tuple[Labelled, np.ndarray]:
         nonlocal order
         if own is not None:
             return own, random.permutation(len(own.labels))[:test_size]
-        held_out, order = order[:count], order[count:]
-        return train, held_out[:test_size]
+        if splits.groups is None:
+            is_held = np.arange(len(order)) < min(len(order) // one_in, most)
+        else:  # Whole groups, taken evenly from the classes.
+            names, firsts = np.unique(splits.groups[order], return_index=True)
+            by_class = np.lexsort([random.permutation(len(names)), train.labels[order[firsts]]])
+            is_held = np.isin(splits.groups[order], names[by_class[::one_in]])
+        held_out, order = order[is_held], order[~is_held]
+        return train, held_out[:most][:test_size]
 
-    testing = own_or_held_out(test, len(order) // 5)
-    validating = own_or_held_out(validation, min(len(order) // 8, MAX_VALIDATION_IMAGES))
+    testing = own_or_held_out(test, 5, len(order))
+    validating = own_or_held_out(validation, 8, MAX_VALIDATION_IMAGES)
     return [(train, order[:train_size]), validating, testing]
