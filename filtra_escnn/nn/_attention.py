@@ -4,12 +4,10 @@ import torch
 import torch.nn.functional as F
 
 from .._checks import whole_number
-from .._conv.options import ClassDefault
-from .._hosts.expansion import basis_refusal
 from .._hosts.geometric import owner
 from .._hosts.modules.calling import checked_tensor
 from .._hosts.protocols import FieldType, GeometricTensor
-from .._math.bases import SMOOTH
+from ._convolution import convolution
 from ._module import FieldModule
 
 
@@ -38,7 +36,7 @@ class SelfAttention(FieldModule):
         super().__init__(in_type)
         self.heads = self._equal_parts("heads", heads)
         tripled = owner(in_type).nn.FieldType(in_type.gspace, list(in_type.representations) * 3)
-        self.qkv, self.out = _projection(in_type, tripled), _projection(in_type, in_type)
+        self.qkv, self.out = convolution(in_type, tripled), convolution(in_type, in_type)
 
     def extra_repr(self) -> str:
         return f"{self.in_type}, heads={self.heads}"
@@ -68,13 +66,3 @@ def _checked_tokens(tokens: int | None, x: torch.Tensor) -> int:
     if x.shape[0] % whole_number("tokens", tokens, 1):
         raise ValueError(f"tokens={tokens} leaves rows over; use a divisor of {x.shape[0]}")
     return tokens
-
-
-def _projection(source: FieldType, target: FieldType) -> torch.nn.Module:
-    host, dimensions = owner(source), source.gspace.dimensionality
-    # The hosts keep their basis in float32, so theirs is equivariant to 1e-7 at best.
-    is_covered = basis_refusal(host, SMOOTH, source, target) is None
-    options = {"basis": ClassDefault(SMOOTH)} if is_covered else {}
-    if dimensions == 0:
-        return host.nn.Linear(source, target, **options)
-    return (host.nn.R2Conv if dimensions == 2 else host.nn.R3Conv)(source, target, 1, **options)

@@ -18,7 +18,7 @@ from ._layout import layout_of
 
 
 class FieldModule(torch.nn.Module):
-    """Its output has the type, the shape, the dtype and the memory format of its input."""
+    """Its output has the type, the dtype and the memory format of its input."""
 
     def __init__(self, in_type: FieldType) -> None:
         super().__init__()

@@ -1,7 +1,11 @@
 """`filtra train`."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
+import torch
 from commands import BASES, is_a_picture, results
 from support import python
 
@@ -9,6 +13,8 @@ import filtra_escnn
 from filtra_escnn._lab.models import ARCHITECTURES, Network
 from filtra_escnn._lab.parts import equivariant_parts
 from filtra_escnn._lab.train import experiment
+from filtra_escnn._lab.train.built_in import RESNET_RUN, BuiltIn
+from filtra_escnn._lab.train.data import load
 
 TRAIN = "train --data bars.npz --architecture small --width 0.5 --kernel-size 3 --out out"
 
@@ -78,6 +84,29 @@ def test_equal_weights(filtra, undrawn):
     filtra(f"{TRAIN} --width 2 --epochs 1 --train-size 4 --match weights {bases}")
     target, *others = (base["weights"] for base in results()["bases"].values())
     assert others == pytest.approx([target] * 3, rel=0.08)
+
+
+@pytest.mark.parametrize("task", ["classification", "orientation"])
+def test_the_resnet_learns(filtra, undrawn, task):
+    line = f"train --data bars.npz --architecture resnet --task {task} --width 0.125 --out out"
+    assert filtra(f"{line} --basis filtra-smooth --epochs 8 --batch-size 16")[0] == 0
+    score, settings = results()["bases"]["filtra-smooth"]["mean"], results()["settings"]
+    assert score > 90 if task == "classification" else score < 10
+    assert settings["weight_decay"] == RESNET_RUN.weight_decay
+    assert "--kernel-size 5" in filtra(f"{line} --kernel-size 5")[0]
+
+
+@pytest.mark.parametrize("group", ["C6", "D4"])
+def test_the_plain_resnet_is_an_ordinary_one_of_equal_channels(filtra, group):
+    run = replace(RESNET_RUN, architecture="resnet", group=group, kernel_size=3, width=0.125)
+    build, filters = BuiltIn(load(Path("bars.npz"))), {}
+    for name in "filtra", "plain":
+        model = build(replace(run, contender=name, match="channels", task="orientation"))
+        layers = [layer for layer in model.modules() if hasattr(layer, "expand_parameters")]
+        filters[name] = [layer.expand_parameters()[0] for layer in layers]
+    assert [f.shape for f in filters["plain"]] == [f.shape for f in filters["filtra"]]
+    for layer, kernel in zip(layers, filters["plain"], strict=True):
+        torch.testing.assert_close(layer.weights.sort()[0], kernel.flatten().sort()[0])
 
 
 def test_colour_images_get_the_wide_resnet(filtra, undrawn):

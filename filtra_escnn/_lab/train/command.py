@@ -17,7 +17,7 @@ from ..parts import parse_group
 from ..readers.arrays import CHANNEL_AXES
 from ..readers.sizing import Size
 from ..records import checked_device
-from .built_in import BuiltIn
+from .built_in import RESNET, RESNET_RUN, BuiltIn
 from .data import Data, load
 from .digest import digest, noting
 from .experiment import run_experiment
@@ -29,8 +29,13 @@ from .run import ROTATED, START, TASKS, Build, Run
 MAX_LEARNING_RATE = 1e30  # Adam's step has to fit in float32.
 MAX_SIDE = 65535
 ALL = [*CONTENDERS, PLAIN]
-GROUP, WIDTH, MATCH = "C8", 0.25, "channels"
+GROUP, MATCH, USUAL_RUN = "C8", "channels", Run(width=0.25)
+NETWORKS = [*ARCHITECTURES, RESNET]
 built_in_option = partial(Option, rich_help_panel="The built-in networks")
+
+
+def _default(setting: str) -> str:
+    return f"{getattr(USUAL_RUN, setting)}; {getattr(RESNET_RUN, setting)} for {RESNET}"
 
 
 def train_command(
@@ -64,11 +69,14 @@ def train_command(
     channels: Annotated[
         str | None, Option(help="first or last, in an array.", show_default="told by the shape")
     ] = None,
-    epochs: Annotated[int, Option(min=1)] = Run.epochs,
-    batch_size: Annotated[int, Option(min=1)] = Run.batch_size,
+    epochs: Annotated[int | None, Option(min=1, show_default=_default("epochs"))] = None,
+    batch_size: Annotated[int | None, Option(min=1, show_default=_default("batch_size"))] = None,
     learning_rate: Annotated[
         list[float] | None,
-        Option(help="Repeat it to choose for each basis on validation data.", show_default="0.005"),
+        Option(
+            help="Repeat it to choose for each basis on validation data.",
+            show_default=_default("learning_rate"),
+        ),
     ] = None,
     train_size: Annotated[int | None, Option(min=1, help="Train on this many images.")] = None,
     test_size: Annotated[int | None, Option(min=1, help="Validate and test on this many.")] = None,
@@ -80,11 +88,12 @@ def train_command(
     architecture: Annotated[
         str | None,
         built_in_option(
-            help=", ".join(ARCHITECTURES) + ".", show_default="backbone; wide-resnet in colour"
+            help=", ".join(NETWORKS) + ".", show_default="backbone; wide-resnet in colour"
         ),
     ] = None,
     width: Annotated[
-        float | None, built_in_option(help="A factor on the channels.", show_default=str(WIDTH))
+        float | None,
+        built_in_option(help="A factor on the channels.", show_default=_default("width")),
     ] = None,
     kernel_size: Annotated[
         int | None, built_in_option(min=1, max=MAX_KERNEL_SIZE, show_default="5; 3 for wide-resnet")
@@ -93,8 +102,9 @@ def train_command(
         str | None, built_in_option(help="Equal channels, or equal weights.", show_default=MATCH)
     ] = None,
 ) -> None:
-    """Train your model, or one of the paper's, in each basis, and say which is better."""
-    rates = list(dict.fromkeys(learning_rate or [Run.learning_rate]))
+    """Train your model, or a built-in one, in each basis, and say which is better."""
+    defaults = RESNET_RUN if architecture == RESNET else USUAL_RUN
+    rates = list(dict.fromkeys(learning_rate or [defaults.learning_rate]))
     require_one_of("--task", task, TASKS)
     require_one_of("--rotate", "both" if rotate is None else rotate, ROTATED)
     require_one_of("--channels", channels or "first", CHANNEL_AXES)
@@ -103,15 +113,16 @@ def train_command(
     for rate in rates:
         options.require_positive("--learning-rate", rate, MAX_LEARNING_RATE)
     where = checked_device(device)
-    template = Run(
+    template = replace(
+        defaults,
         task=task,
         group=group,
         architecture=architecture,
         kernel_size=kernel_size,
         match=match,
         width=width,
-        epochs=epochs,
-        batch_size=batch_size,
+        epochs=epochs or defaults.epochs,
+        batch_size=batch_size or defaults.batch_size,
         rotate=rotate,
         isotropic=isotropic or None,
     )
@@ -120,8 +131,8 @@ def train_command(
 
     build: Build
     if model is None:
-        template, frame = _sized(_checked_built_in(template), size, 2)
-        images = read(size=frame)
+        template, frame = _sized(_checked_built_in(template, defaults), size, 2)
+        images = read(size=frame, centre_strides=architecture != RESNET)
         template, build = _for_images(template, images), BuiltIn(images)
         preferred_host()  # Untimed: the first run would pay for importing it.
         runs = [build.sized(_of(name, template)) for name in dict.fromkeys(basis or ALL)]
@@ -181,13 +192,16 @@ def _sized(run: Run, size: str | None, dimensions: int) -> tuple[Run, Size | Non
     return replace(run, size="x".join(map(str, frame))), frame
 
 
-def _checked_built_in(run: Run) -> Run:
+def _checked_built_in(run: Run, defaults: Run) -> Run:
     group, match = run.group or GROUP, run.match or MATCH
-    width = WIDTH if run.width is None else run.width
+    width = defaults.width if run.width is None else run.width
     parse_group(group)
     require_one_of("--match", match, ("channels", "weights"))
-    require_one_of("--architecture", run.architecture or "backbone", ARCHITECTURES)
-    options.require_positive("--width", width, options.MAX_WIDTH)
+    require_one_of("--architecture", run.architecture or "backbone", NETWORKS)
+    if width is not None:
+        options.require_positive("--width", width, options.MAX_WIDTH)
+    if run.architecture == RESNET and run.kernel_size not in (None, 3):
+        raise ValueError(f"--kernel-size {run.kernel_size} is not the ResNet's; leave it out")
     if run.kernel_size is not None and run.kernel_size % 2 == 0:
         raise ValueError(
             f"--kernel-size {run.kernel_size} puts the strides off centre; use an odd one"
@@ -197,8 +211,8 @@ def _checked_built_in(run: Run) -> Run:
 
 def _for_images(run: Run, images: Data) -> Run:
     architecture = run.architecture or ("backbone" if images.channels == 1 else "wide-resnet")
-    kernel_size = run.kernel_size or ARCHITECTURES[architecture][1]
-    return replace(run, architecture=architecture, kernel_size=kernel_size)
+    usual_size = 3 if architecture == RESNET else ARCHITECTURES[architecture][1]
+    return replace(run, architecture=architecture, kernel_size=run.kernel_size or usual_size)
 
 
 def _refuse_built_in_options(run: Run) -> None:

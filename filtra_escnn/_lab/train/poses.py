@@ -69,13 +69,15 @@ def up_vectors(poses: torch.Tensor) -> torch.Tensor:
     return torch.stack([-poses[:, 1, 0], poses[:, 1, 1]], dim=1)
 
 
-def posed(data: Data, pixels: torch.Tensor, poses: torch.Tensor, disk: bool) -> torch.Tensor:
+def posed(
+    data: Data, pixels: torch.Tensor, poses: torch.Tensor, disk: bool, mode: str = "bilinear"
+) -> torch.Tensor:
     """A batch as the network gets it: posed, and standardised."""
     # torch's coordinates run from -1 to 1 along each side, which would shear a rotated oblong.
     stretch = poses.new_tensor(data.size[::-1]) / min(data.size)
     stretched = poses * F.pad(stretch, (0, 1), value=1.0)
     grid = F.affine_grid(stretched, [len(pixels), data.channels, *data.size], align_corners=False)
-    images = F.grid_sample(pixels, grid / stretch, align_corners=False)
+    images = F.grid_sample(pixels, grid / stretch, mode, align_corners=False)
     images = (images - data.mean) / data.deviation
     if not disk:
         return images

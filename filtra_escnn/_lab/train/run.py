@@ -37,6 +37,8 @@ class Run:
     size: str | None = None
     rotate: str | None = None  # None for the paper's poses.
     isotropic: bool | None = None  # Not False, so that runs without it keep their names.
+    resampling: str | None = None  # Of a posed image. None is bilinear.
+    weight_decay: float | None = None
     contender: str = HARMONIC  # An experiment sets this and the rest.
     start: str | None = None
     learning_rate: float = 0.005
@@ -84,11 +86,13 @@ def epochs(
     on_step: Callable[[], None] = lambda: None,
     one_cycle: bool = True,
 ) -> Iterator[tuple[float, float]]:
-    """Train with Adam, and yield each epoch's loss and seconds.
+    """Train with AdamW, and yield each epoch's loss and seconds.
 
     With one seed, every basis sees the same images in the same poses, and the same dropout.
     """
-    optimiser = torch.optim.Adam(model.parameters(), run.learning_rate)
+    optimiser = torch.optim.AdamW(
+        model.parameters(), run.learning_rate, weight_decay=run.weight_decay or 0.0
+    )
     schedule = one_cycle and torch.optim.lr_scheduler.OneCycleLR(
         optimiser, run.learning_rate, steps(run, data)
     )
@@ -133,7 +137,7 @@ def _poses(run: Run, data: Data, split: str, count: int, random: torch.Generator
 
 
 def _shown(run: Run, data: Data, pixels: torch.Tensor, pose: torch.Tensor) -> torch.Tensor:
-    return poses.posed(data, pixels, pose, disk=run.task == "orientation")
+    return poses.posed(data, pixels, pose, run.task == "orientation", run.resampling or "bilinear")
 
 
 @torch.no_grad()
