@@ -17,7 +17,6 @@ from ..contenders import use_contender
 from ..timing import announce, seconds_per_call
 from .arguments import Arguments, call_of, described, require_memory
 from .errors import strides_of
-from .results import Agreement
 from .variant import Variant
 
 BUILDS = 3
@@ -27,7 +26,6 @@ class Column(NamedTuple):
     variants: dict[str, Variant]  # By algorithm.
     inputs: dict[str, torch.Tensor]  # By layer, on the meta device.
     build_seconds: list[float]
-    agreements: dict[str, Agreement]  # By layer, for those that are tried with "fourier".
 
 
 def build_columns(build: Builder, x: Arguments, notes: list[str]) -> dict[str, Column]:
@@ -46,7 +44,7 @@ def build_columns(build: Builder, x: Arguments, notes: list[str]) -> dict[str, C
         model = built(name, seconds := list[float]())
         inputs = first_calls(model, name, x, notes)
         auto, dense = Variant(copy_model(model), x, "auto"), Variant(model, x, "dense")
-        columns[name] = Column({"dense": dense, "auto": auto}, inputs, seconds, {})
+        columns[name] = Column({"dense": dense, "auto": auto}, inputs, seconds)
         return model
 
     # Untimed: the first model would pay for the imports and the groups of all the others.

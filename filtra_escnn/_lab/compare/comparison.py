@@ -11,6 +11,8 @@ import torch
 from ..._checks import whole_number
 from ..._hosts.forward import which_algorithm
 from ..._hosts.geometric import tensor_of
+from ..._hosts.protocols import HostLayer
+from ..._tools.copying import copy_model
 from ..._tools.watching import Nested
 from ..._torch import pytree
 from .. import reports
@@ -21,7 +23,6 @@ from ..models import count_weights
 from ..records import checked_device, environment
 from ..steps import expand, layer_step
 from ..timing import announce, interleaved, summarise
-from . import fourier
 from .arguments import Arguments, random_tensors
 from .columns import Column, build_columns
 from .errors import layer_error, model_error
@@ -111,8 +112,6 @@ def compare(
     with torch.random.fork_rng(), use_isotropic(isotropic):
         torch.manual_seed(0)
         columns = build_columns(build, inputs, notes)
-        if device.type in fourier.DEVICES:
-            fourier.add_fourier(columns, notes)
         bases = _measure(columns, device, rounds, invariant, notes)
     results: ComparisonResults = {
         "format": FORMAT,
@@ -194,11 +193,20 @@ def _measure_layer(
             "input_shape": list(x.shape),
             "algorithm": choices[name].algorithm,
             "reason": choices[name].reason,
-            "fastest": fourier.fastest_choices(built[name, "auto"], x),
+            "fastest": _fastest_choices(built[name, "auto"], x),
             "error": layer_error(built[name, "dense"], x.shape),
             "expansion_seconds": times[name, "expansion"],
             "step_seconds": {a: times[name, a] for a in column.variants},
-            "fourier": column.agreements.get(layer),
         }
         for name, column in columns.items()
     }
+
+
+def _fastest_choices(layer: HostLayer, x: torch.Tensor) -> dict[str, str]:
+    layer, choices = copy_model(layer), {}
+    layer.algorithm = "fastest"
+    for mode, is_training in ("training", True), ("inference", False):
+        with torch.set_grad_enabled(is_training):
+            given = x.detach().requires_grad_(is_training)
+            choices[mode] = which_algorithm(layer.train(is_training), given).algorithm
+    return choices

@@ -44,12 +44,6 @@ def tables(results: ComparisonResults) -> Report:
         row(f"{of} off the grid", lambda b: f"{worst_error(b, 'off_grid'):.2g}"),
     ]
     choices = [line for name in first["layers"] for line in _choices(bases, name)]
-    fourier = []
-    if "fourier" in first["training_step_seconds"]:
-        title = "The effect of 'fourier' in every layer that can run it"
-        fourier.append(Table(title, ["", *bases], by_algorithm("fourier")))
-        title = "'fourier' per layer, forward and backward: speed over 'dense' / gap from it"
-        fourier.append(per_layer(title, _fourier_over_dense))
     return [
         Table("The effect of the basis (algorithm='dense')", ["", *bases], main),
         Table("The effect of the algorithm ('auto')", ["", *bases], by_algorithm("auto")),
@@ -59,7 +53,6 @@ def tables(results: ComparisonResults) -> Report:
             "What 'fastest' would run: training / inference",
             lambda layer: "{training} / {inference}".format(**layer["fastest"]),
         ),
-        *fourier,
         per_layer(
             "Filter expansion per layer, forward and backward, ms",
             lambda layer: _milliseconds(layer["expansion_seconds"]),
@@ -98,14 +91,6 @@ def _choices(bases: dict[str, ColumnResults], name: str) -> list[list[str]]:
     return [[name, shape, ", ".join(b) if len(made) > 1 else "all", *c] for c, b in made.items()]
 
 
-def _fourier_over_dense(layer: LayerResults) -> str:
-    agreement, seconds = layer["fourier"], layer["step_seconds"]
-    if agreement is None:
-        return "dense only"
-    speed = seconds["dense"]["median"] / seconds["fourier"]["median"]
-    return (f"{speed:.2f}×" if agreement["agrees"] else "WRONG") + f" / {agreement['gap']:.1g}"
-
-
 def _milliseconds(timing: Timing) -> str:
     spread = (timing["high"] - timing["low"]) / 2 / timing["median"]
     return f"{number(1e3 * timing['median'])} ±{spread:.0%}"
@@ -141,14 +126,12 @@ def _draw_errors(bases: dict[str, ColumnResults]) -> Figure:
 
 
 def _draw_layer_times(bases: dict[str, ColumnResults]) -> Figure:
-    first = next(iter(bases.values()))
-    names, algorithms = list(first["layers"]), list(first["training_step_seconds"])
+    names = list(next(iter(bases.values()))["layers"])
     figure = Figure(figsize=(11, 1.5 + 0.45 * len(names)), layout="constrained")
-    panels = figure.subplots(1, 1 + len(algorithms), sharey=True)
-    for axes in panels[2:]:
-        axes.sharex(panels[1])
+    panels = figure.subplots(1, 3, sharey=True)
+    panels[2].sharex(panels[1])
     height = 0.8 / len(bases)
-    for axes, algorithm in zip(panels, (None, *algorithms), strict=True):
+    for axes, algorithm in zip(panels, (None, "dense", "auto"), strict=True):
         for position, (name, base) in enumerate(bases.items()):
             times = [
                 layer["step_seconds"][algorithm] if algorithm else layer["expansion_seconds"]

@@ -18,13 +18,6 @@ class Errors(TypedDict):
     elements: list[dict[str, float]]  # The fields of each `ElementError`.
 
 
-class Agreement(TypedDict):
-    """How far the Fourier convolution is from the dense one, and whether rounding explains it."""
-
-    gap: float
-    agrees: bool
-
-
 class LayerResults(TypedDict):
     input_shape: list[int]
     algorithm: str
@@ -33,7 +26,6 @@ class LayerResults(TypedDict):
     error: Errors
     expansion_seconds: Timing
     step_seconds: dict[str, Timing]  # By algorithm.
-    fourier: Agreement | None  # None where algorithm="fourier" was not run.
 
 
 class ColumnResults(TypedDict):
