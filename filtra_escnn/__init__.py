@@ -31,6 +31,7 @@ from ._tools.equivariance import (
 )
 from ._tools.export import export
 from ._tools.filters import base_filters, set_base_filters
+from ._tools.loading import load_as_saved
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ __all__ = [
     "equivariance_error",
     "error_by_angle",
     "export",
+    "load_as_saved",
     "set_base_filters",
     "use_basis",
     "which_algorithm",

@@ -9,6 +9,14 @@ from .._torch import is_eager
 Place = tuple[torch.device, torch.dtype]
 
 
+def tensors_may_be_kept() -> bool:
+    """Under a tracer or a transform, new tensors must not outlive the call."""
+    if torch.compiler.is_compiling():
+        return False
+    with torch.no_grad():  # This hides an activation checkpoint, under which they may.
+        return is_eager()
+
+
 class Constants:
     """Tensors that are made afresh from float64 masters whenever their module moves.
 
@@ -32,7 +40,7 @@ class Constants:
         place = weights.device, weights.dtype
         if self._place == place:
             return self._tensors
-        if not is_eager():  # Under a tracer or a transform, new tensors must not outlive the call.
+        if not tensors_may_be_kept():
             return self._make(*place)
         if place not in self._elsewhere:
             with torch.inference_mode(False):  # Or they could never take part in a gradient.

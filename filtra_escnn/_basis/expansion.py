@@ -170,6 +170,13 @@ class Expansion:
         in_positions = block.source.positions.tolist()
         out_positions = block.target.positions.tolist()
         radii, per_filter = block.radii.tolist(), block.shape[3]
+        if self.recipe.kernel_size % 2 == 0:
+            # `deltaorthonormal_init` fills only the elements of radius 0. With no centre tap, the
+            # innermost ones stand in, as they do in the hosts' basis.
+            outermost_first = np.argsort(block.radii, kind="stable")[::-1].tolist()
+            innermost = {(block.links[e], e // per_filter): e for e in outermost_first}
+            for (link, _), element in innermost.items():
+                radii[element] *= link.in_irrep != link.out_irrep
 
         def describe(index: int, out: int, filter_: int, in_: int, element: int) -> ElementInfo:
             element += filter_ * per_filter

@@ -26,6 +26,12 @@ LONGEST_TYPE = 80
 ISOTROPIC = "isotropic"
 
 
+class SavedOptions(NamedTuple):
+    basis: str
+    interpolation: str | None
+    isotropic: bool
+
+
 class Marker(NamedTuple):
     key: str
     record: str
@@ -65,6 +71,23 @@ def weight_keys(keys: Iterable[str], prefix: str) -> list[str]:
     return [key for key in keys if key == f"{prefix}weights" or key.startswith(starts)]
 
 
+def options_in(key: str | None) -> SavedOptions:
+    """What a marker's key spells. A stock layer has no key."""
+    basis, *options = [HARMONIC] if key is None else key.split("__")[1:]
+    interpolation = next((option for option in options if option != ISOTROPIC), None)
+    return SavedOptions(basis.replace("_", "-"), interpolation, ISOTROPIC in options)
+
+
+def saved_options(state: Mapping[str, Tensor], prefix: str) -> SavedOptions | None:
+    """Those of the layer that was saved under this prefix, if the checkpoint shows them."""
+    key = find_key(state, prefix)
+    if key is None:
+        is_shown = any(name.startswith(f"{prefix}_basisexpansion.") for name in state)
+    else:
+        is_shown = key.startswith(KEY_START)
+    return options_in(key) if is_shown and weight_keys(state, prefix) else None
+
+
 def refusal(marker: Marker | None, state: Mapping[str, Tensor], prefix: str) -> str | None:
     """Why a layer with this marker (None if it is as the host's) cannot load this checkpoint."""
     has_weights = bool(weight_keys(state, prefix))
@@ -75,16 +98,19 @@ def refusal(marker: Marker | None, state: Mapping[str, Tensor], prefix: str) -> 
     if found is not None and not found.startswith(KEY_START):
         return f"{where} cannot read a checkpoint that is marked {found!r}; upgrade filtra-escnn"
     if found != expected:
-        bare = (
-            f" (If these are FILTRA weights that were saved without their key {prefix}{expected}, "
-            "load {**model.state_dict(), **checkpoint}.)"
+        remedy = (
+            "To give each layer the checkpoint's options and load it, call "
+            "filtra_escnn.load_as_saved(model, checkpoint). filtra_escnn.convert can then change "
+            "the basis."
         )
-        may_be_bare = found is None and not str(expected).startswith(KEY_START + HARMONIC)
-        return (
-            f"{where} has {_describe(expected)}, but the checkpoint has {_describe(found)}. Load "
-            "it into a model built with the checkpoint's options, then call filtra_escnn.convert "
-            f"on that.{bare * may_be_bare}"
-        )
+        if saved_options(state, prefix) is None:
+            remedy = (
+                "Load it into a model that is built with the checkpoint's options. If these are "
+                f"this model's weights, saved without their key {prefix}{expected}, load "
+                "{**model.state_dict(), **checkpoint}."
+            )
+        own, saved = (describe(*options_in(key)) for key in (expected, found))
+        return f"{where} has {own}, but the checkpoint has {saved}. {remedy}"
     # A layer that is left out of a checkpoint may leave its marker behind.
     if marker is None or not has_weights:
         return None
@@ -110,12 +136,6 @@ def _read(value: object) -> str | None:
     if value.is_meta or value.numel() <= 1:
         return None
     return np.packbits((value.flatten().float() > 0).tolist()).tobytes().decode("ascii", "replace")
-
-
-def _describe(key: str | None) -> str:
-    basis, *options = [HARMONIC] if key is None else key.split("__")[1:]
-    interpolation = next((option for option in options if option != ISOTROPIC), None)
-    return describe(basis.replace("_", "-"), interpolation, ISOTROPIC in options)
 
 
 def _type_name(group: Group, side: list[Fields]) -> str:

@@ -50,7 +50,7 @@ class Convolution(Chooser):
             self.marker = Marker.of(basis.expansion, geometry.groups)
         if turned:
             self.marker = Marker.isotropic(self.marker)
-        self._watches_centring = self.marker is not None
+        self._watches_centring = True
         self._prepared = _Prepared((), self.dense, None)
 
     def forward(self, layer: Layer, x: Tensor, own_filter: bool) -> Tensor:
@@ -78,6 +78,20 @@ class Convolution(Chooser):
             return convolver.convolve(x, *operands)
         return self.isotropy.convolve(convolver, x, *operands)
 
+    def choose(self, layer: Layer, x: Tensor, own_filter: bool) -> tuple[Convolver, str]:
+        if self.isotropy is not None and not isinstance(self.plans, str):
+            x = self.isotropy.padded(x)  # As the convolver will get it.
+        return super().choose(layer, x, own_filter)
+
+    def require_padding_mode_applies(self) -> None:
+        """Not part of the constructor, since a pickled model may have a mode that does not."""
+        mode = self.given_geometry.padding_mode
+        if self.isotropy is not None and self.isotropy.ignores_padding_mode:
+            raise ValueError(
+                f"padding_mode={mode!r} would have no effect with isotropic=True, which surrounds "
+                "the disk with zeros; use padding_mode='zeros', or isotropic=False"
+            )
+
     def forget(self) -> None:
         self._prepared = _Prepared((), self.dense, None)
 
@@ -85,7 +99,7 @@ class Convolution(Chooser):
         return vars(self) | {"_prepared": _Prepared((), self.dense, None)}
 
     def _warn_if_off_centre(self, size: Sequence[int]) -> None:
-        geometry, group = self.geometry, self.basis.group
+        geometry, group = self.given_geometry, self.basis.group
         if not self._watches_centring or len(size) != geometry.dimensions or group is None:
             return
         if not any(geometry.leftover(size)):

@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._basis.constants import tensors_may_be_kept
 from .._fourier.backends import BACKENDS
-from .._torch import is_eager
 from .convolvers import Convolver, Dense
 from .geometry import Geometry
 
@@ -70,11 +70,13 @@ class Isotropy:
         self._turned, self.inner_geometry = turned, replace(geometry, padding_mode="zeros")
         self._padding: tuple[tuple[int, ...], str] | None = None
         # Only zeros lie round a disk. Any other padding is for the remaining axis, and comes first.
-        if geometry.padding_mode != "zeros" and not all(turned):
+        has_mode = geometry.padding_mode != "zeros" and any(geometry.before)
+        if has_mode and any(p and not t for p, t in zip(geometry.before, turned, strict=True)):
             inner = tuple(p * t for p, t in zip(geometry.before, turned, strict=True))
             self.inner_geometry = replace(self.inner_geometry, before=inner, after=inner)
             rest = map(operator.sub, geometry.margins, self.inner_geometry.margins)
             self._padding = tuple(rest), geometry.padding_mode
+        self.ignores_padding_mode = has_mode and self._padding is None
         self._is_transposed = geometry.output_padding is not None
         self._channels = channels[self._is_transposed] * geometry.groups  # On the finer grid.
         self._strides = tuple(s if t else 1 for s, t in zip(geometry.stride, turned, strict=True))
@@ -95,8 +97,7 @@ class Isotropy:
         mask = self._table("input", x, lambda: disk(x, self._turned))
         if not self._is_pointwise:  # There, the output's disk hides as much.
             x = x * mask
-        if self._padding is not None:
-            x = F.pad(x, *self._padding)
+        x = self.padded(x)
         if not self._is_strided:
             y = convolver.convolve(x, operand, bias, packed)
         elif not self._is_transposed:
@@ -108,6 +109,9 @@ class Isotropy:
         if not self._keeps_size:
             mask = self._table("output", y, lambda: disk(y, self._turned))
         return y.mul_(mask.type_as(y))
+
+    def padded(self, x: Tensor) -> Tensor:
+        return x if self._padding is None else F.pad(x, *self._padding)
 
     def _low_passed(self, x: Tensor) -> Tensor:
         """In planes, since torch's depthwise `conv3d` takes ten times as long on a CPU."""
@@ -133,7 +137,7 @@ class Isotropy:
 
     def _table(self, name: Hashable, like: Tensor, make: Callable[[], Tensor]) -> Tensor:
         """The last one of that name, if it was made for such a tensor."""
-        if not (isinstance(like, Tensor) and is_eager()):
+        if not (isinstance(like, Tensor) and tensors_may_be_kept()):
             return make()
         backend = BACKENDS.get(like.device.type)
         if backend and backend.is_capturing():  # The graph would outlive a table that is kept.

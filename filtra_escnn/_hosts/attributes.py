@@ -105,12 +105,11 @@ def _took_effect(host: Host, layer: HostLayer, name: str, value: object) -> bool
     elif name in geometry_arguments(host, layer):
         geometry = geometry_of(host, layer, **{name: value})
         geometry.require_even_padding()
-        vars(layer).update(
-            _convolution=Convolution(
-                geometry, convolution.basis, convolution.algorithm, convolution.turned
-            ),
-            _reversed_padding_repeated_twice=geometry.margins,
+        changed = Convolution(
+            geometry, convolution.basis, convolution.algorithm, convolution.turned
         )
+        changed.require_padding_mode_applies()
+        vars(layer).update(_convolution=changed, _reversed_padding_repeated_twice=geometry.margins)
     elif value not in WITHOUT_EFFECT[name]:
         raise AttributeError(
             f"{name}={value!r} would be ignored: only a transposed layer has an output_padding, "

@@ -23,7 +23,7 @@ from .harmonic import is_pristine, unshare
 from .host import CONVOLUTIONS, Host
 from .layers import attach, refresh_marker
 from .protocols import FieldType, HostLayer
-from .rebasing import HARMONIC_TWIN, TwinOptions
+from .rebasing import IGNORED, IgnoredOptions
 
 NEW_ARGUMENTS = "basis", "interpolation", "algorithm", "isotropic", "device", "dtype"
 Device = torch.device | str | None
@@ -80,7 +80,7 @@ def constructor(host: Host, stock: Callable) -> Callable:
             device = layer.weights.device
         layer.to(device=device, dtype=dtype or layer.weights.dtype)
         if is_ours:
-            attach(host, layer, options.algorithm)
+            attach(host, layer, options.algorithm).require_padding_mode_applies()
             refresh_marker(layer)
 
     added = [
@@ -173,9 +173,9 @@ def _build_filtra(
         attributes.update(dict.fromkeys(host.dimension_attributes, geometry.dimensions))
         attributes.update(kernel_size=geometry.kernel_size, dilation=geometry.dilation)
         attributes["_reversed_padding_repeated_twice"] = geometry.margins  # For subclasses.
-    if options.from_block and not (host.is_planar(in_type.gspace) or options.isotropic):
-        tuning = {name: arguments[name] for name in HARMONIC_ARGUMENTS if name in arguments}
-        attributes[HARMONIC_TWIN] = TwinOptions(tuning)
+    tuning = {key: arguments[key] for key in HARMONIC_ARGUMENTS if arguments.get(key) is not None}
+    if tuning:  # `load_as_saved` may have to build the harmonic basis after all.
+        attributes[IGNORED] = IgnoredOptions(tuning)
 
     def zeros(size: int) -> torch.nn.Parameter:
         return torch.nn.Parameter(torch.zeros(size, device=device, dtype=dtype))
@@ -185,7 +185,7 @@ def _build_filtra(
     layer.bias = zeros(bias_size) if arguments["bias"] and bias_size else None
     layer.weights = zeros(expansion.dimension())
     layer.add_module("_basisexpansion", expansion)
-    attach(host, layer, options.algorithm)
+    attach(host, layer, options.algorithm).require_padding_mode_applies()
     (reset_parameters if arguments["initialize"] else refresh_marker)(layer)
 
 

@@ -15,6 +15,7 @@ from .._math.bases import SMOOTH
 from .._math.fields import irrep_filters, sort_fields
 from .._math.grid import tap_covariance, tap_sources
 from .._math.group import Irrep
+from .._math.groups import grid_symmetries
 from .._torch import own_modules
 from .expansion import basis_refusal, size_refusal
 from .host import Host
@@ -23,6 +24,7 @@ from .repairs import zeros_of
 
 # The share of a filter that a plan may lose. The hosts sample in float32, and scale faint rings up.
 LARGEST_ASYMMETRY = 2e-6
+SMALL_BASIS = 1 << 20  # Up to this many values, it is quick to take apart element by element.
 
 
 class _Block(NamedTuple):
@@ -89,6 +91,11 @@ class HarmonicBasis(Basis):
         if self.group is None:
             return False
         on_grid = self.group.on_grid if self._grid[1] else self.group.generators
+        if (
+            self._grid[1] and len(on_grid) > 8
+        ):  # What holds for the generators holds for the cube's many symmetries.
+            subgroup = grid_symmetries(self.group)
+            on_grid = np.array([self.group.find(g) for g in subgroup.matrices[subgroup.generators]])
         moves = [tap_sources(self._grid[0], matrix) for matrix in self.group.matrices[on_grid]]
         for elements, *ends in self._sampled():
             # One filter with all of them in it. K(x) = ρ_out(h) K(h⁻¹x) ρ_in(h)⁻¹
@@ -107,9 +114,8 @@ class HarmonicBasis(Basis):
             return {}
         found = defaultdict(list)
         for elements, *ends in self._sampled():
-            for some in elements.split(256):  # A large basis is gigabytes in float64.
-                for irrep, filters in irrep_filters(self.group, some.double().numpy(), *ends):
-                    found[irrep].append(filters)
+            for irrep, filters in irrep_filters(self.group, _few_kernels(elements), *ends):
+                found[irrep].append(filters)
         return {irrep: np.concatenate(filters) for irrep, filters in found.items()}
 
     def filter(self, layer: Layer, weights: Tensor) -> Tensor:
@@ -169,6 +175,21 @@ class HarmonicBasis(Basis):
         return weights
 
 
+def _few_kernels(elements: Tensor) -> np.ndarray:
+    """Random mixtures of a large basis, as many as it takes for their entries to span its own."""
+    values = elements.to(torch.promote_types(elements.dtype, torch.float32)).numpy()
+    random, count = np.random.default_rng(0), 8
+    while values.size > SMALL_BASIS and count < len(values):
+        shares = random.standard_normal((count, len(values)), values.dtype)
+        kernels = np.tensordot(shares, values, 1).astype(np.float64)
+        first, second = (half.T @ half for half in kernels.reshape(2, -1, values.shape[-1]))
+        ranks = np.linalg.matrix_rank([first, first + second], 1e-10 * first.max(), hermitian=True)
+        if ranks[0] == ranks[1]:
+            return kernels
+        count *= 2
+    return values.astype(np.float64)
+
+
 def unshare(expansion: torch.nn.Module) -> None:
     """Give a stock expansion its own blocks. The hosts share them, so that one `.to` moves all."""
     blocks = own_modules(expansion)
@@ -177,7 +198,8 @@ def unshare(expansion: torch.nn.Module) -> None:
         blocks[name] = own = copy.copy(getattr(expansion, name))
         for key, table in vars(own).items():
             vars(own)[key] = table.copy() if isinstance(table, dict | set) else table
-        own.register_buffer("sampled_basis", own.get_buffer("sampled_basis").clone())
+        shared = own.get_buffer("sampled_basis")
+        own.register_buffer("sampled_basis", shared.clone(memory_format=torch.contiguous_format))
     for module in expansion.modules():  # safetensors saves no other tensors.
         for name, buffer in list(module.named_buffers(recurse=False)):
             module.register_buffer(name, buffer.contiguous())

@@ -80,10 +80,10 @@ def new_convolution(host: Host, layer: HostLayer, algorithm: str) -> Convolution
 
 def attach(host: Host, layer: HostLayer, algorithm: str) -> Convolution:
     """Have a `Convolution` run this layer from now on."""
-    convolution = new_convolution(host, layer, algorithm)
-    is_harmonic = isinstance(convolution.basis, HarmonicBasis)
+    is_harmonic = not isinstance(layer.basisexpansion, FiltraBasisExpansion)
     if is_harmonic:
         unshare(layer.basisexpansion)
+    convolution = new_convolution(host, layer, algorithm)
     # Until it has values, a loader expects the host's own buffers, which a marked checkpoint lacks.
     if convolution.marker or not convolution.basis.was_empty:
         drop_expanded(layer)
@@ -93,14 +93,15 @@ def attach(host: Host, layer: HostLayer, algorithm: str) -> Convolution:
     return convolution
 
 
-def set_isotropic(host: Host, layer: HostLayer, isotropic: bool) -> None:
+def set_isotropic(host: Host, layer: HostLayer, isotropic: bool) -> Convolution:
     """The layer keeps its basis and its weights."""
     convolution = convolution_of(layer)
     if convolution is not None and convolution.marker is not None:
         del own_buffers(layer)[convolution.marker.key]
     vars(layer)["isotropic"] = isotropic
-    attach(host, layer, "dense" if convolution is None else convolution.algorithm)
+    convolution = attach(host, layer, "dense" if convolution is None else convolution.algorithm)
     refresh_marker(layer)
+    return convolution
 
 
 def drop_expanded(layer: HostLayer) -> None:

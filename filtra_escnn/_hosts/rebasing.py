@@ -12,15 +12,15 @@ from .protocols import HostLayer
 
 Option = str | float | Sequence[float] | Callable | None  # Of a basis, or its algorithm.
 _STOCK_STATE = *EXPANDED, "bias_expansion", "_rings", "_sigma", "_maximum_frequency"
-HARMONIC_TWIN = "_harmonic_twin"
-_OUR_STATE = "basis", "interpolation", "algorithm", "isotropic", "_convolution", HARMONIC_TWIN
+IGNORED = "_ignored_options"
+_OUR_STATE = "basis", "interpolation", "algorithm", "isotropic", "_convolution"
 _TORCH_STATE = frozenset(vars(torch.nn.Module()))
 
 
-class TwinOptions(dict[str, object]):
+class IgnoredOptions(dict[str, object]):
     """The `sigma` and so on that a block had a layer ignore. A pickle could not hold a lambda."""
 
-    def __deepcopy__(self, memo: dict[int, object]) -> "TwinOptions":
+    def __deepcopy__(self, memo: dict[int, object]) -> "IgnoredOptions":
         return self
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -29,6 +29,14 @@ class TwinOptions(dict[str, object]):
 
 def host_class(host: Host, layer: HostLayer) -> type[HostLayer]:
     return vars(host.nn)[host.layer_name(layer)]
+
+
+def require_plain_weights(name: str, layer: HostLayer) -> None:
+    if "weights" not in own_parameters(layer) or layer.weights.is_meta:
+        raise ValueError(
+            f"layer {name!r} has no plain weights, so its basis cannot change; take it off the "
+            "meta device, and remove any pruning or parametrisation first"
+        )
 
 
 def empty_like(

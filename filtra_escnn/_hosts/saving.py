@@ -1,31 +1,19 @@
 """A layer's `state_dict`, and its state in a pickle."""
 
 import functools
-import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from .._conv.checkpoint import find_key, refusal, weight_keys
-from .._conv.options import use_basis
-from .._math.bases import HARMONIC
-from .._torch import own_buffers, own_parameters
+from .._torch import own_buffers
 from .expansion import FiltraBasisExpansion
 from .harmonic import take_basis
 from .host import Host
-from .layers import (
-    EXPANDED,
-    attach,
-    convolution_of,
-    drop_expanded,
-    fitted_parameters,
-    marker_of,
-    refresh_marker,
-)
+from .layers import EXPANDED, attach, convolution_of, drop_expanded, marker_of, refresh_marker
 from .loaders import settle
 from .protocols import HostLayer
-from .rebasing import HARMONIC_TWIN, empty_like, replace_basis
 
 State = dict[str, Tensor]
 
@@ -71,11 +59,7 @@ def load(host: Host, stock: Callable) -> Callable:
         unexpected: list[str],
         errors: list[str],
     ) -> None:
-        if HARMONIC_TWIN in vars(layer) and not layer.isotropic and _is_stock(state, prefix):
-            _become_harmonic(host, layer, state, prefix)
         marker, convolution = marker_of(layer), convolution_of(layer)
-        if marker is not None and not isinstance(layer, host.convolutions):
-            _from_stock_linear(host, layer, state, prefix)
         if reason := refusal(marker, state, prefix):
             errors.append(reason)
             for key in weight_keys(state, prefix):  # Or a parametrisation would load its own.
@@ -107,69 +91,6 @@ def load(host: Host, stock: Callable) -> Callable:
             layer.basisexpansion._follow(layer.weights)  # `assign=True` may have moved them.
 
     return method
-
-
-def _is_stock(state: State, prefix: str) -> bool:
-    has_basis = any(key.startswith(f"{prefix}_basisexpansion.") for key in state)
-    return has_basis and find_key(state, prefix) is None
-
-
-def _become_harmonic(host: Host, layer: HostLayer, state: State, prefix: str) -> None:
-    """Before 0.7, `use_basis` switched only planar layers. The others' checkpoints stay exact.
-
-    The parameters remain the same objects, so an optimiser follows, and can load its own state.
-    """
-    if "weights" not in own_parameters(layer):
-        return
-    algorithm = "auto" if layer.algorithm == "fourier" else layer.algorithm
-    twin = empty_like(host, layer, HARMONIC, vars(layer)[HARMONIC_TWIN])
-    for name, own in twin.state_dict().items():
-        given = state.get(prefix + name)
-        if name.endswith(("weights", "sampled_basis")) and (
-            given is None or given.shape != own.shape
-        ):
-            return
-    attach(host, twin, algorithm)
-    for name, parameter in own_parameters(layer).items():
-        if parameter is not None and name in ("weights", "bias"):
-            parameter.data, parameter.grad = twin.get_parameter(name).data, None
-            twin.register_parameter(name, parameter)
-    warnings.warn(
-        f"each {host.layer_name(layer)} that use_basis({layer.basis!r}) had switched is harmonic "
-        "again, because its checkpoint is. Its weights change shape, so load before you run the "
-        "model or wrap it for distributed training. To switch the loaded model, call convert.",
-        stacklevel=2,
-    )
-    replace_basis(layer, twin)
-
-
-def _from_stock_linear(host: Host, layer: HostLayer, state: State, prefix: str) -> None:
-    """Rewrite a stock `Linear`'s entries for one of ours, if that can hold the same matrix.
-
-    In format 1, a `Linear` that was built under `use_basis` was the host's own.
-    """
-    convolution, marker = convolution_of(layer), marker_of(layer)
-    if convolution is None or marker is None or not _is_stock(state, prefix):
-        return
-    has_bias = layer.bias is not None and prefix + "bias" in state
-    with use_basis(HARMONIC, algorithm="auto"), torch.device("cpu"):
-        twin = host.nn.Linear(layer.in_type, layer.out_type, has_bias, initialize=False).double()
-    own = twin.state_dict(keep_vars=True)
-    found = {name: state.get(prefix + name) for name in own}
-    if any(value is None or value.shape != own[name].shape for name, value in found.items()):
-        return
-    twin.load_state_dict({name: state[prefix + name].cpu() for name in own})
-    matrix, bias = twin.expand_parameters()
-    values = fitted_parameters(layer, convolution, matrix, bias)
-    like = state[prefix + "weights"]
-    # The checkpoint brings its own basis, which may be another group's.
-    gap = convolution.dense.operand(layer, values["weights"]) - matrix
-    if gap.norm() > max(1e-5, torch.finfo(like.dtype).eps) * matrix.norm():
-        return
-    for name in own:
-        del state[prefix + name]
-    state.update({prefix + name: value.to(like) for name, value in values.items()})
-    state[prefix + marker.key] = marker.tensor(like)
 
 
 def get_state(host: Host, stock: Callable) -> Callable:

@@ -2,15 +2,15 @@
 
 import math
 import warnings
-from contextlib import suppress
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, checked_options
 from .._hosts.expansion import basis_refusal, size_refusal
-from .._hosts.geometric import geometric
+from .._hosts.geometric import geometric, tensor_of
 from .._hosts.host import Host, convolutions, is_other_layer, layers
 from .._hosts.layers import (
     attach,
@@ -21,8 +21,7 @@ from .._hosts.layers import (
     set_isotropic,
 )
 from .._hosts.protocols import HostLayer
-from .._hosts.rebasing import Option, empty_like, host_class, replace_basis
-from .._torch import own_parameters
+from .._hosts.rebasing import Option, empty_like, host_class, replace_basis, require_plain_weights
 from .calling import at_any_size
 from .copying import Model, copy_model
 from .filters import response_gap
@@ -95,8 +94,14 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
         warnings.warn(
             f"some layers stay harmonic, since {'. '.join(sorted(skipped))}", stacklevel=2
         )
-    if math.hypot(*residuals.values()) > LARGE_RESIDUAL:
-        worst = max(residuals, key=residuals.__getitem__)
+    elif not residuals:
+        warnings.warn(
+            f"nothing changed: this {type(model).__name__} holds no convolution or Linear of escnn "
+            "or e2cnn that takes basis=",
+            stacklevel=2,
+        )
+    if not math.hypot(*residuals.values()) <= LARGE_RESIDUAL:
+        worst = list(residuals)[np.argmax(list(residuals.values()))]
         warnings.warn(
             f"basis={basis!r} cannot hold these filters: the response of layer {worst!r} changes "
             f"by {residuals[worst]:.1%}, and the layers' changes add up. Check the copy, "
@@ -110,7 +115,7 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
 def _switch_isotropy(model: torch.nn.Module, isotropic: bool) -> None:
     others = [entry for entry in convolutions(model) if entry[1].isotropic != isotropic]
     for _, layer, host in others:
-        set_isotropic(host, layer, isotropic)
+        set_isotropic(host, layer, isotropic).require_padding_mode_applies()
     if others:
         warnings.warn(
             f"isotropic={isotropic} keeps the filters but changes the outputs, which the residuals "
@@ -128,12 +133,19 @@ def _refit(
     options: dict[str, Option],
     successors: dict[Tensor, torch.nn.Parameter],
 ) -> float:
-    if "weights" not in own_parameters(layer) or layer.weights.is_meta:
-        raise ValueError(
-            f"layer {name!r} has no plain weights to convert; load them, and remove any "
-            "pruning or parametrisation first"
+    require_plain_weights(name, layer)
+    runs_forward = True
+    try:
+        before = _responses(host, layer, runs_forward)
+    except Exception as error:
+        runs_forward = False
+        before = _responses(host, layer, runs_forward)
+        warnings.warn(
+            f"the residual of layer {name!r} covers only its filter, because its forward could not "
+            f"be run on one random input ({error!r}). If that code reads the weights, compare the "
+            "copy's outputs with the original's.",
+            stacklevel=4,
         )
-    before = _responses(host, layer)
     # The host's own expansion: a subclass that changes its filter will do so again.
     kernel, bias = host_class(host, layer).expand_parameters(layer)
     fresh = empty_like(host, layer, basis, options)
@@ -147,8 +159,8 @@ def _refit(
         fresh.register_parameter(key, new)
     replace_basis(layer, fresh)
     try:
-        pairs = zip(_responses(host, layer), before, strict=True)
-        return max(response_gap(new, old) for new, old in pairs)
+        pairs = zip(_responses(host, layer, runs_forward), before, strict=True)
+        return float(np.max([response_gap(new, old) for new, old in pairs]))  # It keeps a NaN.
     except Exception as error:
         raise ValueError(
             f"layer {name!r} ({type(layer).__name__}) has code of its own that fails on the "
@@ -157,7 +169,7 @@ def _refit(
 
 
 @at_any_size()
-def _responses(host: Host, layer: HostLayer) -> list[Tensor]:
+def _responses(host: Host, layer: HostLayer, runs_forward: bool) -> list[Tensor]:
     """Its filter. Code of its own may read the weights in any way, so then also an output."""
     stock, geometry = host_class(host, layer), geometry_of(host, layer)
     own = [vars(layer), *map(vars, type(layer).__mro__[: type(layer).__mro__.index(stock)])]
@@ -165,13 +177,14 @@ def _responses(host: Host, layer: HostLayer) -> list[Tensor]:
         return [layer.expand_parameters()[0]]
     layer = copy_model(layer)
     attach(host, layer, "dense")  # A stock layer would use the filter that it has stored.
-    layer.eval()
+    responses = [layer.eval().expand_parameters()[0]]
+    if not runs_forward:
+        return responses
     sides = [2 * geometry.span + 17] * geometry.dimensions
     x = torch.randn(4, layer.in_type.size, *sides, generator=torch.Generator().manual_seed(0))
     for _ in range(3 if sides else 0):  # This leaves noise about as smooth as a typical image.
         x = (F.avg_pool2d if len(sides) == 2 else F.avg_pool3d)(x, 4, 1)
-    responses = [layer.expand_parameters()[0]]
-    with suppress(Exception):  # Its forward takes other arguments.
-        x = (x / x.std()).to(layer.weights)
-        responses.append(layer.forward(geometric(x, layer.in_type)).tensor.flatten(1))
-    return responses
+    output = layer.forward(geometric((x / x.std()).to(layer.weights), layer.in_type))
+    if (values := tensor_of(output)) is None:
+        raise TypeError(f"it returns a {type(output).__name__}")
+    return [*responses, values.flatten(1)]

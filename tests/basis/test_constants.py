@@ -6,8 +6,10 @@ import pytest
 import torch
 from support import ESCNN, FILTRA_BASES, Plain, images
 from torch._subclasses import FakeTensorMode
+from torch.utils.checkpoint import checkpoint
 
 from filtra_escnn._basis.constants import Constants
+from filtra_escnn._conv import isotropy
 
 
 def called_in(model, x, *place):
@@ -71,3 +73,20 @@ def test_tables_that_inference_mode_made_serve_for_training():
     (gradient,) = torch.autograd.grad(called_in(model, x, torch.float64).sum(), model.layer.weights)
     (expected,) = torch.autograd.grad(model(x).sum(), model.layer.weights)
     torch.testing.assert_close(gradient, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_weights_moved_through_data_get_their_tables_once_under_a_checkpoint():
+    model = Plain(ESCNN.layer("C8", isotropic=True))
+    for parameter in model.parameters():
+        parameter.data = parameter.data.double()
+    x = images(model.layer, dtype=torch.float64)
+
+    def step():
+        model.zero_grad()
+        checkpoint(model, x, use_reentrant=False).square().sum().backward()
+
+    assert tables_made(step) > 0
+    with mock.patch.object(isotropy, "disk", side_effect=AssertionError):
+        assert tables_made(step) == 0
+    (expected,) = torch.autograd.grad(model(x).square().sum(), model.layer.weights)
+    torch.testing.assert_close(model.layer.weights.grad, expected)

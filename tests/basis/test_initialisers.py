@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -79,3 +80,14 @@ def test_delta_orthonormal_on_an_image(size, length):
     nn.init.deltaorthonormal_init(layer.weights.data, layer.basisexpansion)
     centre = layer.filter[:, :, size // 2, size // 2] / length
     assert_close(centre.T @ centre, torch.eye(3))
+
+
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("group,basis", [*product(["D4", "C7", "C8", "D8"], FILTRA_BASES)])
+def test_delta_orthonormal_of_an_even_kernel_keeps_the_variance(host, group, basis, size):
+    mixed = host.mixed(group)
+    for fields in mixed, host.regular(mixed.gspace, 2):
+        layer = host.nn.R2Conv(fields, fields, size, basis=basis)
+        draw = partial(host.nn.init.deltaorthonormal_init, layer.weights.data, layer.basisexpansion)
+        variances = field_variances(layer, draw, 2)
+        assert variances.min() > 0.5 and variances.max() < 2

@@ -28,6 +28,7 @@ def strided(host, group="C4", axis=0.0, cls="R2Conv", **options):
     "options,size,below,above",
     [
         ({"padding": 1}, (32, 32), (31, 31), (33, 33)),
+        ({"basis": "harmonic", "algorithm": "auto"}, (8, 8), (7, 7), (9, 9)),
         ({"kernel_size": 2}, (9, 12), (8, 12), (10, 12)),
         ({"stride": 4, "dilation": 2}, (14, 16), (13, 13), (17, 17)),
     ],

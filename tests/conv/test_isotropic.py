@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from fourier_reference import needs_kernel
 from networks import Launches
 from safetensors.torch import load_file
 from scipy.ndimage import gaussian_filter
@@ -79,7 +80,7 @@ def layer_of(host, space, name, size, basis="filtra-smooth", **options):
     [
         ("R2Conv", 3, (15, 15), {"padding": 1}),
         ("R2Conv", 4, (8, 14), {"padding": 1, "stride": 2}),
-        ("R2Conv", 3, (13, 10), {"padding": 1, "stride": 3, "padding_mode": "circular"}),
+        ("R2Conv", 3, (13, 10), {"padding": 1, "stride": 3}),
         ("R2Conv", 1, (6, 6), {}),
         ("R2Conv", 1, (7, 7), {"stride": 2}),
         ("R2ConvTransposed", 3, (7, 5), {"padding": 1, "stride": 2}),
@@ -111,6 +112,43 @@ def test_a_volume_gets_a_ball_or_a_cylinder(space, axes, name, options):
     assert_close(y, slow_forward(layer, x, axes), rtol=0, atol=2e-6)
     assert layer.evaluate_output_shape(x.shape) == y.shape
     assert_close(layer.export()(x), y)
+
+
+@needs_kernel
+@pytest.mark.parametrize("mode", ["circular", "reflect", "replicate"])
+def test_padding_along_a_cylinder_reaches_the_fourier_convolution(mode):
+    space = escnn.gspaces.rot2dOnR3(8)
+    layer = layer_of(ESCNN, space, "R3Conv", 3, padding=1, padding_mode=mode).float()
+    x = torch.randn(2, 2, 4, 7, 7)
+    layer.algorithm = "dense"
+    expected = run(layer, x)
+    for layer.algorithm in "auto", "fastest", "fourier":
+        assert_close(run(layer, x), expected, rtol=0, atol=2e-5)
+        assert_close(
+            filtra_escnn.export(layer, x, algorithm=layer.algorithm)(x), expected, rtol=0, atol=2e-5
+        )
+
+
+@pytest.mark.parametrize("basis", ["harmonic", "filtra"])
+def test_a_padding_mode_with_no_effect_is_refused(host, basis):
+    refused = partial(pytest.raises, ValueError, match="padding_mode='circular'.*isotropic=True")
+    with refused():
+        host.layer(basis=basis, padding_mode="circular", isotropic=True)
+    with refused():
+        filtra_escnn.convert(
+            host.layer(basis=basis, padding_mode="circular"), basis, isotropic=True
+        )
+    layer = host.layer(basis=basis, isotropic=True)
+    with refused():
+        layer.padding_mode = "circular"
+    assert layer.padding_mode == "zeros"
+
+    # What was stored with such a mode still opens.
+    vars(layer)["padding_mode"], x = "circular", images(layer)
+    loaded = host.layer(basis="filtra-full", padding_mode="circular")
+    filtra_escnn.load_as_saved(loaded, layer.state_dict())
+    for stored in loaded, pickle.loads(pickle.dumps(layer)):
+        assert_close(run(stored, x), run(layer, x))
 
 
 @pytest.mark.parametrize("group, side", [("D1", 9), ("C2", 9), ("C8", 1), ("C8", 2)])

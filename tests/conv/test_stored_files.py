@@ -53,10 +53,10 @@ def linear_model(host):
         return host.nn.Linear(fields, fields).double()
 
 
-def require_outputs(model, file, atol=1e-8):
+def require_outputs(model, file, atol=1e-8, load=torch.nn.Module.load_state_dict):
     stored = load_file(file)
     x, y = stored.pop("input"), stored.pop("output")
-    model.load_state_dict(stored)
+    load(model, stored)
     assert_close(run(model, x.to(y)), y, rtol=0, atol=atol)
     return stored
 
@@ -81,7 +81,7 @@ def test_format_1_gives_its_stored_outputs(host, case):
     require_outputs(stored_model(host, *case), FORMAT_1 / f"{'_'.join(case)}.safetensors")
 
 
-def test_a_linear_layer_that_format_1_left_harmonic_loads_into_ours():
+def test_a_linear_layer_that_format_1_left_harmonic_loads_as_saved():
     group = escnn.group.dihedral_group(4)
     fields = escnn.gspaces.no_base_space(group).type(
         group.regular_representation, group.irrep(1, 1), group.trivial_representation
@@ -89,8 +89,10 @@ def test_a_linear_layer_that_format_1_left_harmonic_loads_into_ours():
     with filtra_escnn.use_basis("filtra-full"):
         layers = (ESCNN.nn.Linear(fields, fields, bias) for bias in (True, False))
         model = ESCNN.nn.SequentialModule(*layers)
-    require_outputs(model, FORMAT_1 / "linear_under_use_basis.safetensors", atol=2e-6)
-    assert model[0].basis == "filtra-full"
+    file = FORMAT_1 / "linear_under_use_basis.safetensors"
+    with pytest.raises(RuntimeError, match="load_as_saved"):
+        require_outputs(model, file)
+    require_outputs(model, file, 2e-6, filtra_escnn.load_as_saved)
 
 
 @pytest.mark.parametrize("name", FORMAT_2_CASES)

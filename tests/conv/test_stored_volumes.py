@@ -2,7 +2,6 @@
 
 import copy
 import json
-import warnings
 
 import pytest
 import torch
@@ -43,8 +42,9 @@ def test_layers_that_use_basis_left_harmonic_open_in_the_same_program():
     for model in old_model(), copy.deepcopy(old_model().eval()):
         parameters = list(model.parameters())
         assert {layer.basis for layer in model.values()} == {"filtra-smooth"}
-        with pytest.warns(UserWarning, match="harmonic again"):
+        with pytest.raises(RuntimeError, match="load_as_saved"):
             model.load_state_dict(state)
+        filtra_escnn.load_as_saved(model, state)
         assert_close(run(model["up"], run(model["conv"], volume)), volume_output)
         assert_close(run(model["linear"], vector), vector_output)
         # An optimiser that was made before the load still holds them, in the shapes of its state.
@@ -64,8 +64,7 @@ def test_their_training_goes_on_from_the_optimisers_state():
         new = nn.R3Conv(fields, fields, 3)
     before, after = (torch.optim.Adam(layer.parameters()) for layer in (old, new))
     step(old, before)
-    with pytest.warns(UserWarning, match="harmonic again"):
-        new.load_state_dict(old.state_dict())
+    filtra_escnn.load_as_saved(new, old.state_dict())
     after.load_state_dict(copy.deepcopy(before.state_dict()))
     step(old, before), step(new, after)
     assert_close(list(new.parameters()), list(old.parameters()))
@@ -73,10 +72,9 @@ def test_their_training_goes_on_from_the_optimisers_state():
 
 def test_such_a_checkpoint_of_other_rings_is_refused():
     model = old_model(frequencies_cutoff=lambda r: 2 * r)
-    with pytest.raises(RuntimeError, match="'conv' has basis"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        model.load_state_dict(old_checkpoint()[0])
-    assert model["conv"].basis == "filtra-smooth"
+    with pytest.raises(RuntimeError, match="does not fit layer 'conv'"):
+        filtra_escnn.load_as_saved(model, old_checkpoint()[0])
+    assert {layer.basis for layer in model.values()} == {"filtra-smooth"}
 
 
 def conv(name, basis, size):

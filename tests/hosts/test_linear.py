@@ -178,35 +178,12 @@ def test_it_has_no_traps():
     assert len(layer.check_equivariance(atol=1e-5, verbose=False)) == 8
 
 
-def test_checkpoints_go_from_any_basis_to_ours_and_not_between_groups():
-    x = images(linear())
-    for source in linear(basis="filtra-smooth"), linear(basis="harmonic").eval():
-        target = linear()
-        target.load_state_dict(source.state_dict())
-        assert relative_gap(run(target, x), run(source, x)) < 1e-6
+def test_checkpoints_go_between_our_bases_and_not_between_groups():
+    source, target = linear(basis="filtra-smooth"), linear()
+    target.load_state_dict(source.state_dict())
+    assert torch.equal(target.matrix, source.matrix)
     with pytest.raises(RuntimeError, match="D4.*checkpoint has .C8"):
         target.load_state_dict(linear("C8").state_dict())
-    with pytest.raises(RuntimeError, match="convert"):
-        source.load_state_dict(target.state_dict())
-
-
-def test_a_stock_checkpoint_may_be_partial_or_wrong():
-    source, target = linear(basis="harmonic", bias=False), linear()
-    assert target.load_state_dict(source.state_dict(), strict=False).missing_keys == ["bias"]
-    assert_close(target.matrix, source.eval().matrix)
-    with pytest.raises(RuntimeError, match="checkpoint has basis='harmonic'"):
-        target.load_state_dict(linear("C8", "harmonic").state_dict())
-    assert_close(target.matrix, source.matrix)
-
-
-def test_a_stock_checkpoint_of_another_group_with_the_same_shapes_is_refused():
-    cyclic, dihedral = (
-        gspaces.no_base_space(g).type(g.regular_representation)
-        for g in map(GROUPS.get, ("C8", "D4"))
-    )
-    with pytest.raises(RuntimeError, match="checkpoint has basis='harmonic'"):
-        state = nn.Linear(cyclic, cyclic).state_dict()
-        nn.Linear(dihedral, dihedral, basis="filtra").load_state_dict(state)
 
 
 def test_export_and_compile():

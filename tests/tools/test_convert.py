@@ -3,6 +3,7 @@ import functools
 import pstats
 import types
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from torch.testing import assert_close
 
 import filtra_escnn
 from filtra_escnn import convert
+from filtra_escnn._hosts import harmonic
 from filtra_escnn._math.grid import tap_covariance
 
 
@@ -162,7 +164,19 @@ def test_own_code_that_needs_only_the_filter_converts_exactly(host):
 
     fields = host.regular(host.space("C4"), 1)
     model = torch.nn.ModuleList([cls(fields, fields, 3) for cls in (Standardised, Gained)])
-    assert max(convert(model, "filtra-full")[1].values()) < 1e-5
+    with pytest.warns(UserWarning, match="layer '1' covers only its filter.*gain") as caught:
+        assert max(convert(model, "filtra-full")[1].values()) < 1e-5
+    assert [w.filename for w in caught if "covers only" in str(w.message)] == [__file__]
+
+
+@pytest.mark.parametrize("scale", [lambda norm: norm, lambda norm: norm * torch.nan])
+def test_a_forward_that_returns_a_plain_tensor_is_measured(scale):
+    class Scaled(ESCNN.nn.R2Conv):
+        def forward(self, x):
+            return super().forward(x).tensor * scale(self.weights.norm(1))
+
+    with pytest.warns(UserWarning, match="cannot hold"):
+        convert(Scaled(ESCNN.mixed(), ESCNN.mixed(), 3), "filtra-full")
 
 
 def test_own_code_that_fits_only_the_old_weights_is_refused(host):
@@ -230,13 +244,29 @@ def test_a_large_loss_is_said_with_the_lossless_route(host):
         convert(host.layer(basis="harmonic"), "filtra-full")
 
 
-def test_a_lambda_in_the_copy_runs_the_copys_layer(host):
-    model = torch.nn.Module()
-    model.conv = host.layer(basis="harmonic")
-    model.call = lambda x: run(model.conv, x)
-    converted, _ = convert(model, "filtra-full")
-    converted.call(images(model.conv)).sum().backward()
-    assert model.conv.weights.grad is None and converted.conv.weights.grad is not None
+def test_a_model_with_no_steerable_layer_is_said_to_be_unchanged():
+    with pytest.warns(UserWarning, match="nothing changed: this Conv2d"):
+        assert convert(torch.nn.Conv2d(1, 1, 1), "harmonic", algorithm="auto")[1] == {}
+
+
+@pytest.mark.parametrize("name", ["SO(3)", "D8"])
+def test_a_large_basis_is_planned_from_a_few_mixtures(name, monkeypatch):
+    if name == "SO(3)":
+        space = ESCNN.gspaces.rot3dOnR3()
+        simple = space.irrep(0) + space.irrep(1)
+        layer = ESCNN.nn.R3Conv(space.type(simple.tensor(simple)), space.type(simple), 5)
+    else:
+        layer = ESCNN.nn.R2Conv(*[ESCNN.regular(ESCNN.space(name), 1)] * 2, 5)
+
+    def modes(small_basis):
+        monkeypatch.setattr(harmonic, "SMALL_BASIS", small_basis)
+        with mock.patch.object(harmonic, "irrep_filters", wraps=harmonic.irrep_filters) as split:
+            plan = convert(layer, "harmonic", algorithm="auto")[0]._convolution.plans[1]
+        filters = np.concatenate([mode.filters for mode in plan.modes])
+        return np.linalg.pinv(filters) @ filters, len(split.call_args.args[1])
+
+    (span, few), (expected, many) = modes(0), modes(np.inf)
+    assert few == 8 < many and np.abs(span - expected).max() < 1e-5
 
 
 @pytest.mark.slow

@@ -20,7 +20,9 @@ def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
             subfields = each.size // sizes_of(each.key)[1]
             track(variances[i], squares[i].mean(2) * _unbiasing(x, subfields), share)
     scales = [_scale(module, each.key, variances[i]) for i, each in enumerate(channels.sets)]
-    return like(x, x * _over_pixels(channels.spread(scales)[0], x))
+    scale = _over_pixels(channels.spread(scales)[0], x)
+    # The hosts keep a copy for the backward pass, so their callers may overwrite the input.
+    return like(x, (x.clone() if scale.requires_grad else x) * scale)
 
 
 def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:

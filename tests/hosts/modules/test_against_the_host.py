@@ -22,7 +22,7 @@ from module_cases import (
 )
 from support import E2CNN, ESCNN, HOSTS, relative_gap, run
 from torch.utils._pytree import tree_flatten_with_path, tree_structure
-from uses import HOOKED, PLAINLY, USES, WATCHED, step
+from uses import HOOKED, PLAINLY, USES, WATCHED, gradients, step
 
 from filtra_escnn._hosts.modules.batch_norms import field_norm
 from filtra_escnn._native import native
@@ -267,3 +267,23 @@ def test_a_wrong_input_is_named(host, name):
     for input in batch(module), host.nn.GeometricTensor(batch(module), wrong):
         with pytest.raises(AssertionError, match=message):
             module(input)
+
+
+@EVERY_MODULE
+def test_an_input_may_be_overwritten_wherever_the_host_allows_it(host, name):
+    def residual(module, x):
+        input = x.clone()
+        y = run(module, input)
+        input += y.mean()
+        return gradients(module, x, input)
+
+    for arrangement in ARRANGEMENTS:
+        module = built(host, name, arrangement)
+        x = batch(module)
+        try:
+            with hosts_own_code(module):
+                expected = outcome(residual, copy.deepcopy(module), x)
+        except RuntimeError as error:
+            assert "modified by an inplace operation" in str(error)
+            continue
+        assert_same(outcome(residual, copy.deepcopy(module), x), expected, 2e-5, arrangement)
