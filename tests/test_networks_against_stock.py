@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 from networks import NETWORKS, tensors
-from stock_networks import convolutions, step
+from stock_networks import convolutions, smooth, step
 from support import ROOT, python, relative_gap
 
 import filtra_escnn
@@ -18,8 +18,9 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.* is off centre"),
 ]
 BASES = "harmonic", "filtra-smooth"
-# A rounding error can tip a ReLU or a maximum, and that moves a gradient far more than an output.
-OUTPUTS, GRADIENTS = 1e-4, 2e-2
+# The gradient of a bias sums terms that mostly cancel. In the transposed U-Net, torch's own
+# convolutions leave it 5e-5 from its value in float64, and each side has such an error.
+OUTPUTS, GRADIENTS = 5e-5, 2e-4
 
 
 def build(name, basis):
@@ -36,33 +37,30 @@ def for_stock(model, basis):
 
 
 def test_outputs_and_gradients_are_those_of_stock(tmp_path):
-    models = {name: [build(name, basis) for basis in BASES] for name in NETWORKS}
-    given = {name: list(map(for_stock, pair, BASES)) for name, pair in models.items()}
-    for name, contenders in given.items():
-        torch.save((NETWORKS[name].fields, contenders), tmp_path / f"{name}.given")
-    python(ROOT / "tests/stock_networks.py", tmp_path)
-
-    reached, gaps = set(), {}
-    for name, pair in models.items():
-        results = torch.load(tmp_path / f"{name}.pt")
-        for basis, model, (shared, filters), stock in zip(
-            BASES, pair, given[name], results, strict=True
-        ):
-            parameters = list(model.parameters())
+    ours, reached, gaps = {}, set(), {}
+    for name in NETWORKS:
+        given = []
+        for basis in BASES:
+            model, pooled = build(name, basis), {}
             with mock.patch.object(native, "run", wraps=native.run) as library:
-                outputs, gradients, inferred = step(model, parameters)
+                results = step(model, list(model.parameters()), pooled)
             called = {call.args[0] for call in library.call_args_list}
             assert called >= {"forward", "input_gradient", "weight_gradient"}, name
             reached |= called
-            leaves = [
-                *shared.values(),
-                *(t for both in filters.values() for t in both if t is not None),
-            ]
-            expected = torch.autograd.grad(leaves, parameters, stock[1])
-            gaps[name, basis] = (
-                max(map(relative_gap, outputs + inferred, stock[0] + stock[2])),
-                max(map(relative_gap, gradients, expected)),
-            )
+            shared, filters = for_stock(model, basis)
+            given.append((shared, filters, pooled))
+            expanded = [t for both in filters.values() for t in both if t is not None]
+            ours[name, basis] = model, [*shared.values(), *expanded], results
+        torch.save((NETWORKS[name].fields, given), tmp_path / f"{name}.given")
+    python(ROOT / "tests/stock_networks.py", tmp_path)
+
+    for (name, basis), (model, leaves, (outputs, gradients, inferred)) in ours.items():
+        stock = torch.load(tmp_path / f"{name}.pt")[BASES.index(basis)]
+        expected = torch.autograd.grad(leaves, list(model.parameters()), stock[1])
+        gaps[name, basis] = (
+            max(map(relative_gap, outputs + inferred, stock[0] + stock[2])),
+            max(map(relative_gap, gradients, expected)),
+        )
     assert all(output < OUTPUTS and gradient < GRADIENTS for output, gradient in gaps.values()), (
         gaps
     )
@@ -74,13 +72,15 @@ def test_inductor_compiles_a_network_with_the_kernel_in_it():
     eager, inputs = copy.deepcopy(model), model.inputs(model.batch, model.size)
 
     def results(model, call):
-        (y,) = tensors(call(*inputs))
+        with smooth(model, pooled):
+            (y,) = tensors(call(*inputs))
         return y, *torch.autograd.grad(y.square().sum(), list(model.parameters()))
 
+    pooled = {}
+    expected, *others = results(eager, eager)
     torch.compiler.reset()
     with mock.patch.object(native, "run", wraps=native.run) as library:
         output, *gradients = results(model, torch.compile(model, fullgraph=True))
     assert {call.args[0] for call in library.call_args_list} >= {"forward", "weight_gradient"}
-    expected, *others = results(eager, eager)
     assert relative_gap(output, expected) < OUTPUTS
     assert all(gap < GRADIENTS for gap in map(relative_gap, gradients, others))
