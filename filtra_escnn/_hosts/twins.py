@@ -1,4 +1,4 @@
-"""A host's module's twin in `torch.nn`, where its own `export` is missing or falls short."""
+"""The equivalent in `torch.nn` of a host's module whose own `export` is missing or falls short."""
 
 from collections.abc import Callable
 

@@ -3,14 +3,11 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .grid import maps_grid_to_itself
-
-if TYPE_CHECKING:
-    from .planar import PlanarGroup
 
 # (0, k), or (j, k) for a scalar irrep. In the plane, they are the paper's sign and frequency.
 Irrep = tuple[int, int]
@@ -25,6 +22,15 @@ class Label(NamedTuple):
     basis: np.ndarray
 
 
+class Planar(Protocol):
+    """C_N, D_N, SO(2) or O(2), whatever it acts on."""
+
+    rotations: int
+    has_mirror: bool
+
+    def irrep_name(self, irrep: Irrep) -> str: ...
+
+
 class Group:
     """Its elements are numbers, and 0 is the identity.
 
@@ -37,7 +43,7 @@ class Group:
 
     is_continuous = False
     arguments: tuple[float | str | None, ...] = ()  # What a stored file holds, to make it again.
-    planar: "PlanarGroup | None" = None  # The one that has the same elements and irreps, if any.
+    planar: Planar | None = None  # The one that has the same elements and irreps, if any.
 
     def __init__(
         self,

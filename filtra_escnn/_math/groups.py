@@ -12,7 +12,7 @@ import numpy as np
 
 from .cube import cube_irreps, cube_matrices
 from .grid import maps_grid_to_itself
-from .group import Group, digest
+from .group import Group, Planar, digest
 from .planar import PlanarGroup, planar_group
 from .sphere import SphereGroup
 
@@ -37,7 +37,7 @@ def stored_group(*arguments: float | str | None) -> Group:
     return planar_group(*arguments)
 
 
-def planar_acting(planar: PlanarGroup, action: np.ndarray, inversion: bool = False) -> Group:
+def planar_acting(planar: Planar, action: np.ndarray, inversion: bool = False) -> Group:
     """C_N, D_N, SO(2) or O(2), or its product with C2, with these matrices at the generators."""
     shape = planar.rotations, planar.has_mirror
     return _shared(Description(planar=shape, inversion=inversion, action=_listed(action)))

@@ -10,7 +10,7 @@ from .protocols import BatchNorm, Key, NamedBatchNorm, NamedNorm, Norm
 
 
 def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
-    """`NormBatchNorm` and its induced twin, which use the running variance in training too."""
+    """`NormBatchNorm` and its induced form, which use the running variance in training too."""
     channels = by_size(module, "{}_indices")
     variances = [attribute(module, "{}_running_var", each.key) for each in channels.sets]
     if module.training:

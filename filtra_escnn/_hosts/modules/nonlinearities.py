@@ -39,7 +39,7 @@ def by_norm(module: NormNonlinearity, x: Tensor) -> Tensor:
 
 
 def by_samples(module: SampledNonlinearity, x: Tensor) -> Tensor:
-    """`FourierPointwise` and its quotient twin."""
+    """`FourierPointwise` and its quotient form."""
     # With the pixels on one axis the samples are no view, so the function is cheap in place.
     fields = (x.flatten(2) if x.ndim > 2 else x).unflatten(1, (-1, module.A.shape[1]))
     y = mixed(module.Ainv, module._function(mixed(module.A, fields)))
@@ -47,7 +47,7 @@ def by_samples(module: SampledNonlinearity, x: Tensor) -> Tensor:
 
 
 def gated(module: GatedByOwnFields, x: Tensor) -> Tensor:
-    """`GatedNonLinearity1` and its induced twin, whose gates are among the input's fields."""
+    """`GatedNonLinearity1` and its induced form, whose gates are among the input's fields."""
     gates = FieldSet(GATES, module.bias.numel(), getattr(module, "quotient_size", 1))
     sets = [
         gates if key == GATES else FieldSet(key, module._nfields[key], sizes_of(key)[0])
