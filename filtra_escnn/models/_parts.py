@@ -1,6 +1,5 @@
 """What the models share: their field types, their layers and the check of their input."""
 
-import math
 from collections.abc import Iterable
 from numbers import Real
 
@@ -12,6 +11,8 @@ from .._hosts.geometric import is_field_type, owner
 from .._hosts.host import registered
 from .._hosts.protocols import FieldType, Representation, Space
 from ..nn._convolution import convolution
+
+WIDEST = 16  # A larger width is surely meant as a number of channels.
 
 
 def outer_type(argument: str, gspace: Space, given: int | FieldType) -> FieldType:
@@ -27,8 +28,10 @@ def outer_type(argument: str, gspace: Space, given: int | FieldType) -> FieldTyp
 
 def hidden_types(gspace: Space, channels: Iterable[int], width: float) -> list[FieldType]:
     """For each number of channels, the regular fields that come nearest to `width` times it."""
-    if not (isinstance(width, Real) and 0 < width < math.inf):
-        raise ValueError(f"width={width!r} is no factor on the channels; use 1.0 or 0.25, say")
+    if not (isinstance(width, Real) and 0 < width <= WIDEST):
+        raise ValueError(
+            f"width={width!r} is no factor on the channels; use above 0, up to {WIDEST}"
+        )
     order = gspace.fibergroup.order()
     return [regular(gspace, max(1, int(count * width / order + 0.5))) for count in channels]
 

@@ -96,8 +96,8 @@ class ResNet(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.in_type, self.out_type = in_type, out_type
-        gspace, nn, last = in_type.gspace, owner(in_type).nn, insides[0]
-        self._geometric = nn.GeometricTensor
+        gspace, last = in_type.gspace, insides[0]
+        self._geometric = owner(in_type).nn.GeometricTensor
         self.stem = unit(in_type, last, 5)
         if not small_images:  # The first comes before the norm, as a strided convolution's would.
             self.stem.insert(1, Downsample(last)).append(Downsample(last))
@@ -112,13 +112,10 @@ class ResNet(torch.nn.Module):
                 last = target
             self.stages.append(stage)
 
-        self.head = None
         if out_type is not None:
             # A linear map reads only one invariant from each field, so there must be enough fields.
             hidden = regular(gspace, max(len(last), len(out_type)))
-            self.head = Sequential(
-                convolution(last, hidden), nn.ReLU(hidden), convolution(hidden, out_type)
-            )
+            self.widen, self.head = unit(last, hidden, 1), convolution(hidden, out_type)
 
     def features(self, images: Tensor) -> list[Tensor]:
         """Each stage's output, for a detector. Their fields are those of `feature_types`."""
@@ -131,7 +128,8 @@ class ResNet(torch.nn.Module):
 
     def forward(self, images: Tensor) -> Tensor | list[Tensor]:
         features = self.features(images)
-        if self.head is None:
+        if self.out_type is None:
             return features
-        means = features[-1].mean(list(range(2, images.ndim)), keepdim=True)
-        return self.head(self._geometric(means, self.feature_types[-1])).tensor.flatten(1)
+        x = self.widen(self._geometric(features[-1], self.feature_types[-1]))
+        means = x.tensor.mean(list(range(2, images.ndim)), keepdim=True)
+        return self.head(self._geometric(means, x.type)).tensor.flatten(1)

@@ -20,7 +20,13 @@ BISECTIONS = 12
 RESNET, RESNET_DEPTH, SMALL_SIDE = "resnet", 10, 64
 # The ResNet's defaults, which were chosen on the validation images of Fashion-MNIST.
 RESNET_RUN = Run(
-    width=0.5, epochs=6, batch_size=64, learning_rate=0.01, resampling="bicubic", weight_decay=0.02
+    width=0.5,
+    epochs=6,
+    batch_size=64,
+    learning_rate=0.015,
+    resampling="bicubic",
+    weight_decay=0.02,
+    warm_up=0.09,  # With 0.1, torch's schedule divides by zero in a run of ten steps.
 )
 
 
@@ -50,7 +56,7 @@ class BuiltIn:
         out_type = outer_type("outputs", vector.gspace, classes or vector)
         insides = hidden_types(vector.gspace, CHANNELS, width)
         if run.contender != PLAIN:
-            with use_contender(run.contender, self.algorithm):
+            with use_contender(run.contender, self.algorithm or "auto"):
                 return ResNet(in_type, insides, out_type, RESNET_DEPTH, is_small)
         # Under the trivial group a field is a channel, and this basis has a weight for each tap.
         space = in_type.restrict((None, 1) if parse_group(group)[1] else 1).gspace

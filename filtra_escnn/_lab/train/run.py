@@ -39,6 +39,7 @@ class Run:
     isotropic: bool | None = None  # Not False, so that runs without it keep their names.
     resampling: str | None = None  # Of a posed image. None is bilinear.
     weight_decay: float | None = None
+    warm_up: float | None = None  # The share of steps before a linear decay. None is a cosine.
     contender: str = HARMONIC  # An experiment sets this and the rest.
     start: str | None = None
     learning_rate: float = 0.005
@@ -94,7 +95,11 @@ def epochs(
         model.parameters(), run.learning_rate, weight_decay=run.weight_decay or 0.0
     )
     schedule = one_cycle and torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, run.learning_rate, steps(run, data)
+        optimiser,
+        run.learning_rate,
+        steps(run, data),
+        pct_start=run.warm_up or 0.3,
+        anneal_strategy="linear" if run.warm_up else "cos",
     )
     torch.manual_seed(run.seed)
     random = torch.Generator().manual_seed(run.seed)
