@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,25 +18,22 @@ from filtra_escnn._lab.parts import equivariant_parts
 from filtra_escnn._lab.records import environment
 from filtra_escnn._lab.reports import machine
 from filtra_escnn._lab.train import poses
-from filtra_escnn._lab.train.data import Data, Images
+from filtra_escnn._lab.train.data import Data, Images, load
 from filtra_escnn._lab.train.run import Run, epochs, score
 
 CPU = torch.device("cpu")
-TASK = "angles"
-BASES = HARMONIC, SMOOTH = "harmonic", "filtra-smooth"
-GROUPS = "C8", "C16", "C32"
+HARMONIC, SMOOTH = "harmonic", "filtra-smooth"
 # network → the fields of its layers, or of its stem and blocks
 FIELDS = {
     "max-pool": (3, 6, 8, 16),
     "Gaussian pool": (3, 6, 8, 16),
     "residual": (2, 4, 12),
-    "wide": (4, 8, 16, 24),
 }
 NETWORKS = "max-pool", "residual"
 SIDE, CORNERS_SIDE, KERNEL_SIZE, HIDDEN_UNITS = 25, 41, 5, 64
 ANGLES = np.arange(16) * 90 / 16  # A quarter turn further, every output is the same again.
 CURVE_IMAGES = 500
-SEEDS, MAIN_SEEDS, LONG_SEEDS = 3, 5, 3
+SEEDS, MAIN_SEEDS = 3, 5
 
 
 @dataclass(frozen=True)
@@ -51,13 +49,6 @@ class Trial:
     learning_rate: float = 0.02
     test_images: int = 4000
     seed: int = 0
-
-    @property
-    def task(self) -> str:
-        return TASK
-
-    def seeds(self, count: int) -> list["Trial"]:
-        return [replace(self, seed=seed) for seed in range(count)]
 
     @property
     def has_curve(self) -> bool:
@@ -80,28 +71,28 @@ def with_and_without(trial: Trial) -> list[Trial]:
     return [trial, replace(trial, isotropic=True)]
 
 
-def under(group: str) -> list[Trial]:
-    plain = (Trial(network, group, basis) for network in NETWORKS for basis in BASES)
-    return [trial for each in plain for trial in with_and_without(each)]
+def cases(networks: Sequence[str], groups: Sequence[str], basis: str, **rest: str) -> list[Trial]:
+    ordinary = (Trial(network, group, basis, **rest) for network in networks for group in groups)
+    return [trial for each in ordinary for trial in with_and_without(each)]
 
 
 GAUSSIAN = Trial("Gaussian pool", "C32", SMOOTH, isotropic=True)
-AUGMENTED = [Trial(network, "C32", SMOOTH, shown="turned") for network in NETWORKS]
-CURVES = [*(trial for trial in under("C32") if trial.basis == SMOOTH), GAUSSIAN, *AUGMENTED]
+MAIN, AUGMENTED = cases(NETWORKS, ["C32"], SMOOTH), cases(NETWORKS, ["C32"], SMOOTH, shown="turned")
+CURVES = [*MAIN, GAUSSIAN, *(trial for trial in AUGMENTED if not trial.isotropic)]
 CORNERS = with_and_without(Trial("max-pool", "C8", SMOOTH, shown="corner", images=6000))
-LONG = [Trial("wide", "C8", basis, False, "turned", 55_000, 4, 64, 0.01, 10_000) for basis in BASES]
 ROWS = {
-    **dict.fromkeys([*under("C32"), GAUSSIAN], MAIN_SEEDS),
-    **dict.fromkeys(LONG, LONG_SEEDS),
-    **dict.fromkeys((trial for each in AUGMENTED for trial in with_and_without(each)), SEEDS),
-    **dict.fromkeys([*CORNERS, *under("C8"), *under("C16")], SEEDS),
+    **dict.fromkeys(cases(["max-pool"], ["C8", "C16"], SMOOTH), SEEDS),
+    **dict.fromkeys([*MAIN, *cases(NETWORKS, ["C32"], HARMONIC), GAUSSIAN], MAIN_SEEDS),
+    **dict.fromkeys([*AUGMENTED, *CORNERS], SEEDS),
 }
 
 
-def trials() -> Iterator[Trial]:
-    """Seed by seed, so that an interruption leaves the rows balanced."""
-    for seed in range(max(ROWS.values())):
-        yield from (replace(trial, seed=seed) for trial, seeds in ROWS.items() if seed < seeds)
+def trials() -> list[Trial]:
+    return [replace(trial, seed=seed) for trial, seeds in ROWS.items() for seed in range(seeds)]
+
+
+def read(folder: Path) -> Data:
+    return load(folder)
 
 
 class Classifier(nn.Module):

@@ -1,57 +1,47 @@
-"""The finished runs: a CSV file for each task, with one row for each run."""
+"""An experiment's finished runs: a CSV file, with one row for each."""
 
 import csv
-from collections.abc import Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Generic, TypeVar, get_args
+from types import ModuleType
+from typing import TypeVar, get_args
 
-from . import angles, design
+from . import angles, backbone, resnet
 
 FOLDER = Path(__file__).parents[1] / "results"
-TIMES = "times.json"
-Trial = TypeVar("Trial", design.Trial, angles.Trial)
-Record = TypeVar("Record", design.Record, angles.Record)
-Half = TypeVar("Half", design.Trial, angles.Trial, design.Record, angles.Record)  # Of a row.
+EXPERIMENTS = {"resnet": resnet, "backbone": backbone, "angles": angles}
+Trial = resnet.Trial | backbone.Trial | angles.Trial
+Record = resnet.Record | backbone.Record | angles.Record
+Half = TypeVar("Half", bound=Trial | Record)  # Of a row.
 
 
-class Records(Generic[Trial, Record]):
-    def __init__(
-        self, folder: Path, tasks: Sequence[str], trial: type[Trial], record: type[Record]
-    ) -> None:
-        self.folder = folder
-        self.runs: dict[Trial, Record] = {}
-        for path in filter(Path.exists, map(self._path, tasks)):
-            with path.open(encoding="utf-8-sig", newline="") as file:
-                rows = csv.DictReader(file)
-                try:
-                    self.runs.update((_parsed(trial, row), _parsed(record, row)) for row in rows)
-                except (KeyError, ValueError) as error:
-                    raise ValueError(
-                        f"line {rows.line_num} of {path} is damaged ({error!r}); delete that line "
-                        "to repeat its run"
-                    ) from None
-
-    def add(self, trial: Trial, record: Record) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        row = asdict(trial) | asdict(record)
-        with self._path(trial.task).open("a", encoding="utf-8", newline="") as file:
-            rows = csv.DictWriter(file, row, lineterminator="\n")
-            if not file.tell():
-                rows.writeheader()
-            rows.writerow(row)
-        self.runs[trial] = record
-
-    def _path(self, task: str) -> Path:
-        return self.folder / f"{task}.csv"
+def path_of(experiment: ModuleType, folder: Path) -> Path:
+    return folder / f"{experiment.__name__.rpartition('.')[2]}.csv"
 
 
-def of_the_paper(folder: Path) -> Records[design.Trial, design.Record]:
-    return Records(folder, design.TASKS, design.Trial, design.Record)
+def read(experiment: ModuleType, folder: Path) -> dict[Trial, Record]:
+    path = path_of(experiment, folder)
+    if not path.exists():
+        return {}
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = csv.DictReader(file)
+        try:
+            return {_parsed(experiment.Trial, r): _parsed(experiment.Record, r) for r in rows}
+        except (KeyError, ValueError) as error:
+            raise ValueError(
+                f"line {rows.line_num} of {path} is damaged ({error!r}); delete that line to "
+                "repeat its run"
+            ) from None
 
 
-def at_any_angle(folder: Path) -> Records[angles.Trial, angles.Record]:
-    return Records(folder, [angles.TASK], angles.Trial, angles.Record)
+def add(experiment: ModuleType, folder: Path, trial: Trial, record: Record) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    row = asdict(trial) | asdict(record)
+    with path_of(experiment, folder).open("a", encoding="utf-8", newline="") as file:
+        rows = csv.DictWriter(file, row, lineterminator="\n")
+        if not file.tell():
+            rows.writeheader()
+        rows.writerow(row)
 
 
 def _parsed(cls: type[Half], row: dict[str, str]) -> Half:
