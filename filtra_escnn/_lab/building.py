@@ -10,6 +10,7 @@ from .._hosts.protocols import FieldType, HostLayer
 from .._tools.calling import declared_types
 from .contenders import CONTENDERS, HARMONIC, SMOOTH, use_contender
 from .reports import listed
+from .users_code import failure_named
 
 Builder = Callable[[], torch.nn.Module]
 NO_CONVOLUTION = "the model calls no R2Conv, R3Conv, Linear or other layer that has a basis"
@@ -21,11 +22,8 @@ def require_builder(build: object) -> None:
 
 
 def built(build: Builder, contender: str, algorithm: str | None = None) -> torch.nn.Module:
-    try:
-        with use_contender(contender, algorithm):
-            model = build()
-    except Exception as error:
-        raise ValueError(f"building the model fails ({type(error).__name__}: {error})") from error
+    with failure_named("building the model fails"), use_contender(contender, algorithm):
+        model = build()
     if not isinstance(model, torch.nn.Module):
         found = type(model).__name__
         raise TypeError(f"building the model returns a {found}; return a torch.nn.Module")

@@ -2,12 +2,11 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT
 
 from filtra_escnn._conv import fastest
 from filtra_escnn._lab import building, cli, contenders, timing
+from filtra_escnn._lab.cli import train
 from filtra_escnn._lab.compare import columns
-from filtra_escnn._lab.train import command, digest
 
 MINE = """
 import torch
@@ -55,16 +54,10 @@ def broken():
 """
 
 
-@pytest.fixture(autouse=True)
-def only_the_model_is_the_users(monkeypatch):
-    """Or `filtra train` would read every package that any test has imported."""
-    monkeypatch.setattr(digest, "NOT_THE_USERS", (*digest.NOT_THE_USERS, ROOT))
-
-
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing the report of `filtra train` takes longer than a small run."""
-    monkeypatch.setattr(command, "pictures", lambda *_: {})
+    monkeypatch.setattr(train, "pictures", lambda *_: {})
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ import filtra_escnn
 from filtra_escnn._conv import fastest
 from filtra_escnn._lab.compare.arguments import Arguments
 from filtra_escnn._lab.compare.columns import first_calls
+from filtra_escnn._lab.compare.display import pictures
 from filtra_escnn._lab.compare.fourier import agreement
-from filtra_escnn._lab.compare.report import pictures
 from filtra_escnn._lab.timing import peak_bytes
 
 pytestmark = pytest.mark.usefixtures("quick_compare")

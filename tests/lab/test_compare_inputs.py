@@ -10,8 +10,8 @@ from support import ESCNN
 import filtra_escnn
 from filtra_escnn._lab.compare import breakdown, comparison
 from filtra_escnn._lab.compare.arguments import Arguments
+from filtra_escnn._lab.compare.display import pictures
 from filtra_escnn._lab.compare.errors import model_error
-from filtra_escnn._lab.compare.report import pictures
 from filtra_escnn._lab.compare.verdict import verdict
 
 pytestmark = pytest.mark.usefixtures("quick_compare")

@@ -1,6 +1,6 @@
 """`filtra train --model` and `compare_training`."""
 
-import importlib
+import json
 import random
 import sys
 from pathlib import Path
@@ -52,9 +52,9 @@ def test_the_report_gives_the_paired_interval(filtra):
 @pytest.mark.slow
 def test_every_basis_sees_the_same_images_and_only_those_asked_for_are_rotated(filtra, rotate):
     filtra(f"{MINE} {TWO} --data ramp.npz" + (f" --rotate {rotate}" if rotate else ""))
-    seen = [entry for entry in sys.modules["mine"].SEEN if len(entry[1]) > 2]
-    (_, trained), _, (_, tested), *again = seen
-    assert all(torch.equal(a[1], b[1]) for a, b in zip(seen[:3], again, strict=True))
+    seen = [entry for entry in sys.modules["mine"].SEEN if len(entry[1]) > 4]
+    (_, trained), (_, tested), *again = seen
+    assert all(torch.equal(a[1], b[1]) for a, b in zip(seen[:2], again, strict=True))
     data = load(Path("ramp.npz"), centre_strides=False)
     originals = (torch.cat([data.train.pixels, data.test.pixels]) - data.mean) / data.deviation
     for split, images in ("train", trained), ("test", tested):
@@ -77,61 +77,78 @@ def test_a_size_and_the_models_channels_are_used(filtra):
     assert {x.shape[1:] for _, x in sys.modules["mine"].SEEN} == {(3, 7, 12)}
 
 
-@pytest.mark.slow
-def test_runs_resume_only_while_the_code_and_the_options_are_the_same(filtra, monkeypatch):
+CONFIGURED = """
+import json, os, pathlib
+DEFAULTS = {"slope": 0.1, "dropout": 0.1, "gain": 1, "branch": 1, "gradient": 1, "eval": 1}
+
+class Configured(Classifier):
+    def __init__(self):
+        super().__init__()
+        written = json.loads(os.environ.get("CONFIG") or pathlib.Path("config.json").read_text())
+        self.config = DEFAULTS | written
+        self.head[1].weight.data *= self.config["gain"]
+        self.gate = torch.nn.Parameter(torch.zeros(1))
+
+    def forward(self, x):
+        config, F = self.config, torch.nn.functional
+        x = F.dropout(F.leaky_relu(x, config["slope"]), config["dropout"], self.training)
+        y = super().forward(x + self.gate * x.roll(config["branch"], 2))
+        y = config["gradient"] * y + (1 - config["gradient"]) * y.detach()
+        return y if self.training else y * config["eval"]
+"""
+
+
+@pytest.fixture
+def trains(filtra, monkeypatch):
+    """Runs the command on a model that reads a file, and says how many runs it trained."""
     train, started = experiment.train, []
     monkeypatch.setattr(experiment, "train", lambda *a: started.append(a) or train(*a))
-    mine, helper = Path("mine.py"), Path("slope.py")
-    mine.write_text(mine.read_text() + "\nimport slope\n")
-    helper.write_text("SLOPE = 1")
-    importlib.invalidate_caches()
+    Path("mine.py").write_text(Path("mine.py").read_text() + CONFIGURED)
 
-    def trains(options=""):
+    def trains(config, options=""):
         started.clear()
-        assert filtra(f"{MINE} --data ramp.npz --basis filtra {options}")[0] == 0
-        del sys.modules["mine"], sys.modules["slope"]
-        return bool(started)
+        Path("config.json").write_text(json.dumps(config))
+        line = "train --model mine:Configured --data ramp.npz --basis filtra --epochs 1 --out out"
+        assert filtra(f"{line} {options}")[0] == 0
+        return len(started)
 
-    assert [trains(), trains(), trains("--rotate test"), trains("--size 9")] == [1, 0, 1, 1]
-    helper.write_text("SLOPE = 22")
-    assert [trains(), trains()] == [1, 0]
-
-
-IMPORTS = "import os, sys; sys.path.append(os.path.abspath({!r}))\n"
-# place → (the edited file, how the model's file reaches it)
-ELSEWHERE = {
-    "another folder": ("lib/nets.py", IMPORTS.format("lib") + "import os, nets"),
-    "by its name": ("lib/nets.py", IMPORTS.format("lib") + "__import__('nets')"),
-    "by its path": ("lib/nets.py", "import runpy; runpy.run_path('lib/nets.py')"),
-    "installed": ("site-packages/nets.py", IMPORTS.format("site-packages") + "from outer import *"),
-    "only in training": (
-        "lib/nets.py",
-        IMPORTS.format("lib")
-        + "def build():\n"
-        + "    model = Classifier()\n"
-        + "    model.register_forward_hook(lambda m, *_: exec('import nets' * m.training))\n"
-        + "    return model",
-    ),
-}
+    return trains
 
 
-@pytest.mark.parametrize("place", ELSEWHERE)
-@pytest.mark.slow
-def test_edited_code_is_trained_anew_wherever_it_lies(filtra, place):
-    edited, reach = ELSEWHERE[place]
-    for folder in "exp", "lib", "site-packages":
-        Path(folder).mkdir()
-    Path("exp/mine.py").write_text(f"{Path('mine.py').read_text()}\nbuild = Classifier\n{reach}")
-    Path("site-packages/outer.py").write_text("import nets")
-    saved = []
-    for text in "SLOPE = 1", "SLOPE = 1", "SLOPE = 22":
-        Path(edited).write_text(text)
-        line = "train --model exp/mine.py:build --data ramp.npz --basis filtra --epochs 1 --out out"
-        assert filtra(line)[0] == 0
-        saved.append(len(list(Path("out/runs").iterdir())))
-        for name in "mine", "outer", "nets":
-            sys.modules.pop(name, None)
-    assert saved == [1, 1, 2]
+@pytest.mark.parametrize(
+    "change",
+    [{"slope": 0.11}, {"dropout": 0.2}, {"gain": 2}, {"branch": 2}, {"gradient": 2}, {"eval": 2}],
+    ids=str,
+)
+def test_a_model_whose_configuration_changed_is_trained_anew(trains, change):
+    assert [trains({}), trains({}), trains(change), trains(change), trains({})] == [1, 0, 1, 0, 0]
+    assert len(results()["outdated"]) == 1 and "left out" in results()["notes"][0]
+
+
+def test_runs_resume_while_the_model_and_the_options_are_the_same(trains, monkeypatch):
+    assert [trains({}), trains({}, "--rotate test"), trains({}, "--size 9")] == [1, 1, 1]
+    assert trains({"slope": 0.1 + 1e-7}) == 0, "rounding is no change"
+    assert trains({}, "--basis harmonic --seeds 2") == 3
+    monkeypatch.setenv("CONFIG", '{"slope": 0.5}')
+    assert trains({}) == 1
+
+
+@pytest.mark.parametrize(
+    "scores,verdict",
+    [
+        ([12.5, 87.5], "Nothing can be compared, since every run is no better than {}."),
+        ([87.5, 100], "Some runs are no better than {}: 1 of 1 in harmonic. One seed cannot"),
+        ([90, 100], "One seed cannot"),
+    ],
+)
+def test_a_run_that_has_learnt_nothing_is_named(filtra, monkeypatch, scores, verdict):
+    images, labels = np.load("ramp.npz")["images"], np.arange(40) < 35
+    np.savez("skewed.npz", x=images, y=labels, x_test=images, y_test=labels)
+    train, scores = experiment.train, iter(scores)
+    monkeypatch.setattr(experiment, "train", lambda *a: train(*a) | {"test": next(scores)})
+    printed = filtra(f"{MINE} {TWO} --data skewed.npz")[1]
+    guessing = "always answering the commonest class, which scores 87.5%"
+    assert printed.splitlines()[-1].startswith(verdict.format(guessing))
 
 
 def layer(space="C8", **options):

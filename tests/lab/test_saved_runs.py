@@ -3,12 +3,12 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from commands import results
-from support import ROOT, python
 
 from filtra_escnn._lab.train import experiment
 
@@ -16,6 +16,8 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 FORMAT_1 = Path(__file__).parents[1] / "format_1" / "runs"
 FORMAT_2 = Path(__file__).parent / "runs_in_format_2"
 OF_A_MODEL = Path(__file__).parent / "model_in_format_2"  # Its code is in the .txt file.
+WITH_BEHAVIOUR = Path(__file__).parent / "model_with_behaviour"  # A later run of the same code.
+STORED = "train --model stored:build --data ramp.npz --epochs 1 --basis filtra --out out"
 RAMP = "train --data ramp.npz --epochs 1 --width 0.0625 --out out"
 
 
@@ -26,25 +28,34 @@ def stored_run(folder):
     return Path(shutil.copy(file, "out/runs"))
 
 
-def test_a_run_in_format_1_opens_and_is_marked(filtra, monkeypatch):
-    file = stored_run(FORMAT_1)
-    monkeypatch.setattr(experiment, "train", None)
-    status, printed = filtra(f"{RAMP} --basis filtra")
-    assert status == 0 and "filtra, format 1" in printed and "not recorded" in printed
-    base = results()["bases"]["filtra"]
-    assert base["runs"] == [json.loads(file.read_text()) | {"environment": None}]
-    assert (base["mean"], base["start"], results()["environment"]) == (37.5, "matern", None)
+@pytest.fixture
+def stored_code(filtra):
+    shutil.copy(OF_A_MODEL.with_suffix(".txt"), "stored.py")
+    yield
+    sys.modules.pop("stored", None)
 
 
-def test_a_run_in_format_1_is_never_averaged_with_new_ones(filtra):
-    file = stored_run(FORMAT_1)
+@pytest.mark.parametrize(
+    "folder,line", [(FORMAT_1, f"{RAMP} --basis filtra"), (OF_A_MODEL, STORED)], ids=["1", "model"]
+)
+def test_a_run_that_may_be_of_another_model_opens_whole_and_is_not_averaged(
+    filtra, stored_code, folder, line
+):
+    file = stored_run(folder)
     before = file.read_bytes()
-    for seeds in 2, 1:
-        printed = filtra(f"{RAMP} --basis filtra --seeds {seeds}")[1]
-        runs = results()["bases"]["filtra"]["runs"]
-        assert [run["run"]["start"] for run in runs] == ["projected"] * seeds
-        assert "left out" in printed and "filtra, format 1" not in printed
-    assert file.read_bytes() == before
+    status, printed = filtra(line)
+    assert status == 0 and "left out" in printed and file.read_bytes() == before
+    assert results()["outdated"] == [{"environment": None} | json.loads(before)]
+    assert results()["bases"]["filtra"]["runs"] != results()["outdated"]
+
+
+def test_a_harmonic_run_in_format_1_is_resumed(filtra, monkeypatch):
+    run = json.loads((file := stored_run(FORMAT_1)).read_text())
+    run["run"]["contender"] = "harmonic"
+    file.with_name(file.name.replace("filtra", "harmonic")).write_text(json.dumps(run))
+    monkeypatch.setattr(experiment, "train", None)
+    assert "not recorded" in filtra(f"{RAMP} --basis harmonic")[1]
+    assert results()["bases"]["harmonic"]["runs"] == [run | {"environment": None}]
 
 
 def test_a_run_in_format_2_is_resumed(filtra, monkeypatch):
@@ -55,18 +66,15 @@ def test_a_run_in_format_2_is_resumed(filtra, monkeypatch):
     assert results()["environment"] == stored["environment"]
 
 
-@pytest.mark.slow
-def test_a_run_of_a_users_model_in_format_2_is_resumed(filtra, tmp_path):
-    """In a new process, since here the tests' own modules would count as the model's code."""
-    stored = json.loads(stored_run(OF_A_MODEL).read_text())
-    shutil.copy(OF_A_MODEL.with_suffix(".txt"), "stored.py")
-    line = "train --model stored:build --data ramp.npz --epochs 1 --basis filtra --out out"
-    python("-m", "filtra_escnn", *line.split(), cwd=tmp_path, PYTHONPATH=str(ROOT))
+def test_a_run_of_a_users_model_is_resumed(filtra, stored_code, monkeypatch):
+    stored = json.loads(stored_run(WITH_BEHAVIOUR).read_text())
+    monkeypatch.setattr(experiment, "train", None)
+    assert filtra(STORED)[0] == 0
     assert results()["bases"]["filtra"]["runs"] == [stored]
 
 
-def test_a_run_in_format_1_whose_loss_was_not_finite_has_diverged(filtra):
-    file = stored_run(FORMAT_1)
+def test_a_run_whose_loss_was_not_finite_has_diverged(filtra):
+    file = stored_run(FORMAT_2)
     file.write_text(json.dumps(json.loads(file.read_text()) | {"training_loss": [None]}))
     assert "diverged" in filtra(f"{RAMP} --basis filtra")[1]
 
@@ -85,7 +93,7 @@ def test_a_run_in_format_1_whose_loss_was_not_finite_has_diverged(filtra):
             lambda run: run | {"environment": {"versions": {}, "hardware": {}}},
             "$.environment.hardware",
         ),
-        (lambda run: run | {"run": run["run"] | {"seed": 1}}, "its settings"),
+        (lambda run: run | {"behaviour": [1]}, "$.behaviour"),
     ],
 )
 def test_a_damaged_run_gets_one_line(filtra, damage, cause):

@@ -15,6 +15,7 @@ from .. import building
 from ..building import Builder, named_layers
 from ..contenders import use_contender
 from ..timing import announce, seconds_per_call
+from ..users_code import failure_named
 from .arguments import Arguments, call_of, described, require_memory
 from .errors import strides_of
 from .variant import Variant
@@ -78,26 +79,12 @@ def first_calls(
                 inputs[module] = like
 
     early, call = named_layers(model.to(x.device)), call_of(model, x)
-    try:
+    with failure_named(f"the model fails on {described(x.shapes)}", _hint(model, x)):
         for training in False, True:
             model.train(training)
             statistics = [(buffer, buffer.clone()) for buffer in model.buffers() if training]
             with use_contender(contender, algorithm="dense"), watching(model, record):
                 call()
-    except MemoryError:
-        raise
-    except Exception as error:
-        in_type, hint = building.input_type(model), ""
-        if in_type is not None and all(shape[1:2] != [in_type.size] for shape in x.shapes):
-            hint = f"; its first layer takes {in_type.size} channels"
-        if in_type is not None and all(
-            len(s) != 2 + in_type.gspace.dimensionality for s in x.shapes
-        ):
-            like = 4, in_type.size, *[17] * in_type.gspace.dimensionality
-            hint = f"; its first layer takes a shape such as {','.join(map(str, like))}"
-        raise ValueError(
-            f"the model fails on {described(x.shapes)} ({type(error).__name__}: {error}){hint}"
-        ) from error
     for buffer, before in statistics:
         if not torch.equal(buffer, before):
             buffer.copy_(before)
@@ -109,8 +96,19 @@ def first_calls(
     return {names[layer]: like for layer, like in inputs.items() if layer in names}
 
 
+def _hint(model: torch.nn.Module, x: Arguments) -> str:
+    """What the model takes, if none of the inputs is like that."""
+    if (in_type := building.input_type(model)) is None:
+        return ""
+    like = [4, in_type.size, *[17] * in_type.gspace.dimensionality]
+    if all(len(shape) != len(like) for shape in x.shapes):
+        return f"; its first layer takes a shape such as {','.join(map(str, like))}"
+    if all(shape[1:2] != like[1:2] for shape in x.shapes):
+        return f"; its first layer takes {in_type.size} channels"
+    return ""
+
+
 def _bytes_in_and_out(layer: HostLayer, x: torch.Tensor) -> float:
-    pixels = math.prod(strides_of(layer, x.shape)) ** (
-        1 if hasattr(layer, "output_padding") else -1
-    )
+    strides = math.prod(strides_of(layer, x.shape))
+    pixels = strides if hasattr(layer, "output_padding") else 1 / strides
     return x.nbytes * (1 + pixels * layer.out_type.size / layer.in_type.size)

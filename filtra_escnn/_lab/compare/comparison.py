@@ -25,8 +25,8 @@ from ..steps import expand, layer_step
 from ..timing import announce, interleaved, summarise
 from .arguments import Arguments, random_tensors
 from .columns import Column, build_columns
+from .display import pictures, tables
 from .errors import layer_error, model_error
-from .report import pictures, tables
 from .results import FORMAT, ColumnResults, ComparisonResults, LayerResults, default_algorithm
 from .verdict import verdict
 

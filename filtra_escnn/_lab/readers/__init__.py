@@ -9,7 +9,7 @@ from .folders import read_folders
 from .pictures import is_picture
 from .sizing import Size
 
-FORMATS = amat, cifar, idx, npz  # Each has `set_name(file)` and `read(name, files, channels)`.
+FORMATS = amat, cifar, idx, npz  # Each has `set_name(file)`, which says if the file is its own.
 NEEDS_VOLUMES = "the model takes volumes; pass --data an .npz of them, or MODULE:FUNCTION"
 
 
@@ -51,10 +51,6 @@ def read(
         return read_folders(path, files, size)
     (((module, folder, name), file),) = found.items()
     members = [f for f in sorted(folder.iterdir()) if f.is_file() and module.set_name(f) == name]
-    splits: Splits = (
-        npz.read(name, members, channels, dimensions)
-        if module is npz
-        else module.read(name, members, channels)
-    )
+    splits = npz.read(file, channels, dimensions) if module is npz else module.read(name, members)
     note = f"{file} was read, and the pictures in {path} were not."
     return splits._replace(notes=splits.notes + (note,) * has_pictures)

@@ -22,7 +22,7 @@ def set_name(file: Path) -> str | None:
     return match["set"] if match else None
 
 
-def read(name: str, files: list[Path], channels: str | None) -> Splits:
+def read(name: str, files: list[Path]) -> Splits:
     folder, found = files[0].parent, dict[str, Path]()
     for file in files:
         split = split_named(file.stem.lower().removeprefix(name)) or "train"

@@ -32,7 +32,7 @@ def set_name(file: Path) -> str | None:
     return None if name == "CIFAR-100" and not is_kind(file, "a pickle") else name
 
 
-def read(name: str, files: list[Path], channels: str | None) -> Splits:
+def read(name: str, files: list[Path]) -> Splits:
     folder, found = files[0].parent, {file.name.lower(): file for file in files}
     sizes = {spelling: file.stat().st_size for spelling, file in found.items()}
     require_room(f"the batches in {folder}", sum(sizes.values()), "use those of CIFAR itself")

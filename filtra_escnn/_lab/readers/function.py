@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
-from .. import options
 from ..memory import require_room
-from ..seeds import generators_kept, seed_all
+from ..users_code import failure_named, generators_kept, imported, seed_all
 from .arrays import SPLITS, Labelled, Splits, divided, labelled, matching, split_named
 from .pictures import from_pillow
 from .sizing import Size, as_floats, fitted, fitted_sides, stacked
@@ -57,11 +56,9 @@ def _labelled(source: str, example: Example, channels: str | None, dimensions: i
 
 
 def _datasets(source: str, name: str) -> dict[str, Dataset[Example]]:
-    function = options.imported("--data", name).function
-    try:
+    function = imported("--data", name)
+    with failure_named(f"{source} fails"):
         returned: object = function()
-    except Exception as error:
-        raise ValueError(f"{source} fails ({type(error).__name__}: {error})") from error
     if isinstance(returned, Sequence) and 0 < len(returned) <= len(SPLITS):
         returned = dict(zip(SPLITS, returned, strict=False))
     named = returned if isinstance(returned, Mapping) else {"train": returned}
@@ -79,11 +76,8 @@ def _datasets(source: str, name: str) -> dict[str, Dataset[Example]]:
 
 
 def _examples(source: str, split: str, dataset: Dataset[Example]) -> Iterator[Example]:
-    try:
+    with failure_named(f"{source}: reading the {split} set fails"):
         for example in DataLoader(dataset, batch_size=None, collate_fn=lambda example: example):
             if not isinstance(example, tuple | list) or len(example) != 2:
                 raise TypeError(f"an item is a {type(example).__name__}, and not (image, label)")
             yield example[0], example[1]
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise ValueError(f"{source}: reading the {split} set fails ({cause})") from error

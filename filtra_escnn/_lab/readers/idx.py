@@ -22,7 +22,7 @@ def set_name(file: Path) -> str | None:
     return match["set"] if match else None
 
 
-def read(name: str, files: list[Path], channels: str | None) -> Splits:
+def read(name: str, files: list[Path]) -> Splits:
     found: dict[str, dict[str, Path]] = {"train": {}, "test": {}}
     for file in files:
         if match := NAME.fullmatch(file.name.lower()):

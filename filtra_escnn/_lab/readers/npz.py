@@ -26,8 +26,7 @@ def names_images(file: Path) -> bool:
         return all(_pair(archive.files, "train"))
 
 
-def read(name: str, files: list[Path], channels: str | None, dimensions: int) -> Splits:
-    (file,) = files
+def read(file: Path, channels: str | None, dimensions: int) -> Splits:
     if not zipfile.is_zipfile(file):
         raise ValueError(f"{file} is truncated, or is not an .npz file")
     with np.load(file) as archive:

@@ -2,107 +2,132 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
+from typing import TypedDict
 
 import torch
 from rich.console import Console
 from rich.progress import Progress
+from torch import Tensor
 
 from ..readers.sizing import by
-from ..records import environment
+from ..records import Environment, environment
 from ..reports import listed
 from . import pairs, processes
 from .data import Data
 from .loop import by_seed, train_each
-from .results import FORMAT, BasisResults, Results, SavedRun
-from .run import FORMAT_1_START, Build, Run, rotated, steps, train
-from .saved import SavedRuns
+from .run import Build, Run, rotated, steps, train
+from .saved import FORMAT, SavedRun, SavedRuns
+
+Setting = str | float | list[float] | dict[str, int]
+
+
+class BasisResults(TypedDict):
+    weights: int
+    start: str | None
+    learning_rate: float
+    mean: float | None
+    deviation: float | None
+    runs: list[SavedRun]  # By seed.
+
+
+class Results(pairs.Paired):
+    """What results.json holds."""
+
+    format: int
+    environment: Environment | None  # That of every run, if they share one.
+    settings: dict[str, Setting]
+    classes: dict[str, list[int]]  # Each one's training, validation and test images.
+    notes: list[str]
+    bases: dict[str, BasisResults]
+    outdated: list[SavedRun]
 
 
 def run_experiment(
     template: Run,
     contenders: Sequence[Run],
     build: Build,
-    learning_rates: Sequence[float],
+    rates: Sequence[float],
     seeds: int,
     data: Data,
     device: torch.device,
-    out: Path,
+    saved: SavedRuns,
 ) -> Results | None:
     """Train every contender. Under torchrun the processes share the runs, and the first reports."""
-    saved, notes = SavedRuns(out, data.fingerprint), list(data.notes)
     with processes.joined(device) as device:
         complete = partial(_complete, build=build, saved=saved, data=data, device=device)
-        trials = []
-        for run in contenders:
-            tried = [replace(run, learning_rate=rate) for rate in learning_rates]
-            trials.append(_of_one_start(tried, seeds, saved, notes))
-        records = complete(sum(trials, []))
-        chosen = [_best(runs, records) for runs in trials]
+        tried = [[replace(run, learning_rate=rate) for rate in rates] for run in contenders]
+        records = complete(sum(tried, []))
+        chosen = [min(runs, key=lambda run: _cost(run, records[run])) for runs in tried]
         records |= complete(by_seed(chosen, seeds)[len(chosen) :])
         if not processes.is_first():
             return None
 
     bases = {run.contender: _summary(by_seed([run], seeds), records) for run in chosen}
-    varied = "contender", "start", "learning_rate", "seed"
-    settings = {k: v for k, v in asdict(template).items() if k not in varied and v is not None}
-    sizes = {split: len(images.labels) for split, images in data.splits.items()}
-    settings |= {"learning_rates": list(learning_rates), "seeds": seeds, "data": data.fingerprint}
-    settings |= {"images": sizes, "size": by(data.size), "input_size": max(data.size)}
-    settings["rotate"] = rotated(template, data)
     first, *others = (run["environment"] for base in bases.values() for run in base["runs"])
     scores = {name: [run["test"] for run in base["runs"]] for name, base in bases.items()}
+    classifies = template.task == "classification"
+    paired = pairs.paired(scores, higher_is_better=classifies)
+    if classifies:
+        paired["verdict"] = _against_guessing(paired["verdict"], scores, data.test.labels)
+
+    notes = list(data.notes)
+    at_an_end = [run.contender for run in chosen if run.learning_rate in (min(rates), max(rates))]
+    if len(rates) > 1 and at_an_end:
+        notes.append(
+            f"The best learning rate of {listed(at_an_end)} is at an end of the range; widen it."
+        )
+    if outdated := [old for run in records for old in saved.outdated(run)]:
+        notes.append(
+            "Some saved runs are left out, since their model or its initialisation may differ from "
+            f"the present one. results.json has them under 'outdated', {len(outdated)} in all."
+        )
     return {
         "format": FORMAT,
         "environment": first if all(other == first for other in others) else None,
-        "settings": settings,
-        "classes": data.counts() if template.task == "classification" else {},
-        "notes": notes + _on_the_rates(chosen, learning_rates),
+        "settings": _settings(template, data) | {"learning_rates": [*rates], "seeds": seeds},
+        "classes": data.counts() if classifies else {},
+        "notes": notes,
         "bases": bases,
-        **pairs.paired(scores, higher_is_better=template.task == "classification"),
+        "outdated": outdated,
+        **paired,
     }
 
 
-def _on_the_rates(chosen: list[Run], rates: Sequence[float]) -> list[str]:
-    at_an_end = [run.contender for run in chosen if run.learning_rate in (min(rates), max(rates))]
-    if len(rates) == 1 or not at_an_end:
-        return []
-    return [f"The best learning rate of {listed(at_an_end)} is at an end of the range; widen it."]
+def _cost(run: Run, record: SavedRun) -> float:
+    score = record["validation"][-1]
+    if score is None:  # It diverged.
+        return math.inf
+    return -score if run.task == "classification" else score
 
 
-def _of_one_start(trials: list[Run], seeds: int, saved: SavedRuns, notes: list[str]) -> list[Run]:
-    """The trials of one contender: as format 1 saved them, if that leaves nothing to train."""
-    if trials[0].start is None:
-        return trials
-    earlier = [replace(run, start=FORMAT_1_START) for run in trials]
-    records = _on_disk(earlier, saved)
-    if not records:
-        return trials
-    shown = (
-        len(records) == len(earlier)
-        and len(_on_disk(by_seed([_best(earlier, records)], seeds), saved)) == seeds
-        and not _on_disk(trials, saved)
-    )
-    notes.append(
-        f"The runs of {trials[0].contender} in format 1 began from other initial filters than new "
-        + ("runs do. Use another --out to train anew." if shown else "runs do, and are left out.")
-    )
-    return earlier if shown else trials
+def _against_guessing(verdict: str, scores: Mapping[str, pairs.Scores], labels: Tensor) -> str:
+    """Accuracies that need no learning do not tell which basis learns better."""
+    floor = 100 * int(labels.bincount().max()) / len(labels)
+    failed = {
+        name: sum(score is not None and score <= floor + 1e-9 for score in runs)
+        for name, runs in scores.items()
+    }
+    counts = [f"{n} of {len(scores[name])} in {name}" for name, n in failed.items() if n]
+    guessing = f"no better than always answering the commonest class, which scores {floor:.1f}%"
+    if sum(failed.values()) == sum(map(len, scores.values())):
+        return f"Nothing can be compared, since every run is {guessing}."
+    return f"Some runs are {guessing}: {listed(counts)}. {verdict}" if counts else verdict
 
 
-def _best(trials: list[Run], records: dict[Run, SavedRun]) -> Run:
-    """The one that validates best."""
-
-    def cost(run: Run) -> float:
-        score = records[run]["validation"][-1]
-        if score is None:  # It diverged.
-            return math.inf
-        return -score if run.task == "classification" else score
-
-    return min(trials, key=cost)
+def _settings(run: Run, data: Data) -> dict[str, Setting]:
+    """Those that all the contenders share."""
+    varied = "contender", "start", "learning_rate", "seed"
+    return {
+        **{key: v for key, v in asdict(run).items() if key not in varied and v is not None},
+        "data": data.fingerprint,
+        "images": {split: len(images.labels) for split, images in data.splits.items()},
+        "size": by(data.size),
+        "input_size": max(data.size),
+        "rotate": rotated(run, data),
+    }
 
 
 def _summary(runs: list[Run], records: dict[Run, SavedRun]) -> BasisResults:
@@ -119,7 +144,7 @@ def _summary(runs: list[Run], records: dict[Run, SavedRun]) -> BasisResults:
 
 
 def _on_disk(runs: list[Run], saved: SavedRuns) -> dict[Run, SavedRun]:
-    return processes.from_all({run: saved.read(run) for run in runs if saved.path(run).exists()})
+    return processes.from_all({run: found for run in runs if (found := saved.finished(run))})
 
 
 def _complete(

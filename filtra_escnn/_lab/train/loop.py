@@ -11,10 +11,9 @@ import torch
 
 from ..contenders import PLAIN, use_contender
 from ..models import count_weights
-from ..seeds import seed_all
+from ..users_code import seed_all
 from . import pairs
-from .results import Built, Scored
-from .run import Build, Run
+from .run import Build, Built, Run, Scored
 
 AnyScored = TypeVar("AnyScored", bound=Scored)
 

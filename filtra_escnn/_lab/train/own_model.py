@@ -6,8 +6,11 @@ import torch
 
 from ..._hosts.geometric import tensor_of
 from ..._tools.calling import Caller, typical_tensor
+from ..._tools.precision import full_precision
 from .. import building
 from ..contenders import use_contender
+from ..users_code import seed_all
+from .behaviour import Behaviour, behaviour
 from .data import Data
 from .run import Run
 
@@ -46,20 +49,27 @@ class OwnModel:
     build: building.Builder
     data: Data
     device: torch.device
+    behaviours: dict[str, Behaviour]  # `tried` adds each basis's.
 
     def tried(self, run: Run) -> torch.nn.Module:
-        """Called as in training, so that its faults show early and all its code is loaded."""
-        return self(run, modes=(False, True)).model
+        """Called as in training, so that its faults show early, and any change to it too."""
+        seed_all(0)
+        with full_precision():
+            return self(run, is_trial=True).model
 
-    def __call__(self, run: Run, modes: tuple[bool, ...] = (False,)) -> Rows:
+    def __call__(self, run: Run, is_trial: bool = False) -> Rows:
         model = building.built(self.build, run.contender)
         rows = Rows(model, run.task, self.data.classes).to(self.device)
         shape = [2, self.data.channels, *self.data.size]
         try:
             # A first call may build layers, which the optimiser has to know of.
             with use_contender(run.contender), torch.no_grad():
-                for is_training in modes:
-                    rows.train(is_training)(torch.randn(shape, device=self.device))
+                for is_training in (False, True) if is_trial else (False,):
+                    rows.train(is_training)(torch.randn(shape).to(self.device))
+            if is_trial and building.named_layers(model):
+                # Batch normalisation would turn any two vectors into the same two.
+                shape[0] = max(2, min(4, run.batch_size))
+                self.behaviours[run.contender] = behaviour(rows, torch.randn(shape).to(self.device))
         except Exception as error:
             in_type = building.input_type(model)
             takes = shape[1] if in_type is None else in_type.size

@@ -18,11 +18,10 @@ from ..._checks import require_one_of, whole_number
 from .. import building, reports
 from ..contenders import CONTENDERS
 from ..records import Environment, checked_device, environment
-from ..seeds import generators_kept
+from ..users_code import generators_kept
 from . import pairs
 from .loop import by_seed, train_each
-from .results import Built, Scored
-from .run import Run
+from .run import Built, Run, Scored
 
 FORMAT = 1
 

@@ -9,8 +9,8 @@ from importlib import import_module
 import torch
 import torch.distributed as distributed
 
-from .results import SavedRun
 from .run import Run
+from .saved import SavedRun
 
 
 @contextmanager

@@ -4,23 +4,23 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypedDict
 
 import torch
 import torch.nn.functional as F
 
 from ..contenders import HARMONIC
-from ..figures import first_filters
+from ..figures import Filters, first_filters
 from ..parts import parse_group
 from . import poses
 from .data import Data, Images
-from .results import Outcome
 
 # task → what its score is called
 TASKS = {"classification": "accuracy, %", "orientation": "angle error, °"}
 # --rotate → the images that it rotates
 ROTATED = {"both": ("train", "test"), "train": ("train",), "test": ("test",), "none": ()}
 # How a FILTRA basis draws its initial filters. Runs of two starts are different experiments.
-START, FORMAT_1_START = "projected", "matern"
+START = "projected"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,22 @@ class Run:
     start: str | None = None
     learning_rate: float = 0.005
     seed: int = 0
+
+
+class Built(TypedDict):
+    weights: int
+    build_seconds: float
+
+
+class Scored(TypedDict):
+    training_seconds: float
+    test: float | None
+
+
+class Outcome(Scored):
+    training_loss: list[float | None]  # This and the next are by epoch.
+    validation: list[float | None]
+    filters: Filters
 
 
 Build = Callable[[Run], torch.nn.Module]

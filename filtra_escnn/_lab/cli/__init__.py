@@ -5,8 +5,8 @@ import warnings
 
 import typer
 
-from .compare.command import compare_command
-from .train.command import train_command
+from .compare import compare_command
+from .train import train_command
 
 app = typer.Typer(
     help="Compare FILTRA with the harmonic basis.",

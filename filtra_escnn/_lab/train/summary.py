@@ -9,12 +9,9 @@ from ..contenders import COLOURS
 from ..figures import draw_filters
 from ..reports import Report, Table, machine, number
 from . import pairs
-from .results import BasisResults, Results, SavedRun
-from .run import FORMAT_1_START, TASKS
-
-
-def label(name: str, base: BasisResults) -> str:
-    return f"{name}, format 1" if base["start"] == FORMAT_1_START else name
+from .experiment import BasisResults, Results
+from .run import TASKS
+from .saved import SavedRun
 
 
 def tables(results: Results) -> Report:
@@ -31,7 +28,7 @@ def tables(results: Results) -> Report:
         times, rate = map(", ".join, (building, training)), f"{base['learning_rate']:g}"
         score = pairs.mean_and_spread([run["test"] for run in base["runs"]])
         gap = pairs.as_cell(results["differences"].get(name))
-        return [label(name, base), f"{base['weights']:,}", *times, rate, score, gap]
+        return [name, f"{base['weights']:,}", *times, rate, score, gap]
 
     settings, bases = results["settings"], results["bases"]
     header = ["basis", "weights", "build time, s", "training time, s", "learning rate"]
@@ -60,7 +57,7 @@ def _place(run: SavedRun) -> str:
 
 
 def pictures(bases: dict[str, BasisResults], task: str) -> dict[str, Figure]:
-    learned = {label(name, base): base["runs"][0]["filters"] for name, base in bases.items()}
+    learned = {name: base["runs"][0]["filters"] for name, base in bases.items()}
     curves = {"curves": draw_curves(bases, task)}
     return curves | {"filters": draw_filters(learned)} if any(learned.values()) else curves
 
@@ -73,7 +70,7 @@ def draw_curves(bases: dict[str, BasisResults], task: str) -> Figure:
         curves = np.array([(r["training_loss"], r["validation"]) for r in base["runs"]], float)
         epochs = np.arange(1, curves.shape[2] + 1)
         for axes, values in zip(panels, curves.swapaxes(0, 1), strict=True):
-            axes.plot(epochs, values.mean(0), "o-", color=COLOURS[name], label=label(name, base))
+            axes.plot(epochs, values.mean(0), "o-", color=COLOURS[name], label=name)
             axes.fill_between(epochs, values.min(0), values.max(0), color=COLOURS[name], alpha=0.15)
     for axes, quantity in zip(panels, ("training loss", f"validation {TASKS[task]}"), strict=True):
         axes.set(xlabel="epoch", ylabel=quantity)

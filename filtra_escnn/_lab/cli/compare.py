@@ -1,26 +1,26 @@
 """The options of `filtra compare`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import torch
 from typer import Option
 
-from ..._tools.watching import Nested
-from .. import options, reports
+from .. import reports
 from ..building import Builder
+from ..compare.arguments import random_tensors
+from ..compare.comparison import compare
 from ..models import backbone
 from ..parts import equivariant_parts
 from ..records import checked_device
-from .arguments import random_tensors
-from .comparison import compare
+from ..users_code import failure_named, imported
+from . import parsing
 
 SHAPE = "4,1,33,33"
 
 
 def compare_command(
-    model: options.Model = None,
+    model: parsing.Model = None,
     inputs: Annotated[
         list[str] | None,
         Option("--input", help="A random input's shape. Repeat it for each.", show_default=SHAPE),
@@ -29,48 +29,50 @@ def compare_command(
         str | None, Option(help="MODULE:FUNCTION that returns the model's arguments instead.")
     ] = None,
     out: Annotated[Path | None, Option(help="A folder for JSON, Markdown and figures.")] = None,
-    device: options.Device = None,
+    device: parsing.Device = None,
     group: Annotated[str, Option(help="The built-in network's: C4, C8, D4 and so on.")] = "C8",
     width: Annotated[float, Option(help="A factor on the built-in network's channels.")] = 1.0,
     rounds: Annotated[int, Option(min=1, help="How often to repeat each timing.")] = 5,
     invariant: Annotated[bool, Option("--invariant", help="It returns invariants.")] = False,
-    isotropic: options.Isotropic = False,
+    isotropic: parsing.Isotropic = False,
 ) -> None:
     """Build one model in each basis, and measure its size, speed, memory and equivariance."""
     if examples is not None and (inputs or model is None):
         raise ValueError(f"--examples {examples} needs --model, and takes the place of --input")
     inputs = inputs or [SHAPE]
-    shapes = [options.sides("--input", shape, SHAPE) for shape in inputs]
+    shapes = [parsing.sides("--input", shape, SHAPE) for shape in inputs]
     if model is not None:
-        build = options.imported("--model", model).function
+        build = imported("--model", model)
     elif len(shapes) == 1 and len(shapes[0]) == 4:
         build = _backbone(group, width, channels=shapes[0][1])
     else:
         raise ValueError(
             f"--input {' '.join(inputs)} is not one batch,channels,height,width, like {SHAPE}"
         )
-    measure = partial(
-        compare,
+    given = None
+    if examples is not None:
+        make = imported("--examples", examples)
+        with failure_named(f"--examples {examples} fails"):
+            given = make()
+    elif len(shapes) > 1:
+        given = random_tensors(shapes, checked_device(device))
+    comparison = compare(
         build,
+        shapes[0] if examples is None and len(shapes) == 1 else None,
+        examples=given,
         device=device,
         rounds=rounds,
         invariant=invariant,
         isotropic=isotropic,
         out=out,
     )
-    if examples is not None:
-        comparison = measure(examples=_examples(examples))
-    elif len(shapes) > 1:
-        comparison = measure(examples=random_tensors(shapes, checked_device(device)))
-    else:
-        comparison = measure(shapes[0])
     if out is not None:
         print(reports.contents(out), end="\n\n")
     print(comparison)
 
 
 def _backbone(group: str, width: float, channels: int) -> Builder:
-    options.require_positive("--width", width, options.MAX_WIDTH)
+    parsing.require_positive("--width", width, parsing.MAX_WIDTH)
     parts = equivariant_parts(group)
 
     def build() -> torch.nn.Module:
@@ -78,11 +80,3 @@ def _backbone(group: str, width: float, channels: int) -> Builder:
 
     build.__name__ = f"the paper's backbone, {group}, width {width:g}"
     return build
-
-
-def _examples(name: str) -> Nested:
-    make = options.imported("--examples", name).function
-    try:
-        return make()
-    except Exception as error:
-        raise ValueError(f"--examples {name} fails ({type(error).__name__}: {error})") from None

@@ -1,5 +1,6 @@
 """The options of `filtra train`."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,21 +11,24 @@ from typer import Option
 from ..._checks import require_one_of
 from ..._hosts import preferred_host
 from ..._math.grid import MAX_KERNEL_SIZE
-from .. import building, options, reports
+from .. import building, reports
 from ..contenders import CONTENDERS, HARMONIC, PLAIN, use_isotropic
 from ..models import ARCHITECTURES
 from ..parts import parse_group
 from ..readers.arrays import CHANNEL_AXES
 from ..readers.sizing import Size
 from ..records import checked_device
-from .built_in import RESNET, RESNET_RUN, BuiltIn
-from .data import Data, load
-from .digest import digest, noting
-from .experiment import run_experiment
-from .own_model import OwnModel
-from .poses import main_axis
-from .report import pictures, tables
-from .run import ROTATED, START, TASKS, Build, Run
+from ..train.behaviour import Behaviour, structure
+from ..train.built_in import RESNET, RESNET_RUN, BuiltIn
+from ..train.data import Data, load
+from ..train.experiment import run_experiment
+from ..train.own_model import OwnModel
+from ..train.poses import main_axis
+from ..train.run import ROTATED, START, TASKS, Build, Run
+from ..train.saved import SavedRuns
+from ..train.summary import pictures, tables
+from ..users_code import imported
+from . import parsing
 
 MAX_LEARNING_RATE = 1e30  # Adam's step has to fit in float32.
 MAX_SIDE = 65535
@@ -39,7 +43,7 @@ def _default(setting: str) -> str:
 
 
 def train_command(
-    model: options.Model = None,
+    model: parsing.Model = None,
     data: Annotated[
         Path | None,
         Option(
@@ -65,7 +69,7 @@ def train_command(
             show_default="none for your classifier; otherwise as in the paper",
         ),
     ] = None,
-    isotropic: options.Isotropic = False,
+    isotropic: parsing.Isotropic = False,
     channels: Annotated[
         str | None, Option(help="first or last, in an array.", show_default="told by the shape")
     ] = None,
@@ -80,7 +84,7 @@ def train_command(
     ] = None,
     train_size: Annotated[int | None, Option(min=1, help="Train on this many images.")] = None,
     test_size: Annotated[int | None, Option(min=1, help="Validate and test on this many.")] = None,
-    device: options.Device = None,
+    device: parsing.Device = None,
     out: Annotated[Path, Option(help="Where runs are kept, to resume.")] = Path("filtra-runs"),
     group: Annotated[
         str | None, built_in_option(help="C4, C8, D4, D8 and so on.", show_default=GROUP)
@@ -111,7 +115,7 @@ def train_command(
     for contender in basis or ():
         require_one_of("--basis", contender, CONTENDERS if model else ALL)
     for rate in rates:
-        options.require_positive("--learning-rate", rate, MAX_LEARNING_RATE)
+        parsing.require_positive("--learning-rate", rate, MAX_LEARNING_RATE)
     where = checked_device(device)
     template = replace(
         defaults,
@@ -130,6 +134,7 @@ def train_command(
     read = partial(load, data, train_size, test_size, channels=channels, uses_labels=classifies)
 
     build: Build
+    behaviours: dict[str, Behaviour] = {}
     if model is None:
         template, frame = _sized(_checked_built_in(template, defaults), size, 2)
         images = read(size=frame, centre_strides=architecture != RESNET)
@@ -139,10 +144,8 @@ def train_command(
     else:
         _refuse_built_in_options(template)
         template = replace(template, rotate=rotate or ("none" if classifies else "both"))
-        executed, notes = set[str](), list[str]()
-        with noting(executed):
-            imported = options.imported("--model", model)
-            specimen = building.specimen(imported.function)[1]
+        function, notes = imported("--model", model), list[str]()
+        specimen = building.specimen(function)[1]
         in_type = building.input_type(specimen)
         space = in_type.gspace.dimensionality if in_type else 0
         colours, dimensions = in_type.size if in_type and space else None, max(space, 2)
@@ -154,20 +157,17 @@ def train_command(
             images = replace(images, axis=main_axis(in_type))
             about = "every axis" if images.axis is None else f"(x, y, z) = {images.axis}"
             notes.append(f"The volumes are rotated about {about}, as the model's group is.")
-        build = own = OwnModel(imported.function, images, where)
+        build = own = OwnModel(function, images, where, behaviours)
         wanted = basis or building.contenders_for(specimen, notes)
-        with noting(executed):
-            names = building.usable(
-                lambda n: own.tried(_of(n, template)), wanted, bool(basis), notes
-            )
-        function, version = model.rpartition(":")[2], digest(specimen, imported.package, executed)
-        template = replace(template, model=f"{imported.package}:{function} ({version})")
+        names = building.usable(lambda n: own.tried(_of(n, template)), wanted, bool(basis), notes)
+        name = re.sub(r"\..*:", ":", Path(model).name)  # The same from any folder.
+        template = replace(template, model=f"{name} ({structure(specimen)})")
         images = replace(images, notes=(*images.notes, *notes))
         runs = [_of(name, template) for name in names]
 
-    (out / "runs").mkdir(parents=True, exist_ok=True)
+    saved = SavedRuns(out, images.fingerprint, behaviours)
     with use_isotropic(isotropic):
-        results = run_experiment(template, runs, build, rates, seeds, images, where, out)
+        results = run_experiment(template, runs, build, rates, seeds, images, where, saved)
     if results is not None:
         reports.save(out, results, tables(results), pictures(results["bases"], task))
         print(reports.contents(out), reports.as_text(tables(results)), sep="\n\n")
@@ -182,7 +182,7 @@ def _sized(run: Run, size: str | None, dimensions: int) -> tuple[Run, Size | Non
     if size is None:
         return run, None
     example = "x".join(["32", "48", "64"][-dimensions:])
-    sides = options.sides("--size", size, f"64 or {example}")
+    sides = parsing.sides("--size", size, f"64 or {example}")
     if len(sides) not in (1, dimensions) or max(sides) > MAX_SIDE:
         count = "three" if dimensions == 3 else "two"
         raise ValueError(
@@ -199,7 +199,7 @@ def _checked_built_in(run: Run, defaults: Run) -> Run:
     require_one_of("--match", match, ("channels", "weights"))
     require_one_of("--architecture", run.architecture or "backbone", NETWORKS)
     if width is not None:
-        options.require_positive("--width", width, options.MAX_WIDTH)
+        parsing.require_positive("--width", width, parsing.MAX_WIDTH)
     if run.architecture == RESNET and run.kernel_size not in (None, 3):
         raise ValueError(f"--kernel-size {run.kernel_size} is not the ResNet's; leave it out")
     if run.kernel_size is not None and run.kernel_size % 2 == 0:
