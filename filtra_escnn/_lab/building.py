@@ -48,6 +48,18 @@ def input_type(model: torch.nn.Module) -> FieldType | None:
     return next(iter(declared_types(parts, "in_type")), None)
 
 
+def input_hint(model: torch.nn.Module, shapes: list[list[int]]) -> str:
+    """The end of a message: what the model takes, if none of its inputs is like that."""
+    if (in_type := input_type(model)) is None:
+        return ""
+    like = [4, in_type.size, *[17] * in_type.gspace.dimensionality]
+    if all(len(shape) != len(like) for shape in shapes):
+        return f"; its first layer takes a shape such as {','.join(map(str, like))}"
+    if all(shape[1:2] != like[1:2] for shape in shapes):
+        return f"; its first layer takes {in_type.size} channels"
+    return ""
+
+
 def contenders_for(model: torch.nn.Module, notes: list[str]) -> list[str]:
     spatial = list(convolutions(model))
     deciding = spatial or list(layers(model))

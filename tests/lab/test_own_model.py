@@ -92,7 +92,7 @@ class Configured(Classifier):
     def forward(self, x):
         config, F = self.config, torch.nn.functional
         x = F.dropout(F.leaky_relu(x, config["slope"]), config["dropout"], self.training)
-        y = super().forward(x + self.gate * x.roll(config["branch"], 2))
+        y = super().forward(x + self.gate**2 * x.roll(config["branch"], 2))
         y = config["gradient"] * y + (1 - config["gradient"]) * y.detach()
         return y if self.training else y * config["eval"]
 """

@@ -79,7 +79,8 @@ def first_calls(
                 inputs[module] = like
 
     early, call = named_layers(model.to(x.device)), call_of(model, x)
-    with failure_named(f"the model fails on {described(x.shapes)}", _hint(model, x)):
+    hint = building.input_hint(model, x.shapes)
+    with failure_named(f"the model fails on {described(x.shapes)}", hint):
         for training in False, True:
             model.train(training)
             statistics = [(buffer, buffer.clone()) for buffer in model.buffers() if training]
@@ -94,18 +95,6 @@ def first_calls(
     if late := [name for name in names.values() if name not in early]:
         notes.append(f"The build times leave out what the first call builds: {', '.join(late)}.")
     return {names[layer]: like for layer, like in inputs.items() if layer in names}
-
-
-def _hint(model: torch.nn.Module, x: Arguments) -> str:
-    """What the model takes, if none of the inputs is like that."""
-    if (in_type := building.input_type(model)) is None:
-        return ""
-    like = [4, in_type.size, *[17] * in_type.gspace.dimensionality]
-    if all(len(shape) != len(like) for shape in x.shapes):
-        return f"; its first layer takes a shape such as {','.join(map(str, like))}"
-    if all(shape[1:2] != like[1:2] for shape in x.shapes):
-        return f"; its first layer takes {in_type.size} channels"
-    return ""
 
 
 def _bytes_in_and_out(layer: HostLayer, x: torch.Tensor) -> float:

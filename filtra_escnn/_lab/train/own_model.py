@@ -71,12 +71,9 @@ class OwnModel:
                 shape[0] = max(2, min(4, run.batch_size))
                 self.behaviours[run.contender] = behaviour(rows, torch.randn(shape).to(self.device))
         except Exception as error:
-            in_type = building.input_type(model)
-            takes = shape[1] if in_type is None else in_type.size
-            advice = "--size sets their size"
+            hint = building.input_hint(model, [shape]) or "; --size sets their size"
             raise RuntimeError(
-                f"--model fails on images of shape {shape} ({type(error).__name__}: {error}); "
-                + (advice if takes == shape[1] else f"its first layer takes {takes} channels")
+                f"--model fails on images of shape {shape} ({type(error).__name__}: {error}){hint}"
             ) from error
         if not building.named_layers(model):
             raise RuntimeError(building.NO_CONVOLUTION)
