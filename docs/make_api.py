@@ -6,14 +6,15 @@ import textwrap
 from operator import attrgetter
 from pathlib import Path
 
-import filtra_escnn
+import filtra_escnn.models
 
 PAGE = Path(__file__).parent / "reference" / "api.md"
 # In the order of the page. tests/test_examples.py checks that no public name is missing.
 TOPICS = {
+    "Models": ["models.resnet", "models.unet", "models.ResNet", "models.UNet"],
     "Layers": ["R2Conv", "R2ConvTransposed", "which_algorithm"],
     "Modules": [f"nn.{name}" for name in filtra_escnn.nn.__all__],
-    "Switching a model": ["use_basis", "convert"],
+    "Switching a model": ["use_basis", "convert", "load_as_saved"],
     "Your own filters": ["base_filters", "set_base_filters", "FiltraBasisExpansion"],
     "Measuring": ["equivariance_error", "assert_equivariant", "EquivarianceReport"],
     "Turning your own images": ["error_by_angle", "AngleReport"],
@@ -65,10 +66,9 @@ def members(cls: type) -> list[str]:
 def entry(name: str) -> list[str]:
     thing = attrgetter(name)(filtra_escnn)
     is_class = inspect.isclass(thing)
-    parts = [
-        f"### `{name}`",
-        f"```text\n{signature(name, thing.__init__ if is_class else thing)}\n```",
-    ]
+    parts = [f"### `{name}`"]
+    if not (is_class and name.startswith("models.")):  # Their functions build those.
+        parts.append(f"```text\n{signature(name, thing.__init__ if is_class else thing)}\n```")
     parts += map(paragraph, inspect.cleandoc(thing.__doc__).split("\n\n"))
     if is_class and (lines := members(thing)):
         parts += ["**Members**", "\n".join(lines)]

@@ -8,7 +8,7 @@ from operator import attrgetter
 import pytest
 from support import ROOT, python
 
-import filtra_escnn
+import filtra_escnn.models
 
 
 def text(page):
@@ -20,6 +20,8 @@ PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # The two layers are left out of `__all__`, so that `import *` works with e2cnn alone.
 PUBLIC_NAMES = [*filtra_escnn.__all__, "R2Conv", "R2ConvTransposed"]
 PUBLIC_NAMES += [f"nn.{name}" for name in filtra_escnn.nn.__all__]
+PUBLIC_NAMES += ["models.resnet", "models.unet"]
+BUILT = ["models.ResNet", "models.UNet"]  # Their functions have the examples.
 
 
 def final_error(output):
@@ -35,7 +37,8 @@ def test_wide_resnet():
 
 @pytest.mark.slow
 def test_unet():
-    assert final_error(python("examples/unet.py")) < 0.1
+    output = python("examples/unet.py")
+    assert final_error(output) < 0.1 and float(output.split()[-1]) < 1e-4
 
 
 @pytest.mark.slow
@@ -105,5 +108,5 @@ def test_a_docstring_has_an_example_that_runs_on_its_own(name):
 
 def test_the_api_reference_is_current():
     script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
-    assert sorted(sum(script["TOPICS"].values(), [])) == sorted(PUBLIC_NAMES)
+    assert sorted(sum(script["TOPICS"].values(), [])) == sorted(PUBLIC_NAMES + BUILT)
     assert text(script["PAGE"]) == script["page"](), "run: python docs/make_api.py"

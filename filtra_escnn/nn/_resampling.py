@@ -97,12 +97,16 @@ def _halved(sides: Sequence[int]) -> list[int]:
 def _weighted_sums(x: Tensor, channels: int, fine: Sequence[int], up: bool) -> Tensor:
     """A volume goes by planes, since torch's depthwise `conv3d` is slow."""
     if len(fine) == 2:
-        return _in_planes(x, channels, fine, up)
-    # All channels have one filter, so they may change places with the slices.
-    y = _in_planes(x.reshape(-1, channels, *x.shape[3:]), channels, fine[1:], up)
-    plane = y.shape[2:]
-    y = y.reshape(*x.shape[:3], plane[0] * plane[1])
-    return _in_planes(y, channels, fine[:1], up).unflatten(3, plane)
+        y = _in_planes(x, channels, fine, up)
+    else:  # All channels have one filter, so they may change places with the slices.
+        y = _in_planes(x.reshape(-1, channels, *x.shape[3:]), channels, fine[1:], up)
+        plane = y.shape[2:]
+        y = y.reshape(*x.shape[:3], plane[0] * plane[1])
+        y = _in_planes(y, channels, fine[:1], up).unflatten(3, plane)
+    if up:  # An odd side came out one too long.
+        for axis, side in enumerate(fine, start=2):
+            y = y.narrow(axis, 0, side)
+    return y
 
 
 def _in_planes(x: Tensor, channels: int, fine: Sequence[int], up: bool) -> Tensor:
@@ -114,10 +118,7 @@ def _in_planes(x: Tensor, channels: int, fine: Sequence[int], up: bool) -> Tenso
     kernel = kernel.repeat(channels, 1, 1, 1)
     if not up:
         return F.conv2d(x, kernel, None, stride, padding, groups=channels)
-    y = F.conv_transpose2d(x, kernel, None, stride, padding, (1, stride[1] - 1), channels)
-    for axis, side in enumerate(fine, start=2):
-        y = y.narrow(axis, 0, side)
-    return y
+    return F.conv_transpose2d(x, kernel, None, stride, padding, (1, stride[1] - 1), channels)
 
 
 def _window(side: int, like: Tensor) -> Tensor:

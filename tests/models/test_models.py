@@ -190,6 +190,13 @@ def test_one_export_takes_every_size(name, algorithm):
         assert_close(plain(x), model(x), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
+def test_one_export_of_a_unet_takes_every_volume():
+    model = used(models.unet(ESCNN.gspaces.rot2dOnR3(2), 1, 2, 1 / 16, 2), 5, 5, 5).float()
+    plain, x = filtra_escnn.export(model, images(model, 8, 10, 12)), images(model, 7, 9, 6)
+    assert_close(plain(x), model(x), rtol=1e-4, atol=1e-4)
+
+
 @each_model
 def test_a_pickle_names_no_private_class_of_theirs(host, name):
     model = used(NARROW[name](host.space("C4"), 1, 2), 9, 9)
