@@ -1,5 +1,6 @@
 """Switching off TF32, whose rounding on a GPU is larger than the errors that the tools look for."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -16,9 +17,28 @@ INHERITING = (
 # These may be in a state that no call can bring back, so they are set only if they do not inherit.
 CUDNN = ("cuda", "conv"), ("cuda", "rnn")
 
+# The settings are the process's, so the first user switches them and the last one restores them.
+_lock, _restore, _users = threading.Lock(), ExitStack(), 0
+
 
 @contextmanager
 def full_precision() -> Iterator[None]:
+    global _users
+    with _lock:
+        if not _users:
+            _restore.enter_context(_switched())
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _restore.close()
+
+
+@contextmanager
+def _switched() -> Iterator[None]:
     with ExitStack() as undo:
 
         def switch(setting: tuple[str, str], precision: str) -> None:
