@@ -1,4 +1,7 @@
-"""The only code that reads torch's private names."""
+"""The only code that reads torch's private names.
+
+The import needs only `_C` and `_pytree`, without which torch could not be imported either.
+"""
 
 import functools
 import operator
@@ -14,17 +17,8 @@ if TYPE_CHECKING:
     import sympy
 
 pytree = _pytree
-EXTENSION_PATH = (
-    torch._C.__file__
-)  # A search for a symbol there covers the libraries that it needs.
-_ORDINARY = functools.reduce(
-    operator.or_,
-    (
-        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-        for device in ("CPU", "CUDA")
-        for key in (device, "ADInplaceOrView", f"Autograd{device}", f"Autocast{device}")
-    ),
-).raw_repr()
+# A search for a symbol there covers the libraries that it needs.
+EXTENSION_PATH = torch._C.__file__
 
 
 def is_exporting() -> bool:
@@ -78,7 +72,17 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
     """Whether its memory holds its values: it is no subclass, nor meta, sparse, batched or lazy."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
     # A tensor from inference mode lacks autograd's keys.
-    return is_plain and torch._C._dispatch_keys(tensor).raw_repr() | _ORDINARY == _ORDINARY
+    return is_plain and not torch._C._dispatch_keys(tensor).raw_repr() & ~_ordinary_keys()
+
+
+@functools.cache
+def _ordinary_keys() -> int:
+    keys = (
+        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+        for device in ("CPU", "CUDA")
+        for key in (device, "ADInplaceOrView", f"Autograd{device}", f"Autocast{device}")
+    )
+    return functools.reduce(operator.or_, keys).raw_repr()
 
 
 def is_plain_inference() -> bool:
@@ -172,6 +176,15 @@ def few_size_conditions() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def outside_the_trace() -> Iterator[None]:
+    """Operators on real tensors then give real tensors, and torch.export records nothing."""
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
+
+
 def take_size_conditions(size: torch.SymInt) -> list["sympy.Basic"]:
     """Remove and return all that the running trace has assumed about sizes.
 
@@ -183,12 +196,18 @@ def take_size_conditions(size: torch.SymInt) -> list["sympy.Basic"]:
     return [entry.expr for entry in assumed]
 
 
-# An `assert` that graphs keep, and the check of dtype and device that torch.export adds to them.
-graph_assert = torch._assert
-METADATA_CHECK = torch.ops.aten._assert_tensor_metadata.default
+def graph_assert(condition: torch.fx.Proxy | float, message: str) -> None:
+    """An `assert` that graphs keep."""
+    torch._assert(condition, message)
 
 
-assert_on_device = torch._assert_async
+def is_metadata_check(node: torch.fx.Node) -> bool:
+    """torch.export adds these checks of a tensor's dtype and device."""
+    return str(node.target) == "aten._assert_tensor_metadata.default"
+
+
+def assert_on_device(condition: torch.Tensor, message: str) -> None:
+    torch._assert_async(condition, message)
 
 
 def tensors_are_fake() -> bool:
@@ -198,9 +217,9 @@ def tensors_are_fake() -> bool:
 
 def bfloat16_instructions() -> str | None:
     """The processor's own for multiplying in bfloat16: "amx", "avx512" or None."""
-    if torch.cpu._is_amx_tile_supported():
-        return "amx"
-    return "avx512" if torch.cpu._is_avx512_bf16_supported() else None
+    queries = {"amx": "_is_amx_tile_supported", "avx512": "_is_avx512_bf16_supported"}
+    # It is only a hint of speed, so a query that torch has dropped counts as a no.
+    return next((name for name in queries if getattr(torch.cpu, queries[name], bool)()), None)
 
 
 @run_while_compiling

@@ -35,8 +35,9 @@ def freeze(layer: Layer, convolver: Convolver, last: Frozen | None) -> Frozen | 
     form = convolver.plan, held.dtype, len(weights), len(bias)
     if last and last.form == form and last.weights.startswith(weights) and last.bias == bytes(bias):
         return last
-    operand, expanded_bias = convolver.expand(layer)
-    operands = operand, expanded_bias, convolver.pack(operand)
+    with torch.inference_mode(False), torch.no_grad():  # A fast export's backward pass saves them.
+        operand, expanded_bias = convolver.expand(layer)
+        operands = operand, expanded_bias, convolver.pack(operand)
     return Frozen(form, bytes(weights), bytes(bias), operands)
 
 

@@ -1,5 +1,7 @@
 """`export` with no examples, and what holds with or without them."""
 
+from functools import partial
+
 import module_cases
 import onnxruntime
 import pytest
@@ -205,7 +207,7 @@ ALTERATIONS = {
         lambda layer, x, y: layer.out_type(y.tensor.clamp(max=50))
     ),
     "forward of an instance": lambda m: setattr(
-        m[0], "forward", lambda x, forward=m[0].forward: doubled(forward(x))
+        m[0], "forward", partial(lambda layer, x: doubled(type(layer).forward(layer, x)), m[0])
     ),
 }
 

@@ -18,7 +18,7 @@ from filtra_escnn._native import native
 
 pytestmark = needs_kernel
 nn, CLOSE = ESCNN.nn, {"atol": 2e-5, "rtol": 1e-4}
-STORED = ROOT / "tests/format_1/fast_export.pt"
+STORED = [ROOT / f"tests/format_{number}/fast_export.pt" for number in (1, 2)]
 
 
 @pytest.fixture
@@ -150,7 +150,8 @@ def test_loaded_weights_are_packed_again(block, mode, kernel_calls):
         quick = pickle.loads(pickle.dumps(block[1]))
         quick(x), quick(x)
         assert kernel_calls.count("pack") == 2
-        quick.load_state_dict({k: torch.zeros_like(v) for k, v in quick.state_dict().items()})
+        zeros = {key: torch.zeros_like(value) for key, value in quick.named_parameters()}
+        quick.load_state_dict(quick.state_dict() | zeros)
         assert_close(quick(x), F.max_pool2d(x.relu(), 2))
 
 
@@ -164,20 +165,25 @@ def test_fastest_times_where_it_runs(block, kernel_calls):
 
 
 def test_bad_arguments(block):
+    with pytest.raises(TypeError, match=r"TorchScript.*export\(model, x\)"):
+        torch.jit.script(block[1])
     with pytest.raises(ValueError, match=r"algorithm='quick'.*'auto'"):
         export(block[0], torch.randn(1, 64, 4, 4), algorithm="quick")
     with pytest.raises(TypeError, match="algorithm='auto' needs examples"):
         export(block[0].first, algorithm="auto")
     later = copy.deepcopy(block[1].conv2d)
-    later.description["format"] = 2
-    with pytest.raises(ValueError, match="format 2; upgrade"):
+    later.description["format"] = 3
+    with pytest.raises(ValueError, match="format 3; upgrade"):
         pickle.loads(pickle.dumps(later))
 
 
+@pytest.mark.parametrize("path", STORED, ids=["format 1", "format 2"])
 @pytest.mark.parametrize("instruction_set", native.runnable_instruction_sets())
-def test_a_stored_file_runs_under_every_instruction_set(instruction_set, monkeypatch, kernel_calls):
+def test_a_stored_file_runs_under_every_instruction_set(
+    path, instruction_set, monkeypatch, kernel_calls
+):
     monkeypatch.setattr(native, "INSTRUCTION_SET", instruction_set)
-    quick, x, expected = torch.load(STORED, weights_only=False)
+    quick, x, expected = torch.load(path, weights_only=False)
     assert_close(quick(x), expected, **CLOSE)
     assert {"forward", "input_gradient"} < set(kernel_calls)
 
@@ -191,5 +197,6 @@ torch.testing.assert_close(quick(x), expected, atol=2e-5, rtol=1e-4)
 
 
 @pytest.mark.slow
-def test_it_needs_no_host():
-    python("-c", WITHOUT_A_HOST, STORED)
+@pytest.mark.parametrize("path", STORED, ids=["format 1", "format 2"])
+def test_it_needs_no_host(path):
+    python("-c", WITHOUT_A_HOST, path)

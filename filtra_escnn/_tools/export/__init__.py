@@ -1,5 +1,9 @@
 """Turning a model into one that needs no host."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from ..._checks import require_one_of
@@ -11,7 +15,17 @@ from ..copying import copy_model
 from ..precision import full_precision
 from .sample import Nested, sample_of
 
+_lock = threading.RLock()
 
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """torch's tracers patch torch itself while they run."""
+    with _lock:
+        yield
+
+
+@_one_at_a_time()
 @at_any_size()
 @full_precision()
 @torch.no_grad()
@@ -19,7 +33,7 @@ def export(model: torch.nn.Module, *examples: Nested, algorithm: str = "dense") 
     """Turn a model into a module on plain tensors that needs no escnn, and by default only torch.
 
     The result gives the model's outputs in eval mode and shares no storage with it. The model is
-    left as it was.
+    left as it was, and no call changes the result.
 
     Args:
         model: any module. With no examples, a layer or a `SequentialModule`.

@@ -2,14 +2,16 @@
 
 import itertools
 import sys
+from collections import defaultdict
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.nn import Parameter
 
-from ..._torch import METADATA_CHECK
+from ..._torch import is_metadata_check
 from .folding import operator_of
-from .memory import allocator, changed_by
-from .precomputing import Precomputed
+from .memory import allocators, changed_by
+from .precomputing import Origin, Precomputed, origin_of
 
 aten = torch.ops.aten
 DROPOUTS = aten.dropout, aten.dropout_, aten.feature_dropout, aten.feature_dropout_
@@ -31,7 +33,7 @@ def _is_idle(node: Node) -> bool:
         return not node.args[2]
     if operator_of(node) is aten.slice:
         return node.args[2:] == (0, sys.maxsize)
-    return node.target is METADATA_CHECK
+    return is_metadata_check(node)
 
 
 def assembled(
@@ -46,12 +48,13 @@ def assembled(
     _follow(graph, first, like)
     _respell(graph)
     tensors: dict[str, torch.Tensor] = {}
+    names: dict[Origin, list[str]] = defaultdict(list)
     for node in list(graph.nodes):
-        node.meta.clear()  # It holds fake tensors, which cannot be copied.
         if node in known and node.users:
-            node.target = _store(tensors, known[node], f"{next(iter(node.users)).name}_{node.name}")
+            node.target = _store(tensors, names[origin_of([node])], node, known)
         elif node in known:
             graph.erase_node(node)
+        node.meta.clear()  # It holds fake tensors, which cannot be copied.
     return GraphModule(tensors | modules, graph)
 
 
@@ -59,7 +62,7 @@ def _reshape_for_view(graph: Graph) -> None:
     """A trace omits a `contiguous` that did nothing, but a channels-last input would need it."""
     changed_later: set[Node] = set()
     for node in reversed(graph.nodes):
-        if node.target is aten.view.default and allocator(node) not in changed_later:
+        if node.target is aten.view.default and changed_later.isdisjoint(allocators(node)):
             node.target = aten.reshape.default
         changed_later |= changed_by(node)
 
@@ -71,6 +74,14 @@ def _follow(graph: Graph, first: Node, like: torch.Tensor) -> None:
         if node.op == "call_function" and node.kwargs.get(name) == getattr(like, name):
             with graph.inserting_before(node):
                 node.update_kwarg(name, graph.call_function(getattr, (first, name)))
+    # Loading a saved graph runs once, and for good, each node that follows from no input.
+    for node in graph.nodes:
+        if "device" in node.kwargs and not node.all_input_nodes:
+            with graph.inserting_before(node):
+                empty = graph.call_method(
+                    "new_empty", (first, 0), {"device": node.kwargs["device"]}
+                )
+                node.update_kwarg("device", graph.call_function(getattr, (empty, "device")))
 
 
 def _respell(graph: Graph) -> None:
@@ -85,10 +96,19 @@ def _respell(graph: Graph) -> None:
             node.target = FUNCTIONS.get(kind, kind)
 
 
-def _store(tensors: dict[str, torch.Tensor], value: torch.Tensor, name: str) -> str:
+def _store(
+    tensors: dict[str, torch.Tensor], related: list[str], node: Node, known: Precomputed
+) -> str:
     """The name that a tensor is kept under. A layer that is called twice keeps one filter."""
-    for other_name, other in tensors.items():
-        if (other.dtype, other.device) == (value.dtype, value.device) and other.equal(value):
-            return other_name
-    tensors[name] = torch.nn.Parameter(value, False) if value.is_floating_point() else value
+    value = known[node]
+    # Loading would treat a buffer like a node that follows from no input, but not a parameter.
+    is_alone = any(all(other in known for other in user.all_input_nodes) for user in node.users)
+    is_parameter = value.is_floating_point() or is_alone
+    for name in related:
+        other = tensors[name]
+        is_like = (other.dtype, other.device) == (value.dtype, value.device)
+        if is_like and isinstance(other, Parameter) == is_parameter and other.equal(value):
+            return name
+    related.append(name := f"{next(iter(node.users)).name}_{node.name}")
+    tensors[name] = Parameter(value, False) if is_parameter else value
     return name

@@ -1,22 +1,36 @@
-"""Whether an exported module gives the model's outputs."""
+"""Whether an exported module gives the model's outputs, and keeps no state."""
 
 import torch
+from torch.fx import GraphModule
 
 from ..watching import leaves
+from .memory import is_unchanged, storages
 from .sample import Nested, Sample
 
 
 def mismatch(plain: torch.nn.Module, sample: Sample, expected: Nested) -> str | None:
     """How the module's outputs differ from the model's, beyond rounding. None if they do not."""
+    own = dict(plain.named_parameters()) | dict(plain.named_buffers())
+    before = {name: tensor.clone() for name, tensor in own.items()}
     try:
-        actual = leaves(Sample(sample.arguments).outputs(plain))
+        outputs = Sample(sample.arguments).outputs(plain)
     except Exception as error:
         return f"the result fails with {type(error).__name__}: {error}"
-    wanted = leaves(expected)
+    if changed := [name for name in own if not is_unchanged(own[name], before[name])]:
+        return f"a call would change the result's own tensor {changed[0]}"
+    if storages(outputs) & storages(own):
+        return "an output would share its memory with the result's own tensors"
+    actual, wanted = leaves(outputs), leaves(expected)
     if actual.keys() != wanted.keys():
         return "its outputs would be nested in another way"
     differing = [path for path in wanted if not _is_close(actual[path], wanted[path])]
     return f"output{differing[0]} would differ from the model's" if differing else None
+
+
+def reloaded(plain: GraphModule) -> GraphModule:
+    """As `torch.load` would rebuild it, by tracing its code. It shares the module's tensors."""
+    rebuild, arguments = plain.__reduce__()
+    return rebuild(*arguments)
 
 
 def _is_close(actual: object, expected: object) -> bool:

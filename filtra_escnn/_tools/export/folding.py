@@ -6,12 +6,11 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from .precomputing import Precomputed
+from .precomputing import Precomputed, origin_of
 
 aten = torch.ops.aten
-Affine = tuple[
-    torch.Tensor, torch.Tensor
-]  # A scale and a shift for each channel: float64, on the CPU.
+# A scale and a shift for each channel: float64, on the CPU.
+Affine = tuple[torch.Tensor, torch.Tensor]
 
 CONVOLUTIONS = aten.conv1d, aten.conv2d, aten.conv3d
 TRANSPOSED = aten.conv_transpose1d, aten.conv_transpose2d, aten.conv_transpose3d
@@ -28,7 +27,7 @@ def fold(graph: Graph, known: Precomputed, allows: Callable[[Node, torch.Tensor]
             continue
         affine = _scale_and_shift(node.target, node, layer, known)
         if all(values.isfinite().all() for values in affine) and allows(layer, affine[0]):
-            _absorb(layer, affine, known)
+            _absorb(layer, node, affine, known)
             node.replace_all_uses_with(layer)
             graph.erase_node(node)
 
@@ -87,7 +86,7 @@ def _scale_and_shift(function: Callable, node: Node, layer: Node, known: Precomp
     return slope(torch.ones_like(zeros))[0].flatten(), shift.flatten()
 
 
-def _absorb(layer: Node, affine: Affine, known: Precomputed) -> None:
+def _absorb(layer: Node, node: Node, affine: Affine, known: Precomputed) -> None:
     scale, shift = affine
     x, old_weight, old_bias = (*layer.args, None)[:3]
     weight = known[old_weight]
@@ -97,6 +96,7 @@ def _absorb(layer: Node, affine: Affine, known: Precomputed) -> None:
         factors = by_group.repeat_interleave(len(weight) // len(by_group), 0)
     factors = factors.view(*factors.shape, *[1] * (weight.dim() - 2))
     bias = shift if old_bias is None else shift + scale * known[old_bias].cpu()
-    with layer.graph.inserting_before(layer):
-        new = [known.add(layer.graph, t.to(weight)) for t in (weight.cpu() * factors, bias)]
+    graph, origin = layer.graph, origin_of([*layer.all_input_nodes, *node.all_input_nodes])
+    with graph.inserting_before(layer):
+        new = [known.add(graph, t.to(weight), origin) for t in (weight.cpu() * factors, bias)]
     layer.args = (x, *new, *layer.args[3:])

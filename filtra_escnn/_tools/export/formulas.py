@@ -1,4 +1,4 @@
-"""Writing torch's formulas of sizes into a graph, as Python's own arithmetic."""
+"""torch's formulas of sizes as Python's own arithmetic, on numbers or in a graph."""
 
 import functools
 import math
@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 
 import sympy
 import torch
-from torch.fx import Graph, Node
-from torch.fx.node import Argument
+from torch.fx import Proxy
 
+Value = Proxy | float  # A proxy writes into a graph whatever is done to it.
 # By the name of the sympy class.
 UNARY: dict[str, Callable] = {
-    "Abs": operator.abs,
+    "Abs": abs,
     "CeilToInt": math.ceil,
     "FloorToInt": math.floor,
     "TruncToInt": math.trunc,
@@ -44,12 +44,38 @@ def can_be_written(formula: sympy.Basic) -> bool:
     return all(part.is_Atom or type(part).__name__ in UNARY | BINARY for part in parts)
 
 
-def write(graph: Graph, formula: sympy.Basic, symbols: Mapping[sympy.Basic, Node]) -> Argument:
+def evaluate(formula: sympy.Basic, sizes: Mapping[sympy.Basic, Value]) -> Value:
     if formula.is_Symbol:
-        return symbols[formula]
+        return sizes[formula]
     if formula.is_Atom:
         return (int if formula.is_Integer else float if formula.is_Number else bool)(formula)
-    name, parts = type(formula).__name__, [write(graph, part, symbols) for part in formula.args]
+    name, parts = type(formula).__name__, [evaluate(part, sizes) for part in formula.args]
     if name in UNARY:
-        return graph.call_function(UNARY[name], (parts[0],))
-    return functools.reduce(lambda a, b: graph.call_function(BINARY[name], (a, b)), parts)
+        return _apply(UNARY[name], parts[0])
+    return functools.reduce(functools.partial(_apply, BINARY[name]), parts)
+
+
+def distance(condition: sympy.Basic, sizes: Mapping[sympy.Basic, Value]) -> Value:
+    """An integer that is 0 where a condition holds, and otherwise positive. It has no branch."""
+    condition = condition.to_nnf(simplify=False)
+    if condition.is_Atom:
+        return int(not condition)
+    if isinstance(condition, sympy.And | sympy.Or):
+        join = operator.add if isinstance(condition, sympy.And) else operator.mul
+        return functools.reduce(join, [distance(part, sizes) for part in condition.args])
+    left, right = (evaluate(side, sizes) for side in condition.args)
+    relation, is_strict = condition.rel_op, condition.rel_op in ("<", ">", "!=")
+    gap = _apply(operator.sub, *((right, left) if ">" in relation else (left, right)))
+    if relation in ("==", "!="):
+        gap = _apply(abs, gap) if relation == "==" else _apply(operator.neg, _apply(abs, gap))
+    if not all(side.is_integer for side in condition.args):
+        gap = _apply(math.floor if is_strict else math.ceil, gap)
+    gap = _apply(operator.add, gap, 1) if is_strict else gap  # The condition is now gap <= 0.
+    return gap if relation == "==" else _apply(operator.add, gap, _apply(abs, gap))
+
+
+def _apply(function: Callable, *values: Value) -> Value:
+    for value in values:
+        if isinstance(value, Proxy):
+            return value.tracer.create_proxy("call_function", function, values, {})
+    return function(*values)

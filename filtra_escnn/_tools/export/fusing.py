@@ -1,5 +1,6 @@
 """The fast export: a dense graph's equivariant layers and pools become this package's modules."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,16 +9,17 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import Argument, Target
 
-from ..._conv.fixed import FORMAT, Description, FixedConvolution
-from ..._conv.geometry import Geometry
-from ..._fourier.plan import Plan
+from ..._basis.basis import FiltraBasis
+from ..._conv.convolution import Convolution
+from ..._conv.fixed import FORMAT, Description, FixedConvolution, ForeignFilter
+from ..._conv.spans import stored_recipe
 from ..._hosts.host import layers
 from ..._hosts.layers import new_convolution
 from ..._native.pools import CompiledPool
 from ..._torch import named_arguments
 from .folding import CONVOLUTIONS, TRANSPOSED, operator_of, readers
-from .memory import allocator, changed_by
-from .precomputing import Precomputed
+from .memory import allocators, changed_by
+from .precomputing import Origin, Precomputed, origin_of
 
 aten = torch.ops.aten
 # For each operator, its kind of pool, and the arguments of that. Any others must be defaults.
@@ -38,14 +40,14 @@ POOLS: dict[Target, tuple[str, str]] = {
 
 
 class Symmetric(NamedTuple):
-    """A layer's filter, and the plans that hold for it."""
+    """A layer's filter, and what knows its basis and its plans."""
 
     filter: Tensor
-    geometry: Geometry
-    plans: list[Plan]
+    convolution: Convolution
+    name: str
 
     def is_in(self, node: Node, known: Precomputed) -> bool:
-        given, geometry = named_arguments(node), self.geometry
+        given, geometry = named_arguments(node), self.convolution.geometry
         if given["weight"] not in known or not (given["bias"] is None or given["bias"] in known):
             return False
         found = known[given["weight"]]
@@ -61,29 +63,29 @@ class Symmetric(NamedTuple):
 
     def allows(self, scale: Tensor) -> bool:
         """Whether the filter stays equivariant when each output channel is scaled like this."""
-        by_group = scale.view(self.geometry.groups, -1)
-        is_transposed = self.geometry.output_padding is not None
-        sides = [plan.sources if is_transposed else plan.targets for plan in self.plans]
-        by_field = [by_group[:, fields.channels] for side in sides for fields in side]
-        return all(bool((each == each[..., :1]).all()) for each in by_field)
+        by_field = [scale[fields.channels] for fields in self.convolution.basis.targets]
+        return all(bool((each == each[:, :1]).all()) for each in by_field)
+
+    def owns(self, node: Node) -> bool:
+        return any(step.startswith(f"{self.name}.") for step in origin_of(node.all_input_nodes))
 
 
 class Fuser:
-    def __init__(self, model: torch.nn.Module, algorithm: str) -> None:
+    def __init__(self, model: torch.nn.Module, name: str, algorithm: str) -> None:
         self._algorithm, self._layers = algorithm, []
-        for _, layer, host in layers(model) if algorithm != "dense" else ():
+        for key, layer, host in layers(model) if algorithm != "dense" else ():
             convolution = new_convolution(host, layer, algorithm)
-            if not isinstance(convolution.plans, str):
+            if isinstance(convolution.basis, FiltraBasis) or isinstance(convolution.plans, list):
                 kernel = convolution.dense.expand(layer)[0]
-                self._layers.append(Symmetric(kernel, convolution.geometry, convolution.plans))
+                self._layers.append(Symmetric(kernel, convolution, f"{name}.{key}".rstrip(".")))
 
     def recognise(self, graph: Graph, known: Precomputed) -> dict[Node, Symmetric]:
-        """By their filters, which only folding changes."""
+        """By their filters, which only folding changes. Among equal ones, by their tensors."""
         return {
-            node: layer
+            node: max(equal, key=lambda layer: layer.owns(node))
             for node in graph.nodes
             if operator_of(node) in (aten.linear, *CONVOLUTIONS, *TRANSPOSED)
-            if (layer := next((each for each in self._layers if each.is_in(node, known)), None))
+            if (equal := [layer for layer in self._layers if layer.is_in(node, known)])
         }
 
     def fuse(
@@ -91,35 +93,47 @@ class Fuser:
     ) -> dict[str, torch.nn.Module]:
         """Returns the modules that the graph now calls."""
         modules: dict[str, torch.nn.Module] = {}
+        related: dict[Origin, list[str]] = defaultdict(list)
         for node in list(graph.nodes) if self._algorithm != "dense" else ():
-            if node in found:
-                residual = _take_sum(node)
-                module = self._fixed(node, known, found[node], _take_relu(node))
-                _call(modules, node, module, [node.args[0], *residual])
+            if node in found and (layer := self._fixed(node, known, found[node].convolution)):
+                names, residual = related[origin_of(node.all_input_nodes)], _take_sum(node)
+                layer.description["rectifies"] = _take_relu(node)
+                # A layer that is called twice keeps one module.
+                names.append(next((n for n in names if _is_same(layer, modules[n])), node.name))
+                modules.setdefault(names[-1], layer)
+                _call(node, names[-1], [node.args[0], *residual])
             elif node.target in POOLS and len(node.all_input_nodes) == 1:
                 for pool in _pools(node):
-                    _call(modules, node, pool, node.args[:1])
+                    modules[node.name] = pool
+                    _call(node, node.name, node.args[:1])
         return modules
 
     def _fixed(
-        self, node: Node, known: Precomputed, layer: Symmetric, rectifies: bool
-    ) -> FixedConvolution:
-        given = named_arguments(node)
-        weights, geometry = known[given["weight"]], layer.geometry
+        self, node: Node, known: Precomputed, convolution: Convolution
+    ) -> FixedConvolution | None:
+        """None if its weights would lose precision, as a float64 harmonic layer's may."""
+        given, basis, plans = named_arguments(node), convolution.basis, convolution.plans
+        weights, geometry = known[given["weight"]], convolution.geometry
         window: dict[str, Argument] = {"padding_mode": "zeros", "kernel_size": geometry.kernel_size}
         window |= {k: _plain(v) for k, v in given.items() if k not in ("input", "weight", "bias")}
         is_transposed = geometry.output_padding is not None
         channels = weights.shape[1] * geometry.groups if is_transposed else len(weights)
         bias = weights.new_zeros(channels) if given["bias"] is None else known[given["bias"]]
-        keys = [plan.key for plan in layer.plans]
         description = Description(
             format=FORMAT,
             geometry=window,
-            plans=keys,
+            dimensions=geometry.dimensions,
+            plans=[] if isinstance(plans, str) else [plan.key for plan in plans],
+            recipe=stored_recipe(basis.expansion.recipe)
+            if isinstance(basis, FiltraBasis)
+            else None,
             algorithm=self._algorithm,
-            rectifies=rectifies,
+            rectifies=False,
         )
-        return FixedConvolution(description, weights, bias)
+        try:
+            return FixedConvolution(description, weights, bias)
+        except ForeignFilter:
+            return None
 
 
 def _take_sum(layer: Node) -> list[Node]:
@@ -149,7 +163,7 @@ def _is_like(other: Node, layer: Node) -> bool:
 
 def _is_private(value: Node, reader: Node) -> bool:
     """Whether nothing else would see a change to it."""
-    is_new = value.op.startswith("call") and allocator(value) is value
+    is_new = value.op.startswith("call") and allocators(value) == {value}
     return is_new and readers(value) == [reader]
 
 
@@ -186,20 +200,11 @@ def _plain(value: Argument) -> Argument:
     return value[0] if len(value) == 1 else tuple(value)
 
 
-def _call(
-    modules: dict[str, torch.nn.Module],
-    node: Node,
-    module: torch.nn.Module,
-    arguments: Sequence[Argument],
-) -> None:
-    """Make a node call a module. A layer that is called twice keeps one filter."""
-    name = next((name for name, other in modules.items() if _is_same(module, other)), node.name)
-    modules.setdefault(name, module)
+def _call(node: Node, name: str, arguments: Sequence[Argument]) -> None:
+    """Make a node call a module."""
     node.op, node.target, node.args, node.kwargs = "call_module", name, tuple(arguments), {}
 
 
 def _is_same(first: torch.nn.Module, second: torch.nn.Module) -> bool:
-    if not (isinstance(first, FixedConvolution) and isinstance(second, FixedConvolution)):
-        return False
-    pairs = zip(first.buffers(), second.buffers(), strict=True)
+    pairs = zip(first.parameters(), second.parameters(), strict=True)
     return first.description == second.description and all(a.equal(b) for a, b in pairs)

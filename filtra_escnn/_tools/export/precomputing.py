@@ -1,20 +1,32 @@
 """Working out once all that does not depend on the inputs, such as each layer's filter."""
 
+from collections.abc import Iterable
+
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 from torch.fx.node import Argument, map_arg
 
-from .memory import allocator, changed_by
+from .memory import allocators, changed_by
+
+# The model's tensors that a value is made from, by name, and the steps that make it.
+Origin = frozenset[str]
 
 
 class Precomputed(dict[Argument, torch.Tensor]):
-    """The tensors behind a graph's `get_attr` nodes."""
+    """The tensors behind a graph's `get_attr` nodes.
 
-    def add(self, graph: Graph, value: torch.Tensor) -> Node:
+    Two are merged only if they have one origin. Others may be equal today, and not after training.
+    """
+
+    def add(self, graph: Graph, value: torch.Tensor, origin: Origin) -> Node:
         node = graph.create_node("get_attr", "constant")
-        self[node] = value
+        self[node], node.meta["origin"] = value, origin
         return node
+
+
+def origin_of(nodes: Iterable[Node]) -> Origin:
+    return Origin().union(*(node.meta.get("origin", ()) for node in nodes))
 
 
 def state_of(program: ExportedProgram) -> dict[Node, torch.Tensor]:
@@ -37,24 +49,41 @@ def copy_varying(
         copy.meta.update(node.meta)
     varying = _varying(nodes, set(given))
 
-    def in_graph(node: Node) -> Argument:
-        if node.op == "get_attr":  # The subgraph of an operator such as `torch.cond`.
-            return graph.node_copy(node)
-        value = copies[node] if node in varying else values[node]
+    def constant(node: Node) -> Argument:
+        value = values[node]
         if not isinstance(value, torch.Tensor):
             return value
         # A copy, since a later constant may overwrite it.
-        return known.add(graph, value.detach().clone(memory_format=torch.contiguous_format))
+        value = value.detach().clone(memory_format=torch.contiguous_format)
+        return known.add(graph, value, origin_of([node]))
+
+    def fresh(node: Argument) -> Node:
+        return graph.call_function(torch.ops.aten.clone.default, (node,))
+
+    def in_graph(node: Node) -> Argument:
+        if node.op == "get_attr":  # The subgraph of an operator such as `torch.cond`.
+            return graph.node_copy(node)
+        return copies[node] if node in varying else constant(node)
+
+    def returned(node: Node) -> Argument:
+        """The caller may change it, so it must not be the module's own."""
+        is_tensor = isinstance(node.meta.get("val"), torch.Tensor)
+        is_own = is_tensor and not allocators(node) <= varying
+        return fresh(in_graph(node)) if is_own else in_graph(node)
 
     for node in nodes:
         if node.op == "get_attr":
             values[node] = program.graph_module.get_submodule(node.target)
+        elif node in values and node in varying:  # A call may write to it.
+            copies[node] = fresh(constant(node))
         elif node.op == "call_function" and node in varying:
             copies[node] = graph.node_copy(node, in_graph)
         elif node.op == "call_function":
             arguments, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
             values[node] = node.target(*arguments, **keywords)
-    return list(map_arg(output.args[0], in_graph))
+            step = repr((node.target, map_arg((node.args, node.kwargs), lambda _: None)))
+            node.meta["origin"] = origin_of(node.all_input_nodes) | {step}
+    return list(map_arg(output.args[0], returned))
 
 
 def _varying(nodes: list[Node], varying: set[Node]) -> set[Node]:
@@ -64,6 +93,6 @@ def _varying(nodes: list[Node], varying: set[Node]) -> set[Node]:
         count = len(varying)
         for node in nodes:
             is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-            if is_random or not varying.isdisjoint([allocator(node), *node.all_input_nodes]):
+            if is_random or not varying.isdisjoint(node.all_input_nodes):
                 varying |= {node, *changed_by(node)}
     return varying

@@ -41,12 +41,14 @@ def plain_modules(module: torch.nn.Module, name: str) -> torch.nn.Module:
         "examples too, as in export(model, x)"
     )
     probes = _probes(module)
-    try:
-        probe = next(probes)
-    except Exception as error:
-        for twin in _twins(module):  # Nothing can be run to check it, so its author is trusted.
-            return twin
-        raise (refusal if isinstance(error, StopIteration) else error) from None
+    probe = next(probes, None)
+    if probe is None:
+        if (
+            getattr(module, "in_type", None) is None
+        ):  # It declares no input, so its author is trusted.
+            for twin in _twins(module):
+                return twin
+        raise refusal
     expected = probe.outputs(module)
     for twin in _twins(module):
         if mismatch(twin.eval(), probe, expected) is None:
@@ -89,7 +91,7 @@ def _twins(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
     if "export" in vars(author) or author.__module__.startswith(HOST_NAMES):
         makers.append(lambda module: copy_model(module).export())
     for make in makers:
-        with suppress(Exception):  # It does not cover this module.
+        with suppress(Exception):  # It does not cover this module, which is then traced.
             twin = make(module)
             # A host's own classes would need the host. The user's are the user's choice.
             if not any(type(m).__module__.startswith(HOST_NAMES) for m in twin.modules()):

@@ -1,6 +1,7 @@
 """Exporting a model by recording what it does with a sample of its input."""
 
 import traceback
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
@@ -9,17 +10,18 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
 from ..._hosts.modules import HOST_MODULES
-from ..._torch import own_buffers, own_parameters, pytree
+from ..._torch import own_buffers, own_parameters
 from ..copying import copy_model
+from ..references import is_library
 from .assembly import assembled, remove_idle_nodes
 from .capture import Notes, capture
-from .checking import mismatch
+from .checking import mismatch, reloaded
 from .folding import fold
 from .fusing import Fuser
-from .memory import changed_by
-from .precomputing import Precomputed, copy_varying, state_of
+from .memory import storages, watch
+from .precomputing import Origin, Precomputed, copy_varying, state_of
 from .sample import EXTENTS, Extent, Sample
-from .signature import write_arguments, write_checks
+from .signature import write_arguments, write_checks, write_output
 
 
 def traced(
@@ -32,8 +34,11 @@ def traced(
             "because torch.export cannot follow the hosts' own modules; unset it"
         )
     expected, fault = sample.outputs(model), None
-    for candidate in _candidates(model, sample, name, Fuser(model, algorithm)):
+    for candidate in _candidates(model, sample, name, Fuser(model, name, algorithm)):
         fault = mismatch(candidate, sample, expected)
+        # torch.save cannot keep a block, such as one under autocast.
+        if not any(isinstance(child, GraphModule) for child in candidate.children()):
+            fault = fault or mismatch(reloaded(candidate), sample, expected)
         if fault is None:
             return candidate
     raise TypeError(
@@ -60,10 +65,10 @@ def _modules(
     def build(ones: Collection[Extent], folds: bool) -> GraphModule:
         graph, known = Graph(), Precomputed()
         arguments = write_arguments(graph, model, sample)
-        write_checks(graph, arguments, sample, notes, ones)
+        breach = write_checks(graph, arguments, sample, notes, ones)
         inputs = [x.node for x in arguments.values()]
         outputs = copy_varying(program, graph, inputs, known)
-        graph.output(pytree.tree_map(outputs.__getitem__, notes.outputs))
+        write_output(graph, outputs, program, notes, breach)
         remove_idle_nodes(graph)
         found = fuser.recognise(graph, known)
         if folds:
@@ -74,7 +79,7 @@ def _modules(
     # A batch of one and an image of one pixel are admitted if the model is seen to agree on them.
     trials = {}
     for extent in EXTENTS:
-        with suppress(Exception):
+        with suppress(Exception):  # The model refuses that size, so the result will too.
             one = sample.resized(extent, 1)
             trials[extent] = one, one.outputs(model)
     for folds in True, False:  # Folding changes the rounding, and so perhaps an argmax.
@@ -88,29 +93,36 @@ def _record(model: torch.nn.Module, sample: Sample, name: str) -> tuple[Exported
     before = _tensors(model, name)
     try:
         program, notes = capture(model, sample)
+        state = state_of(program)
+        changes = watch(program.graph_module, [*state.values(), *sample.tensors])
     except Exception as error:
         names = {id(module): key for key, module in model.named_modules(prefix=name)}
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        running = [frame.f_locals.get("self") for frame in frames]
+        frames = list(traceback.walk_tb(error.__traceback__))
+        running = [frame.f_locals.get("self") for frame, _ in frames]
+        users = [step for step in frames if not is_library(step[0].f_globals)]
         culprit = [model, *[module for module in running if id(module) in names]][-1]
         # The hosts' assertions have no message.
         line = traceback.extract_tb(error.__traceback__)[-1].line
         reason = str(error).strip().partition("\n")[0] or f"{type(error).__name__} in `{line}`"
+        places = traceback.StackSummary.extract(iter(users[-1:])).format()
         raise TypeError(
             f"{names[id(culprit)]} ({type(culprit).__name__}) cannot be exported, because "
-            f"torch.export cannot follow it: {reason}"
+            f"torch.export cannot follow it: {reason}\n{''.join(places)}".strip()
         ) from error
 
-    # A graph has no memory of its last call: it may not read a tensor that a call changes.
-    keys = {id(tensor): key for key, tensor in before.items()}
-    after = _tensors(model, name)
-    written = set().union(*map(changed_by, program.graph.nodes))
-    for node, tensor in state_of(program).items():
-        key = keys.get(id(tensor))
-        if node in written or (key is not None and node.users and after.get(key) is not tensor):
+    after, owners = _tensors(model, name), defaultdict(list)
+    for key, tensor in before.items():  # The program holds other tensors on the same memory.
+        owners[frozenset(storages(tensor))].append(key)
+    for (node, tensor), is_changed in zip(state.items(), changes, strict=False):
+        keys = owners[frozenset(storages(tensor))]
+        node.meta["origin"] = Origin(keys)
+        # A graph has no memory of its last call: it may not read a tensor that a call changes.
+        replaced = [key for key in keys if before[key] is tensor and after.get(key) is not tensor]
+        if is_changed or (replaced and node.users):
+            changed = [*replaced, *keys, "a tensor that the model holds"][0]
             raise TypeError(
-                f"{key or 'a tensor that the model holds'} changes in each call, in eval mode "
-                "too; make it an argument and an output"
+                f"{changed} changes in each call, in eval mode too; make it an argument and an "
+                "output"
             )
     return program, notes
 
