@@ -24,7 +24,7 @@ FORMAT = 2
 RECORD_SCALE, RECORD_NOISE = 10**6, 100
 
 
-class Description(TypedDict):
+class StoredLayer(TypedDict):
     """With the weights, the bias and the record, it is all that a saved file holds."""
 
     format: int
@@ -53,7 +53,7 @@ class FixedConvolution(Layer):
 
     bias: Tensor
 
-    def __init__(self, description: Description, kernel: Tensor, bias: Tensor) -> None:
+    def __init__(self, description: StoredLayer, kernel: Tensor, bias: Tensor) -> None:
         super().__init__()
         self.description = description
         self._start()

@@ -46,7 +46,7 @@ def export(model: torch.nn.Module, *examples: Nested, algorithm: str = "dense") 
     Returns:
         With examples, a `torch.fx.GraphModule` with its filters expanded and batch normalisation
         folded in. It takes any batch size and image size that keep the model on the examples' path.
-        With none, each module's twin in `torch.nn`, or a `GraphModule` for one that has no twin.
+        With none, each module's equivalent in `torch.nn`, or a `GraphModule` where there is none.
 
     Raises:
         TypeError: there is no such module, or it would give other outputs. The cause is named.

@@ -11,7 +11,7 @@ from torch.fx.node import Argument, Target
 
 from ..._basis.basis import FiltraBasis
 from ..._conv.convolution import Convolution
-from ..._conv.fixed import FORMAT, Description, FixedConvolution, ForeignFilter
+from ..._conv.fixed import FORMAT, FixedConvolution, ForeignFilter, StoredLayer
 from ..._conv.spans import stored_recipe
 from ..._hosts.host import layers
 from ..._hosts.layers import new_convolution
@@ -119,7 +119,7 @@ class Fuser:
         is_transposed = geometry.output_padding is not None
         channels = weights.shape[1] * geometry.groups if is_transposed else len(weights)
         bias = weights.new_zeros(channels) if given["bias"] is None else known[given["bias"]]
-        description = Description(
+        description = StoredLayer(
             format=FORMAT,
             geometry=window,
             dimensions=geometry.dimensions,
