@@ -6,7 +6,8 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType, ModuleType
 
 import torch
@@ -23,10 +24,11 @@ LIBRARIES = {"torch", "numpy", "filtra_escnn", *HOST_NAMES, *sys.stdlib_module_n
 class Reached:
     target: object
     attribute: str  # The first attribute that was found to lead to it, such as "model.block.f".
+    holders: list[int] = field(default_factory=list)  # The ids of what refers to it directly.
 
 
 def reachable(
-    model: torch.nn.Module | list[FunctionType], ends: Callable[[object], bool] = lambda part: False
+    model: torch.nn.Module, ends: Callable[[object], bool] = lambda part: False
 ) -> dict[int, Reached]:
     """All that a model leads to, by id, without looking inside anything for which `ends` holds."""
     found = {id(model): Reached(model, "model")}
@@ -38,6 +40,7 @@ def reachable(
                 found[id(part)] = Reached(part, holder.attribute + suffix)
                 if not ends(part):
                     queue.append(found[id(part)])
+            found[id(part)].holders.append(id(holder.target))
     return found
 
 
@@ -51,7 +54,7 @@ def _parts(thing: object) -> Iterator[tuple[str, object]]:
         fixed = basis_descriptions(thing)
         yield from ((f".{name}", value) for name, value in attributes if name not in fixed)
     elif isinstance(thing, FunctionType):
-        captured = [thing.__closure__, *_globals_read(thing)]
+        captured = [*closed_over(thing).values(), *globals_read(thing).values()]
         yield from (("", part) for part in (*captured, thing.__defaults__, thing.__kwdefaults__))
     elif isinstance(thing, weakref.ref):
         yield "", thing()
@@ -59,16 +62,25 @@ def _parts(thing: object) -> Iterator[tuple[str, object]]:
         yield from (("", part) for part in gc.get_referents(thing))
 
 
+def closed_over(function: FunctionType) -> dict[int, object]:
+    """The values in a function's closure, by position."""
+    values = {}
+    for position, cell in enumerate(function.__closure__ or ()):
+        with suppress(ValueError):  # The variable has no value yet.
+            values[position] = cell.cell_contents
+    return values
+
+
 def is_library(scope: dict[str, object]) -> bool:
     """Whether these are the global variables of torch, a host or the like."""
     return str(scope.get("__name__")).partition(".")[0] in LIBRARIES
 
 
-def _globals_read(function: FunctionType) -> list[object]:
+def globals_read(function: FunctionType) -> dict[str, object]:
     scope = function.__globals__
     if is_library(scope):
-        return []
-    return [scope[name] for name in _global_names(function.__code__) if name in scope]
+        return {}
+    return {name: scope[name] for name in _global_names(function.__code__) if name in scope}
 
 
 def _global_names(code: CodeType) -> Iterator[str]:

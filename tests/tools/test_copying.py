@@ -49,13 +49,6 @@ def through_a_list(model):
     return lambda x: (model.layer(x), model.seen.pop())[1]
 
 
-def recursive(model):
-    def f(x, depth=1):
-        return f(x, depth - 1) if depth else model.layer(x)
-
-    return f
-
-
 CAPTURES = {
     "lambda": stored(lambda m: lambda x: m.layer(x)),
     "default": stored(lambda m: lambda x, layer=m.layer: layer(x)),
@@ -65,9 +58,6 @@ CAPTURES = {
     "outsider": stored(through_an_outsider),
     "list": stored(through_a_list),
     "partial": stored(lambda m: functools.partial(lambda scale, x: scale * m.layer(x), 1)),
-    "recursive": stored(recursive),
-    "cached": stored(lambda m: functools.lru_cache(lambda x: m.layer(x))),
-    "shared memory": stored(lambda m: m.layer.weight.detach().matmul),
     "builtin method": stored(lambda m: m.layer.weight.matmul),
     "weak reference": stored(lambda m: lambda x, layer=weakref.ref(m.layer): layer()(x)),  # noqa: B008
     "decorated": stored(lambda m: torch.enable_grad()(m.layer.forward)),
@@ -80,19 +70,6 @@ CAPTURES = {
 
 
 @pytest.mark.parametrize("capture", CAPTURES.values(), ids=CAPTURES)
-def test_what_would_lead_back_to_the_original_is_refused_by_name(capture):
-    with pytest.raises(TypeError, match=r"model\.0\.\S+ holds a.*functools.partial"):
-        copy_model(torch.nn.Sequential(Holder(capture)))
-
-
-REMEDIES = {
-    "method": stored(lambda m: m.layer.forward),
-    "partial": stored(lambda m: functools.partial(lambda model, x: model.layer(x), m)),
-    "hook": lambda m: m.register_forward_hook(lambda module, inputs, output: module.layer(output)),
-}
-
-
-@pytest.mark.parametrize("capture", REMEDIES.values(), ids=REMEDIES)
 def test_the_copy_runs_its_own_layers_and_the_original_keeps_its_own(capture):
     model, x = Holder(capture), torch.randn(3)
     before = model(x)
@@ -102,6 +79,27 @@ def test_the_copy_runs_its_own_layers_and_the_original_keeps_its_own(capture):
     copied(x).sum().backward()
     assert model.layer.weight.grad is None and copied.layer.weight.grad is not None
     assert torch.equal(model(x), before)
+
+
+def recursive(model):
+    def f(x, depth=1):
+        return f(x, depth - 1) if depth else model.layer(x)
+
+    return f
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        recursive,
+        lambda m: functools.lru_cache(lambda x: m.layer(x)),
+        lambda m: lambda x, alias=m.layer.weight.detach(): alias @ x,  # noqa: B008
+    ],
+    ids=["recursive", "cached", "shared memory"],
+)
+def test_what_cannot_be_followed_is_refused_by_name(make):
+    with pytest.raises(TypeError, match=r"model\.0\.f holds a"):
+        copy_model(torch.nn.Sequential(Holder(stored(make))))
 
 
 def test_a_class_that_goes_round_self_is_refused():

@@ -1,7 +1,5 @@
 """`export` with no examples, and what holds with or without them."""
 
-from functools import partial
-
 import module_cases
 import onnxruntime
 import pytest
@@ -207,7 +205,7 @@ ALTERATIONS = {
         lambda layer, x, y: layer.out_type(y.tensor.clamp(max=50))
     ),
     "forward of an instance": lambda m: setattr(
-        m[0], "forward", partial(lambda layer, x: doubled(type(layer).forward(layer, x)), m[0])
+        m[0], "forward", lambda x, forward=m[0].forward: doubled(forward(x))
     ),
 }
 
