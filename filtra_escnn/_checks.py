@@ -1,6 +1,6 @@
 """Checks of arguments, whose errors name the argument, its value and what would work."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral
 
 
@@ -16,3 +16,8 @@ def whole_number(argument: str, value: object, least: int) -> int:
     if int(value) < least:
         raise ValueError(f"{argument}={value!r} is too small; use {least} or more")
     return int(value)
+
+
+def by(sides: Sequence[int]) -> str:
+    """A size, as a message gives it."""
+    return "×".join(map(str, sides))

@@ -17,26 +17,27 @@ from .._torch import pytree
 Leaf = torch.Tensor | GeometricTensor | Number | str | None
 Nested: TypeAlias = "Leaf | Sequence[Nested] | Mapping[str, Nested]"  # Arguments, or outputs.
 Model = Callable[..., Nested]  # A module or a function.
-Observer = Callable[[Module, Nested], None]
+Arguments = tuple[Nested, ...]
 
 
 @contextmanager
 def watching(
     model: Model,
-    entering: Observer = lambda module, arguments: None,
-    leaving: Observer = lambda module, output: None,
+    entering: Callable[[Module, Arguments], Arguments | None] = lambda module, arguments: None,
+    leaving: Callable[[Module, Nested], Nested] = lambda module, output: None,
 ) -> Iterator[None]:
     """Observe each call of a module, be it `layer(x)` or `layer.forward(x)`.
 
     The second runs no hook, so the model's own `forward`s are replaced. Hooks see the modules that
-    it does not hold, such as those of a plain function.
+    it does not hold, such as those of a plain function. What an observer returns, unless it is
+    None, replaces what it saw.
     """
 
     def observed(part: Module, forward: Model, /, *given: Nested, **named: Nested) -> Nested:
-        entering(part, (*given, *named.values()))
-        output = forward(*given, **named)
-        leaving(part, output)
-        return output
+        arguments = entering(part, (*given, *named.values())) or (*given, *named.values())
+        keywords = dict(zip(named, arguments[len(given) :], strict=True))
+        output = forward(*arguments[: len(given)], **keywords)
+        return output if (replacement := leaving(part, output)) is None else replacement
 
     held = model.modules() if isinstance(model, Module) else ()
     parts = {part for part in held if not isinstance(part, torch.jit.ScriptModule)}

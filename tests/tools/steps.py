@@ -12,3 +12,7 @@ class Steps(torch.nn.Module):
 
     def forward(self, *inputs):
         return self.steps(self, *inputs)
+
+
+def facts(diagnosis):
+    return diagnosis.module, diagnosis.off_centre, diagnosis.sizes

@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from steps import Steps
+from steps import Steps, facts
 from support import ESCNN, run
 
 from filtra_escnn import assert_equivariant, equivariance_error
@@ -34,15 +34,16 @@ def test_the_sizes_are_the_nearest_that_work(host, size):
     if size in working:
         assert found is None
     else:
-        assert found[:3] == ("0", True, ((below, below), (above, above)))
+        assert facts(found) == ("0", True, ((below, below), (above, above)))
 
 
 def test_the_message_names_the_module_the_cause_and_the_sizes(host):
     inner = host.nn.SequentialModule(conv(host), conv(host, stride=2))
     model = host.nn.SequentialModule(conv(host, padding=1), inner)
     message = (
-        "Equivariance first breaks in model.1.1 (R2Conv). Its stride of 2 is off centre on 10×10 "
-        "pixels. The nearest input sizes that work: 11×11 and 13×13."
+        "Equivariance breaks in model.1.1 (R2Conv). Its stride of 2 is off centre on 10×10 "
+        "pixels.\nfiltra_escnn.nn.Downsample and filtra_escnn.nn.Upsample are centred at any size."
+        "\nInput sizes that work: 11×11 and 13×13."
     )
     assert str(equivariance_error(model, size=12)).endswith(message)
     with pytest.raises(AssertionError) as raised:
@@ -67,7 +68,7 @@ def test_height_and_width_are_mended_separately():
 def test_each_kind_of_pool(host, make):
     layer = conv(host, padding=1)
     model = host.nn.SequentialModule(layer, make(host.nn, layer.out_type))
-    assert diagnosis(model, 10)[:3] == ("1", True, ((9, 9), (11, 11)))
+    assert facts(diagnosis(model, 10)) == ("1", True, ((9, 9), (11, 11)))
 
 
 def between(middle, **parts):
@@ -79,9 +80,9 @@ def between(middle, **parts):
 
 def test_pooling_with_torch_between_two_layers():
     model = between(lambda m, y: m.pool(y), pool=torch.nn.MaxPool2d(2))
-    assert diagnosis(model, 9)[:3] == ("pool", True, ((8, 8), (10, 10)))
+    assert facts(diagnosis(model, 9)) == ("pool", True, ((8, 8), (10, 10)))
     found = diagnosis(torch.nn.Sequential(between(lambda m, y: F.avg_pool2d(y, 2))), 9)
-    assert found[:3] == ("0", True, ((8, 8), (10, 10)))
+    assert facts(found) == ("0", True, ((8, 8), (10, 10)))
     assert "after model.0.first (R2Conv) and before model.0.last (R2Conv)" in found.message
 
 
@@ -90,7 +91,7 @@ def test_pooling_with_torch_between_two_layers():
 )
 def test_a_layer_that_is_never_equivariant_is_not_called_off_centre(culprit):
     model = between(lambda m, y: m.culprit(m.relu(y)), relu=torch.nn.ReLU(), culprit=culprit)
-    assert diagnosis(model, 10)[:3] == ("culprit", False, ())
+    assert facts(diagnosis(model, 10)) == ("culprit", False, ())
 
 
 def test_another_layout_is_not_blamed_for_a_later_fault():
@@ -106,8 +107,12 @@ def test_a_head_that_takes_one_size_only():
     layer = conv(ESCNN, stride=2)
     model = Steps(lambda m, x: m.head(run(m.conv, x).flatten(1)), conv=layer)
     model.head = torch.nn.Linear(8 * 4 * 4, 2)
-    found = diagnosis(model, 10, layer.in_type, "invariant")
-    assert found[:3] == ("conv", True, ()) and "No input size" in found.message
+    report = equivariance_error(model, layer.in_type, "invariant", size=10, samples=2)
+    assert [x[:2] for x in report.breaks] == [
+        ("head", "channels and pixels"),
+        ("conv", "off centre"),
+    ]
+    assert facts(report.diagnosis) == ("head", False, ()) and "sizes" not in str(report)
     assert diagnosis(model, 9, layer.in_type, "invariant").module == "head"
 
 
@@ -143,4 +148,4 @@ def test_the_layers_of_a_function_are_seen():
 
 def test_a_layer_that_is_called_by_its_forward_is_seen():
     model = Steps(lambda m, x: m.conv.forward(m.conv.in_type(x)).tensor, conv=conv(ESCNN, stride=2))
-    assert diagnosis(model, 8)[:3] == ("conv", True, ((7, 7), (9, 9)))
+    assert facts(diagnosis(model, 8)) == ("conv", True, ((7, 7), (9, 9)))

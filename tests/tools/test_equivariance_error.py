@@ -9,7 +9,6 @@ from support import ESCNN, grid_error, run, vector
 import filtra_escnn
 from filtra_escnn import assert_equivariant, equivariance_error
 from filtra_escnn._math.waves import PlaneWaves, pixel_positions
-from filtra_escnn._tools.equivariance import diagnosis
 
 
 class Tensors(torch.nn.Module):
@@ -150,8 +149,7 @@ def test_types_come_from_the_layers_that_run_first_and_last(host):
         equivariance_error(torch.relu)
 
 
-def test_several_inputs_and_outputs(host, monkeypatch):
-    monkeypatch.setattr(diagnosis, "SEARCH_RADIUS", 2)
+def test_several_inputs_and_outputs(host):
     layer = pointwise(host)
     fields = layer.in_type
 
@@ -277,7 +275,9 @@ def test_a_model_of_clips_is_told_how_to_be_measured(given):
 
     model = Steps(forward, layer=ESCNN.layer())
     in_type = model.layer.in_type if given else None
-    with pytest.raises((ValueError, TypeError), match=r"(?s)shape \(\d+, 11, 5, 5\).*5-D tensor"):
+    with pytest.raises(
+        (ValueError, TypeError), match=r"(?s)shape \(\d+, 11, 5, 5\).*model\(x\[:, None\]\)"
+    ):
         equivariance_error(model, in_type, size=5)
     with pytest.raises(ValueError, match=r"size=\(3, 5, 5\)"):
         equivariance_error(model, in_type, size=(3, 5, 5))

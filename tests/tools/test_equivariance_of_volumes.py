@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from escnn import group, gspaces, nn
-from steps import Steps
+from steps import Steps, facts
 from support import run
 
 from filtra_escnn import assert_equivariant, equivariance_error
@@ -88,8 +88,8 @@ def test_the_nearest_sizes_that_work(name, stride, size, sizes):
     space = SPACES[name][0]()
     model = nn.SequentialModule(pool(space, 1), pool(space, 3, stride))
     found = equivariance_error(model, size=size, samples=2).diagnosis
-    assert found[:3] == ("1", True, sizes)
-    assert f"stride of {stride} is off centre" in found.message and " voxels. " in found.message
+    assert facts(found) == ("1", True, sizes)
+    assert f"stride of {stride} is off centre" in found.message and " voxels." in found.message
 
 
 def test_a_layer_that_is_never_equivariant_is_not_called_off_centre():
@@ -97,7 +97,7 @@ def test_a_layer_that_is_never_equivariant_is_not_called_off_centre():
     # It is wrong only when the depth is flipped.
     culprit = torch.nn.Conv3d(1, 1, (3, 1, 1))
     model = Steps(lambda m, x: run(m.pool, m.culprit(x)), pool=pool(space, 1), culprit=culprit)
-    assert equivariance_error(model, size=5).diagnosis[:3] == ("culprit", False, ())
+    assert facts(equivariance_error(model, size=5).diagnosis) == ("culprit", False, ())
 
 
 def test_torchs_norm_on_volumes_is_named_before_it_is_trained():

@@ -11,10 +11,10 @@ from networks import NETWORKS, small_network
 from steps import Steps
 from support import ESCNN, run
 
+import filtra_escnn
 from filtra_escnn import assert_equivariant, equivariance_error
-from filtra_escnn._tools.equivariance import diagnosis
 
-pytestmark = pytest.mark.filterwarnings("error:.*(once training|proves nothing)")
+pytestmark = pytest.mark.filterwarnings("error:.*(training|proves nothing|could not be checked)")
 SPACE = ESCNN.space("C4")
 IMAGE, FIELDS = ESCNN.scalars(SPACE), ESCNN.regular(SPACE, 2)
 
@@ -39,8 +39,7 @@ class Classifier(torch.nn.Module):
 
 
 @pytest.mark.parametrize("norm", [ESCNN.nn.InnerBatchNorm, ESCNN.nn.IdentityModule])
-def test_a_deep_fresh_classifier_does_not_hide_behind_its_bias(norm, monkeypatch):
-    monkeypatch.setattr(diagnosis, "SEARCH_RADIUS", 1)
+def test_a_deep_fresh_classifier_does_not_hide_behind_its_bias(norm):
     with pytest.raises(AssertionError, match=r"(?s)not equivariant.*body\.0 .*off centre"):
         assert_equivariant(Classifier(27, stride=2, norm=norm), size=8, samples=4)
 
@@ -169,7 +168,7 @@ def test_a_remedy_is_named_before_training_and_after(norm, axis, remedy):
     with pytest.warns(UserWarning, match=f"once training.* use {remedy}.$"):
         assert_equivariant(model, size=5, samples=2)
     torch.nn.init.normal_(norm.weight)
-    with pytest.raises(AssertionError, match=f"first breaks.* use {remedy}"):
+    with pytest.raises(AssertionError, match=f"breaks in.* use {remedy}"):
         assert_equivariant(model, size=5, samples=2)
 
 
@@ -215,7 +214,8 @@ def test_the_published_networks_raise_no_alarm(name):
         move = model.space.type(model.space.irrep(1, 1))
         options = {"size": [16, None], "in_type": [model.image, model.action]}
         options["out_type"] = {"move": move, "grip": "invariant", "value": "invariant"}
-    assert equivariance_error(model, samples=2, **options).on_grid < 1e-5
+    report = equivariance_error(model, samples=2, **options)
+    assert report.on_grid < 1e-5 and report.exact_off_grid < 1e-4 and not report.breaks
 
 
 def test_the_model_and_the_random_state_are_left_alone():
@@ -227,3 +227,69 @@ def test_the_model_and_the_random_state_are_left_alone():
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), state)
     assert model.norm.training and model.norm.momentum == 0.1
+
+
+def under(group, middle, **makers):
+    """As `around`, under any group. Each part is made from the field type."""
+    space = ESCNN.space(group)
+    image, fields = ESCNN.scalars(space), ESCNN.regular(space, 2)
+    model = around(middle, **{name: make(fields) for name, make in makers.items()})
+    model.first, model.last = (
+        ESCNN.nn.R2Conv(source, fields, 3, padding=1, basis="filtra") for source in (image, fields)
+    )
+    return model
+
+
+@pytest.mark.parametrize("group", ["C3", "C5", "C8"])
+def test_a_fresh_norm_is_named_under_every_group(group):
+    model = under(group, lambda m, y: m.norm(y), norm=lambda t: torch.nn.BatchNorm2d(t.size))
+    names = "weight", "bias", "running_mean", "running_var"
+    assert warned_of(model) == [f"norm.{name}" for name in names]
+
+
+@pytest.mark.parametrize("group", ["C4", "C5"])
+def test_a_branch_behind_a_tiny_layer_scale_is_named(group):
+    def scale(fields):
+        return filtra_escnn.nn.Modulation(fields, layer_scale=1e-6)
+
+    def model(branch, then):
+        return under(group, lambda m, y: y + run(m.scale, then(m, y)), scale=scale, branch=branch)
+
+    broken = model(
+        lambda t: torch.nn.Conv2d(t.size, t.size, 3, padding=1), lambda m, y: m.branch(y)
+    )
+    with pytest.warns(UserWarning, match=r"moves scale.weight\. .*in model.branch \(Conv2d\)"):
+        assert_equivariant(broken, size=9, samples=4)
+    assert_equivariant(model(ESCNN.nn.ReLU, lambda m, y: run(m.branch, y)), size=9, samples=4)
+
+
+@pytest.mark.parametrize("group", ["C4", "C5"])
+def test_dropout_of_single_channels_is_named(group):
+    def check(middle, drop):
+        assert_equivariant(under(group, middle, drop=drop), size=5, samples=2)
+
+    with pytest.warns(UserWarning, match=r"in training.*model.drop \(Dropout2d\).*FieldDropout"):
+        check(lambda m, y: m.drop(y), lambda t: torch.nn.Dropout2d(0.1))
+    with pytest.warns(UserWarning, match="dropout will break it"):
+        check(lambda m, y: torch.nn.functional.dropout2d(y, 0.1, m.training), ESCNN.nn.ReLU)
+    for sound in torch.nn.Dropout(0.5), torch.nn.Dropout2d(0.0):
+        check(lambda m, y: m.drop(y), lambda t, sound=sound: sound)
+    for sound in ESCNN.nn.FieldDropout, ESCNN.nn.PointwiseDropout:
+        check(lambda m, y: run(m.drop, y), sound)
+    assert_equivariant(torch.nn.Dropout2d(), IMAGE, IMAGE, size=5, samples=2)
+
+
+def test_a_trial_that_raises_is_not_taken_for_a_pass():
+    def needs_labels(m, y):
+        return m.norm(y) if not m.norm.training else y.labels
+
+    def needs_zeros(m, y):
+        return y + m.position if not m.position.any() else y.moved
+
+    with pytest.warns(UserWarning, match="buffers could not be checked.*labels"):
+        norm = torch.nn.BatchNorm2d(8, affine=False)
+        assert_equivariant(around(needs_labels, norm=norm), size=5, samples=2)
+    model = around(needs_zeros)
+    model.position = torch.nn.Parameter(torch.zeros(5, 5))
+    with pytest.warns(UserWarning, match="does to position could not be checked"):
+        assert_equivariant(model, size=5, samples=2)

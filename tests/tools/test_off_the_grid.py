@@ -40,7 +40,7 @@ def rectified(cured):  # The cure is in the images.
 
 
 def coarse(cured):
-    options = {} if cured else {"basis": "filtra", "interpolation": "nearest"}
+    options = {} if cured else {"basis": "filtra", "interpolation": "bilinear"}
     return conv(IMAGE), conv(**options)
 
 

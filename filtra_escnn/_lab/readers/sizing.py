@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from ..._checks import by
 from ..memory import require_room
 
 Size = tuple[int, ...]  # Height and width, after the depth of a volume.
@@ -17,10 +18,6 @@ LUMA = 0.299, 0.587, 0.114  # ITU-R BT.601
 def as_floats(values: np.ndarray) -> np.ndarray:
     """In float32, unless that could lose digits."""
     return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
-
-
-def by(sides: Sequence[int]) -> str:
-    return "×".join(map(str, sides))
 
 
 def fitted_sides(sides: Sequence[int], size: Size | None) -> list[int]:

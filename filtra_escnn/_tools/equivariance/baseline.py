@@ -10,8 +10,9 @@ import torch
 
 from ..._hosts.host import host_of
 from ..._math.waves import axis_directions
-from .actions import Action
+from .actions import IDENTITY, Action, Move
 from .inputs import Inputs, Size
+from .layers import conjugated
 from .subject import Batch, Subject
 
 ROUNDING = 1e-4  # An error on the grid below this is put down to float32.
@@ -59,7 +60,7 @@ class Baseline:
             # A model may pool over the image, whose corners change when the waves turn.
             host = host_of(subject.model)
             is_layer = host is not None and isinstance(subject.model, host.layers)
-            turning = inputs.turning_axes(len(size))[::-1]
+            turning = inputs.group.turning_axes[: len(size)][::-1]
             fades = not is_layer and bool((np.compress(turning, size) == 1).all())
             self.inputs = inputs = replace(inputs, pivot=self._pivot(size), fades=fades)
         self.outputs = {p: Batch(y.copy(), kind) for p, (y, kind) in self._run(inputs).items()}
@@ -70,6 +71,7 @@ class Baseline:
         self.scales: dict[str, float] = {}  # The part of each output that depends on the input.
         self.rounding: dict[str, float] = {}  # The difference that rounding explains.
         self.constant: list[str] = []
+        self.magnifies = False  # Whether the model makes its rounding larger than is usual.
         for path, (values, _) in self.outputs.items():
             whole = norm(values)
             spread = distance(values[1:], values[:-1]) if len(values) > 1 else math.inf
@@ -77,20 +79,23 @@ class Baseline:
             scale = min(whole, responses[path], 100 * spread)
             clear = min(scale, spread) / 4  # A broken model is further off than this.
             self.rounding[path] = min(4 * jitters[path] + 2 * step * whole, clear)
+            self.magnifies |= self.rounding[path] > ROUNDING * scale
             if clear <= (4 * jitters[path] / STEP + 2 * whole) * step < math.inf:
                 self.constant.append(path)
             self.scales[path] = whole if path in self.constant else scale
 
-    def errors(self, matrix: np.ndarray, actions: dict[str, Action]) -> list[float]:
-        """One for each output. After a restriction, an output answers only to its own group."""
-        errors = []
-        for path, (actual, _) in self._run(replace(self.inputs, matrix=matrix)).items():
-            if actions[path].includes(matrix):
-                act = actions[path].on_images if self.size is None else actions[path].on_channels
-                difference = distance(actual, self.outputs[path].values, partial(act, matrix))
+    def errors(self, move: Move, actions: dict[str, Action]) -> list[float]:
+        """One for each output that the move concerns."""
+        with conjugated(self.subject, move):
+            outputs = self._run(self.inputs.moved(move))
+        errors, move = [], move if self.size is None else move._replace(pixels=IDENTITY)
+        for path, (actual, _) in outputs.items():
+            if move.concerns(actions[path]):
+                expected = partial(actions[path].moved, move)
+                difference = distance(actual, self.outputs[path].values, expected)
                 scale = self.scales[path]
-                if difference <= self.rounding[path] and path not in self.constant:
-                    scale = max(scale, self.rounding[path] / ROUNDING)
+                if difference <= self.rounding.get(path, 0) and path not in self.constant:
+                    scale = max(scale, self.rounding.get(path, 0) / ROUNDING)
                 errors.append(relative(difference, scale))
         return errors
 

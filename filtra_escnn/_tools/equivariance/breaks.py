@@ -1,137 +1,218 @@
-"""Finding the first place inside a model where a symmetry of the grid is lost."""
+"""Finding every place inside a model where equivariance is lost, and in what way."""
 
-from collections import Counter
-from contextlib import suppress
-from dataclasses import replace
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from ..._hosts.geometric import is_geometric, tensor_of
+from ..._math.grid import maps_grid_to_itself
 from ..._math.waves import transform_image
-from ..watching import Nested, leaves, watching
-from .actions import IDENTITY, Action
-from .baseline import distance, norm, relative
-from .inputs import Inputs, Size
-from .measurement import Measurement
-from .subject import Subject, as_array
+from .actions import IDENTITY, Action, Move, Symmetries, generators
+from .baseline import distance, norm
+from .inputs import Inputs
+from .layers import is_off_centre, is_steerable
+from .probes import WRONG, Call, centre_error, layer_error
+from .report import OFF_GRID
+from .sights import Place, Sight, has_weights, observe, record
+from .subject import Subject
 
-KEPT_PER_SIDE = {2: 16, 3: 5}  # Of an image's rows or a volume's, on each side of its centre.
-
-
-class Place(NamedTuple):
-    """One tensor in a forward pass."""
-
-    module: torch.nn.Module | None  # None for what the whole model returns.
-    is_output: bool
-    path: str
-    visit: int  # A module may be called more than once.
+CHANNELS, PIXELS, BOTH, TURN = "channels", "pixels", "channels and pixels", "turn"
+OFF_CENTRE, FILTER, SUBGROUP, NOT_FINITE = "off centre", "filter", "subgroup", "not finite"
 
 
-class Sight(NamedTuple):
-    place: Place
-    maker: torch.nn.Module | None  # The module whose `forward` has just made or passed it.
-    size: Size
-    values: np.ndarray
-    action: Action | None  # None for a plain tensor, whose type nothing says.
-
-
-class Break(NamedTuple):
-    before: Sight | None  # The last tensor that was still right.
+class Finding(NamedTuple):
+    before: Sight | None  # The last tensor that was surely right.
     sight: Sight
+    kind: str
 
 
-class _Stop(BaseException):
-    """Ends a forward pass early. It is no `Exception`, so that nothing on the way catches it."""
+@dataclass
+class Search:
+    """Compares an upright pass with moved ones, in which each wrong tensor is set right again.
 
+    A stretch is what lies between one tensor of a known type and the next, where it ends.
+    """
 
-def first_break(
-    measurement: Measurement, inputs: Inputs, tolerance: float, last: Place | None = None
-) -> Break | None:
-    """Compare the passes of turned inputs and of upright ones, up to the place `last`."""
-    matrix, outputs = inputs.matrix, measurement.actions
-    reference, turned = (
-        _Recording(measurement.subject, last).of(replace(inputs, matrix=g), outputs)
-        for g in (IDENTITY, matrix)
-    )
-    before, suspect = None, None
-    for place, sight in reference.items():
-        if place not in turned or (
-            place.module is None and not outputs[place.path].includes(matrix)
-        ):
-            continue
-        is_right = _error(sight, turned[place], matrix) <= tolerance
-        if sight.action is not None or place == last:
-            if not is_right:
-                return suspect or Break(before, sight)
-            suspect = None
-        elif not is_right:
-            # It may be in another layout, so it counts only if the next typed tensor is wrong.
-            suspect = suspect or Break(before, sight)
-        before = sight if is_right else before
-    return None
+    subject: Subject
+    inputs: Inputs
+    outputs: dict[str, Action]
+    turns: list[Move]  # The generators on the grid.
+    splits: list[Move]
+    off_grid: list[Symmetries]
+    tolerance: float
+    has_own_filter = False  # Whether `breaks` has met steerable code that is no known layer.
 
+    @cached_property
+    def upright(self) -> dict[Place, Sight]:
+        return record(self.subject, self.inputs)
 
-def _error(reference: Sight, turned: Sight, matrix: np.ndarray) -> float:
-    if reference.action is None:
-        expected = transform_image(reference.values, matrix)
-    elif reference.action.includes(matrix):
-        expected = reference.action.on_images(matrix, reference.values)
-    else:
-        return float("inf")
-    return relative(distance(turned.values, expected), norm(expected))
+    @cached_property
+    def layers(self) -> list[tuple[Sight, Sight]]:
+        """The input and the output of each call of a steerable layer."""
+        typed = (sight for sight in self.upright.values() if sight.field_type is not None)
+        return [(x, y) for x, y in pairwise(typed) if y.place.is_output and is_steerable(y.maker)]
 
+    @cached_property
+    def layer_errors(self) -> list[float]:
+        """Each layer's own error off the grid, which conjugation hides."""
+        matrices = [g for g in self._generators if not maps_grid_to_itself(g)]
+        calls = (Call(self.subject, x, y) for x, y in self.layers)
+        return [float(np.max([layer_error(call, g) for g in matrices])) for call in calls]
 
-class _Recording:
-    def __init__(self, subject: Subject, last: Place | None) -> None:
-        self.subject, self.last = subject, last
-        self.sights: dict[Place, Sight] = {}
-        self.visits: Counter[tuple[torch.nn.Module, bool]] = Counter()
-        self.running: list[torch.nn.Module] = []
+    @cached_property
+    def _generators(self) -> list[np.ndarray]:
+        return [g for group in self.off_grid for g in generators(group.matrices)]
 
-    def of(self, inputs: Inputs, outputs: dict[str, Action]) -> dict[Place, Sight]:
-        self.plain_axes = 2, 2 + len(inputs.size)  # Any other plain tensor is in another layout.
-        with suppress(_Stop), watching(self.subject.model, self._enter, self._leave):
-            for path, (y, _) in self.subject(inputs).items():
-                place = Place(None, True, path, 0)
-                self.sights[place] = Sight(place, None, y.shape[2:], y.copy(), outputs[path])
-        return self.sights
+    def faulty_layers(self) -> list[Finding]:
+        found = []
+        for (x, y), error in zip(self.layers, self.layer_errors, strict=True):
+            if any(is_off_centre(y.maker, x.size, y.size, g) for g in self._generators):
+                found.append(Finding(x, y, OFF_CENTRE))
+            if error > WRONG:
+                found.append(Finding(x, y, FILTER))
+        return found
 
-    def _enter(self, module: torch.nn.Module, arguments: Nested) -> None:
-        self._see(module, False, arguments)
-        self.running.append(module)
+    def covers_the_model(self) -> bool:
+        """Whether the split moves can stand for true turns."""
+        is_sound = all(error <= OFF_GRID for error in self.layer_errors)
+        return bool(self.layers) and is_sound and not self.has_own_filter
 
-    def _leave(self, module: torch.nn.Module, result: Nested) -> None:
-        self._see(module, True, result)
-        self.running.pop()
-
-    def _see(self, module: torch.nn.Module, is_output: bool, nested: Nested) -> None:
-        self.visits[module, is_output] += 1
-        for path, leaf in leaves(nested).items():
-            tensor = tensor_of(leaf)
-            action = self.subject.action(leaf.type) if is_geometric(leaf) else None
-            if (
-                tensor is None
-                or not tensor.numel()
-                or not (action or tensor.dim() in self.plain_axes)
-            ):
+    def breaks(self) -> list[Finding]:
+        stretches: dict[Place, list[Finding]] = defaultdict(list)
+        for move in *self.turns, *self.splits:
+            for end, finding in self.blamed(move):
+                if not move.group or move.group in self.off_grid or end in stretches:
+                    stretches[end].append(finding)
+        places: dict[Place, list[Finding]] = defaultdict(list)
+        for end, findings in stretches.items():
+            if self._is_steerable(end, {finding.kind for finding in findings}):
+                self.has_own_filter = True
                 continue
-            values = as_array(_thinned(tensor)).astype(float)
-            if action is None:  # Whatever the type, a symmetry keeps each pixel's length.
-                values = np.linalg.norm(values, axis=1, keepdims=True)
-            place = Place(module, is_output, path, self.visits[module, is_output])
-            maker = self.running[-1] if self.running else None
-            self.sights[place] = Sight(place, maker, tuple(tensor.shape[2:]), values, action)
-            if place == self.last:
-                raise _Stop
+            # A true turn shows no kind, and so it counts only where nothing else shows a fault.
+            for finding in [each for each in findings if each.kind != TURN] or findings:
+                places[finding.sight.place].append(finding)
+        return self.in_order(list(map(_merged, places.values())))
+
+    def in_order(self, findings: list[Finding]) -> list[Finding]:
+        order = {place: number for number, place in enumerate(self.upright)}
+        return sorted(findings, key=lambda finding: order[finding.sight.place])
+
+    def whole_model(self) -> Finding:
+        """For an error that is too small in each module to have a place."""
+        return Finding(None, next(reversed(self.upright.values())), BOTH)
+
+    def blamed(self, move: Move) -> list[tuple[Place, Finding]]:
+        """Where one move finds faults, each after the end of its stretch."""
+        test = TURN if not move.group else PIXELS if move.channels is IDENTITY else CHANNELS
+        found: list[tuple[Place, Finding]] = []
+        suspects: list[Finding] = []  # Plain tensors. They count if the stretch ends wrong.
+        reference, typed, previous, hint = self.upright, None, None, None
+        is_lost = False  # Whether a plain tensor is wrong, and could not be set right.
+
+        def see(sight: Sight) -> np.ndarray | None:
+            nonlocal typed, previous, hint, is_lost
+            if (upright := reference.get(sight.place)) is None:
+                return None
+            before, previous = previous, upright
+            if (action := self._action(upright)) is None:
+                # In any type and any layout, a move keeps the sum of the squares.
+                whole = norm(upright.values)
+                if abs(norm(sight.values) - whole) <= self.tolerance / 10 * whole:
+                    if hint is None and self._changes_lengths(move, upright, sight):
+                        hint = Finding(before, upright, test)
+                    return None
+                suspects.extend([] if is_lost else [Finding(before, upright, test)])
+                is_image = test == PIXELS and len(sight.size) in (0, len(self.inputs.size))
+                right = transform_image(upright.values, move.pixels) if is_image else None
+                is_lost = right is None or right.shape != sight.values.shape
+                return None if is_lost or right is None else right.copy()
+
+            right = action.moved(move, upright.values)
+            kind = self._fault(move, action, typed, upright, distance(sight.values, right))
+            if kind and not is_lost:
+                suspects.append(hint or Finding(typed, upright, test if kind == TURN else kind))
+            if kind or not is_lost:
+                found.extend((sight.place, suspect) for suspect in suspects)
+            suspects.clear()
+            typed, hint, is_lost = upright, None, False
+            is_needed = kind or sight.place.is_output  # Rounding must not build up.
+            return right.copy() if is_needed and right.shape == sight.values.shape else None
+
+        observe(self.subject, self.inputs.moved(move), see)
+        return found
+
+    def _fault(
+        self, move: Move, action: Action, before: Sight | None, sight: Sight, gap: float
+    ) -> str | None:
+        """The kind, if a typed tensor is wrong. It is TURN where the move has to tell."""
+        if sight.place.module is None and not move.concerns(action):
+            return None
+        if not action.includes(move.channels):
+            was_whole = before is not None and (self._action(before) or action).includes(
+                move.channels
+            )
+            return (
+                SUBGROUP if was_whole and all(map(move.concerns, self.outputs.values())) else None
+            )
+        is_layer = sight.place.is_output and is_steerable(sight.maker)
+        if is_layer and before and is_off_centre(sight.maker, before.size, sight.size, move.pixels):
+            return OFF_CENTRE
+        # A large constant part must not hide a fault, though its rounding must not pass for one.
+        scale = max(distance(sight.values[1:], sight.values[:-1]), norm(sight.values) / 10)
+        if gap <= self.tolerance * scale or (is_layer and move.group):
+            return None
+        return FILTER if is_layer else TURN
+
+    def _changes_lengths(self, move: Move, upright: Sight, moved: Sight) -> bool:
+        """Whether each pixel's length is wrong, be the channels the first axis or the last."""
+
+        def is_wrong(axis: int) -> bool:
+            x, y = (np.linalg.norm(s.values, axis=axis)[:, None] for s in (upright, moved))
+            return distance(y, transform_image(x, move.pixels)) > self.tolerance * norm(x)
+
+        return len(upright.size) in (0, len(self.inputs.size)) and is_wrong(1) and is_wrong(-1)
+
+    def _action(self, sight: Sight) -> Action | None:
+        if sight.place.module is None:
+            return self.outputs[sight.place.path]
+        return None if sight.field_type is None else self.subject.action(sight.field_type)
+
+    def _is_steerable(self, end: Place, kinds: set[str]) -> bool:
+        """Whether a stretch that fails only the split moves may hold a filter of the user's own."""
+        if not kinds <= {CHANNELS, PIXELS}:
+            return False
+        if not self.layers:  # Whatever convolves is hidden, as in an exported model.
+            return PIXELS in kinds or not (self.subject.names and self.inputs.size)
+        return len(kinds) == 2 and (bool(self.turns) or self._turns_well(end))
+
+    def _turns_well(self, end: Place) -> bool:
+        """With no symmetry of the grid, only a true turn tells a steerable filter from another."""
+        turn = generators(self.off_grid[0].matrices)[0]
+        inputs = replace(self.inputs, samples=8, pivot=np.zeros(len(turn)), fades=True)
+        upright, turned = (record(self.subject, inputs.moved(Move(g, g))) for g in (IDENTITY, turn))
+        errors = [0.0]
+        for place, sight in upright.items():
+            if (action := self._action(sight)) is not None and action.includes(turn):
+                errors.append(centre_error(action, turn, sight.values, turned[place].values))
+                if place == end:
+                    return errors[-1] - errors[-2] <= WRONG
+        return False
 
 
-def _thinned(tensor: torch.Tensor) -> torch.Tensor:
-    """Some rows and columns, placed symmetrically, so that they transform like the whole image."""
-    for axis in range(2, tensor.dim()):
-        end = tensor.shape[axis] - 1
-        half = np.linspace(0, end // 2, KEPT_PER_SIDE[tensor.dim() - 2]).round().astype(int)
-        kept = torch.tensor(np.union1d(half, end - half), device=tensor.device)
-        tensor = tensor.index_select(axis, kept)
-    return tensor
+def _merged(findings: list[Finding]) -> Finding:
+    """One for a place, from the tests that it fails."""
+    (before, sight, _), kinds = findings[0], {finding.kind for finding in findings}
+    resamples = before is not None and before.size and sight.size and before.size != sight.size
+    if not np.isfinite(sight.values).all():
+        kind = NOT_FINITE
+    elif others := kinds - {CHANNELS, PIXELS, TURN}:
+        kind = max(others)
+    elif CHANNELS in kinds:
+        kind = CHANNELS if len(kinds) == 1 else BOTH
+    else:
+        is_layer = has_weights(sight.maker) and hasattr(sight.maker, "kernel_size")
+        kind = OFF_CENTRE if resamples and not is_layer else PIXELS
+    return Finding(before, sight, kind)

@@ -153,7 +153,12 @@ def error_by_angle(
         return {path: torch.from_numpy(y).double() for path, (y, _) in found}
 
     angles = [360 * step / steps for step in range(steps)]
-    turner, turners = _Turner(action), {path: _Turner(each) for path, each in actions.items()}
+    try:
+        swaps_sides = bool(run(x[:2].transpose(-2, -1).contiguous()))
+    except (RuntimeError, ValueError, AssertionError):  # The model takes one shape only.
+        swaps_sides = False
+    turner = _Turner(action, swaps_sides)
+    turners = {path: _Turner(each, swaps_sides) for path, each in actions.items()}
     sums, hits = {path: _Sums(steps + 1) for path in outputs}, np.zeros(steps)
     for start in range(0, len(x), batch_size):
         batch = x[start : start + batch_size].detach().cpu().double()
@@ -217,7 +222,8 @@ def _on_the_disk(y: Tensor) -> Tensor:
 class _Turner:
     """Turns fields by any angle. Between a finite group's, each irrep keeps its frequency."""
 
-    def __init__(self, action: Action) -> None:
+    def __init__(self, action: Action, swaps_sides: bool) -> None:
+        self._swaps_sides = swaps_sides
         self._group, self._fields = action
         self._are_scalars = all(field.is_trivial() for field in self._fields)
 
@@ -231,6 +237,9 @@ class _Turner:
             batch = torch.cat([torch.einsum("oi,bi...->bo...", *pair) for pair in pairs], 1)
         if batch.dim() < 4:
             return batch
+        if self._swaps_sides:  # Whole quarter turns are exact, and crop nothing from a rectangle.
+            quarters = round(degrees / 90)
+            batch, angle = batch.rot90(quarters, (-2, -1)), angle - quarters * math.pi / 2
         planes, sides = batch.flatten(1, -3), batch.shape[-2:]
         rim = torch.cat([planes[..., [0, -1], :].flatten(2), planes[..., [0, -1]].flatten(2)], 2)
         background = rim.median(2).values[..., None, None] * self._are_scalars

@@ -1,17 +1,18 @@
 """The field types at a model's two ends: those that the caller gives, or those of its layers."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import TypeAlias
 
 import numpy as np
-import torch
 
-from ..._hosts.geometric import is_field_type, is_geometric
+from ..._hosts.geometric import is_field_type
 from ..._hosts.protocols import FieldType
 from ..calling import declared_types
-from ..watching import Nested, leaves, watching
+from ..watching import leaves
 from .actions import Action
 from .inputs import Inputs
+from .sights import Sight, has_weights, observe, record
 from .subject import Batch, Subject, as_array
 
 INVARIANT = "invariant"
@@ -29,19 +30,25 @@ def checked_action(subject: Subject, argument: str, field_type: object) -> Actio
 
 def first_layers_inputs(subject: Subject, make: Callable[[FieldType], Inputs]) -> Inputs:
     """Inputs of the first layer's type, if they reach it as they are, or if it takes scalars."""
-    failure = None
+    failure, first = None, list[Sight]()
+
+    def see(sight: Sight) -> None:
+        is_given = not sight.place.is_output and sight.place.module is not subject.model
+        if not first and is_given and sight.field_type is not None:
+            first.append(sight._replace(values=sight.values.copy()))
+
     for candidate in declared_types(subject.names, "in_type"):
         inputs = make(candidate)
-        passage = _Passage(subject)
+        first.clear()
         try:
-            passage.run(inputs.few())
+            observe(subject, inputs.few(), see)
         except Exception as error:
-            if passage.first is None and isinstance(error, AttributeError | NameError):
+            if not first and isinstance(error, AttributeError | NameError):
                 raise  # A mistake in the model, whatever the input.
             failure = failure or error
-        if passage.first is not None and passage.first.field_type == candidate:
+        if first and first[0].field_type == candidate:
             sent = as_array(subject.tensors(inputs.few())[0])
-            if _is_scalar(candidate) or _are_equal(passage.first.values, sent):
+            if _is_scalar(inputs.each[0].action) or _are_equal(first[0].values, sent):
                 return inputs
             break
     cause = f". The model raised {type(failure).__name__}: {failure}" if failure else ""
@@ -63,15 +70,13 @@ def output_actions(
         raise ValueError(f"out_type{path} matches no output; the module returns {known}")
     declared = leaves(getattr(subject.model, "out_type", None))
 
-    actions, passage = {}, None
+    actions, sights = {}, None
     for path, output in outputs.items():
         known_types = given.get(path), output.field_type, declared.get(path)
         field_type = next((entry for entry in known_types if entry is not None), None)
         if field_type is None:
-            if passage is None:
-                passage = _Passage(subject)
-                passage.run(inputs.few())
-            actions[path] = passage.action_on(path)
+            sights = sights or list(record(subject, inputs.few()).values())
+            actions[path] = _action_of_last_layer(subject, sights, path)
         elif isinstance(field_type, str) and field_type == INVARIANT:
             actions[path] = Action(inputs.group)
         else:
@@ -90,51 +95,26 @@ def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape[:2] == second.shape[:2] and np.array_equal(first.ravel(), second.ravel())
 
 
-def _is_scalar(field_type: FieldType) -> bool:
-    return all(field.is_trivial() for field in field_type.representations)
+def _is_scalar(action: Action) -> bool:
+    return all(field.is_trivial() for field in action.fields)
 
 
-class _Passage:
-    """The geometric tensors of one forward pass."""
-
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        self.first: Batch | None = None
-        self.made: list[tuple[torch.Tensor, FieldType]] = []
-        self.has_head = False  # Whether a torch layer with weights follows the last of them.
-        self.outputs: dict[str, Batch] = {}
-
-    def run(self, inputs: Inputs) -> None:
-        with watching(self.subject.model, self._enter, self._leave):
-            self.outputs = self.subject(inputs)
-
-    def _enter(self, module: torch.nn.Module, arguments: Nested) -> None:
-        if self.first is None and module is not self.subject.model:
-            for x in filter(is_geometric, leaves(arguments).values()):
-                self.first = Batch(as_array(x.tensor).copy(), x.type)
-
-    def _leave(self, module: torch.nn.Module, result: Nested) -> None:
-        self.has_head |= module is not self.subject.model and any(
-            True for _ in module.parameters(recurse=False)
-        )
-        for y in filter(is_geometric, leaves(result).values()):
-            self.made.append((y.tensor, y.type))
-            self.has_head = False
-
-    def action_on(self, path: str) -> Action:
-        """The type of the layer that made this output; for a lone output, of the last layer."""
-        values = self.outputs[path].values
-        for tensor, field_type in reversed(self.made):
-            if tensor.numel() == values.size and _are_equal(as_array(tensor), values):
-                return checked_action(self.subject, f"out_type{path}", field_type)
-        if self.made:
-            last = self.made[-1][1]
-            action = checked_action(self.subject, f"out_type{path}", last)
-            is_alone = len(self.outputs) == 1
-            if is_alone and _is_scalar(last):
-                return Action(action.group)
-            if is_alone and last.size == values.shape[1] and not self.has_head:
-                return action
-        raise TypeError(
-            f"out_type{path}=None, and no last layer shows it; pass a FieldType, or {INVARIANT!r}"
-        )
+def _action_of_last_layer(subject: Subject, sights: list[Sight], path: str) -> Action:
+    """The type of the layer that made this output; for a lone output, of the last layer."""
+    outputs = {sight.place.path: sight.values for sight in sights if sight.place.module is None}
+    results = [sight for sight in sights if sight.place.is_output and sight.place.module]
+    made = [sight for sight in results if sight.field_type is not None]
+    for sight in reversed(made):
+        if _are_equal(sight.values, outputs[path]):
+            return checked_action(subject, f"out_type{path}", sight.field_type)
+    if made and len(outputs) == 1:
+        action = checked_action(subject, f"out_type{path}", made[-1].field_type)
+        if _is_scalar(action):
+            return Action(action.group)
+        later = takewhile(lambda sight: sight is not made[-1], reversed(results))
+        has_head = any(has_weights(x.maker) and x.maker is not subject.model for x in later)
+        if made[-1].values.shape[1] == outputs[path].shape[1] and not has_head:
+            return action
+    raise TypeError(
+        f"out_type{path}=None, and no last layer shows it; pass a FieldType, or {INVARIANT!r}"
+    )

@@ -1,7 +1,7 @@
 """The test images, one batch for each input of a model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ..._hosts.protocols import FieldType
 from ..._math.waves import PlaneWaves, in_dimensions, pixel_positions
-from .actions import IDENTITY, Action, Symmetries
+from .actions import Action, Move, Symmetries
 
 Size = tuple[int, ...]  # An image's sides, or a volume's. [batch, channels] has none.
 
@@ -26,7 +26,7 @@ class Inputs:
     samples: int
     sigma: float
     seed: int
-    matrix: np.ndarray = field(default_factory=IDENTITY.copy)  # The symmetry that moves them.
+    move: Move = Move()
     # The point of the largest image about which they turn. With None, the grid turns with them.
     pivot: np.ndarray | None = None
     fades: bool = False  # Whether they go to zero outside a disk, a cylinder or a ball.
@@ -50,28 +50,26 @@ class Inputs:
         """Enough to tell equal from unequal. A batch of one would trip up a model's `squeeze`."""
         return replace(self, samples=min(self.samples, most))
 
+    def moved(self, move: Move) -> "Inputs":
+        return replace(self, move=move)
+
     def batches(self, dtype: DTypeLike) -> Iterator[np.ndarray]:
         for seed, (field_type, action, size) in enumerate(self.each, self.seed):
             sides = size or (1, 1)
             waves = PlaneWaves(self.samples, field_type.size, self.sigma, seed, len(sides))
-            waves.amplitudes = self.gain * action.on_channels(self.matrix, waves.amplitudes)
+            waves.amplitudes = self.gain * action.on_channels(self.move.channels, waves.amplitudes)
             if not size:
                 yield waves.sample(pixel_positions(*sides), dtype)[:, :, 0, 0]
                 continue
             batch = waves.sample(self._grid(size), dtype)
-            if self.fades and (turning := self.turning_axes(len(size))).any():
+            if self.fades and (turning := self.group.turning_axes[: len(size)]).any():
                 reach = min(np.compress(turning[::-1], size)) / 2
                 radius = np.linalg.norm(pixel_positions(*size) * turning, axis=-1) / reach
                 batch *= np.cos(np.pi / 2 * np.minimum(radius, 1)) ** 2
             yield batch
 
-    def turning_axes(self, dimensions: int) -> np.ndarray:
-        """Whether the group does more to each of x, y and z than to flip it."""
-        diagonals = in_dimensions(dimensions, self.group.matrices).diagonal(axis1=1, axis2=2)
-        return (np.abs(diagonals) < 1 - 1e-9).any(axis=0)
-
     def _grid(self, size: Size) -> np.ndarray:
-        matrix = in_dimensions(len(size), self.matrix)
+        matrix = in_dimensions(len(size), self.move.pixels)
         if self.pivot is None:  # A quarter turn swaps two sides.
             exact = np.round(matrix)
             return pixel_positions(*(np.abs(exact) @ size[::-1]).astype(int)[::-1]) @ exact

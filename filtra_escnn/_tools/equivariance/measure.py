@@ -1,8 +1,10 @@
 """`equivariance_error` and `assert_equivariant`."""
 
+import math
 import warnings
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from ..calling import at_any_size
@@ -13,9 +15,8 @@ from .diagnosis import diagnose
 from .field_types import OutTypes
 from .measurement import InTypes, Measurement, Sizes
 from .off_grid import culprits, diagnosis_of
-from .remedies import remedies
 from .report import PROVES_NOTHING, EquivarianceReport
-from .training import fragile_tensors
+from .training import faults_to_come
 
 WORTH_EXPLAINING = 0.1  # An error off the grid.
 
@@ -32,10 +33,10 @@ def equivariance_error(
 ) -> EquivarianceReport:
     """Measure a layer or a model on plane waves, so that an exact one scores zero.
 
-    On the grid, whole outputs are compared. Off it, the central pixel is. A module is measured on
-    a copy in eval mode, on its own device and in its own dtype, with TF32 off. Norms that have seen
-    no data get the statistics of the test images first. A warning names each parameter or buffer
-    that will break equivariance once it is trained.
+    On the grid, whole outputs are compared. Off it, the central pixel is, and an exact test covers
+    all that lies between the steerable layers. A module is measured on a copy in eval mode, on its
+    own device and in its own dtype, with TF32 off. A warning names each parameter, buffer or
+    dropout that will break equivariance in training.
 
     Args:
         module: it takes `GeometricTensor`s or plain tensors, each [batch, channels, *sides] with
@@ -53,8 +54,7 @@ def equivariance_error(
         seed: chooses the test images.
 
     Returns:
-        The error under each element of the group and, if there is one on the grid or a large one
-        off it, its cause.
+        The error under each element of the group, and each place that breaks equivariance.
 
     >>> import filtra_escnn
     >>> from escnn import gspaces, nn
@@ -76,20 +76,21 @@ def assert_equivariant(
     out_type: OutTypes = None,
     *,
     on_grid: float = ROUNDING,
-    off_grid: float = 0.25,
+    off_grid: float | None = None,
     size: Sizes = 33,
     sigma: float = 1.0,
     samples: int | None = None,
     seed: int = 0,
 ) -> None:
-    """Raise an `AssertionError`, which says where and why, if an error is above its limit.
+    """Raise an `AssertionError`, which says where and why, unless the exact tests pass.
 
     It also raises one if the output hardly depends on the input, since that proves nothing.
 
     Args:
-        on_grid: the limit under quarter turns and the grid's mirrors. With no base space, it is
-            the limit under every element of a finite group.
-        off_grid: the limit under the group's other elements.
+        on_grid: the limit in the exact tests, on the grid and off it.
+        off_grid: a limit for the error of an input that is truly turned off the grid. Left out,
+            there is none, or it is 0.25 where the exact test does not apply. `math.inf` checks the
+            grid alone.
 
     The other arguments, and the shapes, are those of `equivariance_error`.
 
@@ -103,31 +104,42 @@ def assert_equivariant(
     _explained(measurement, on_grid, off_grid).require(on_grid, off_grid)
 
 
+@at_any_size()
+@full_precision()
 def _explained(
-    measurement: Measurement, tolerance: float | None, off_grid: float
+    measurement: Measurement, tolerance: float | None, off_grid: float | None
 ) -> EquivarianceReport:
-    """The report, with the cause of an error above its limit, and warnings of errors to come."""
-    subject, inputs, actions = measurement.subject, measurement.inputs, measurement.actions
-    report, rounding = measurement.report, max(ROUNDING, 10 * torch.finfo(subject.like.dtype).eps)
+    """The report, with its exact tests, the causes of its errors, and warnings of those to come."""
+    report, baseline, actions = measurement.report, measurement.baseline, measurement.actions
+    rounding = max(ROUNDING, 10 * torch.finfo(measurement.subject.like.dtype).eps)
     tolerance = rounding if tolerance is None else tolerance
     if report.is_constant:
         return report
     for output in measurement.constant:
-        warnings.warn(f"{output} {PROVES_NOTHING}", stacklevel=3)
-    with at_any_size(), full_precision():
-        if not report.on_grid <= tolerance:
-            return replace(report, diagnosis=diagnose(measurement, tolerance))
-        if report.off_grid > off_grid:
-            found = culprits(measurement)
-            report = replace(report, diagnosis=diagnosis_of(found), culprits=found)
-        limit = max(tolerance, rounding)
-        fragile = fragile_tensors(subject, inputs, actions, measurement.generators, limit)
-    if fragile:
-        owners = {name.rpartition(".")[0] for name in fragile}
-        remedy = remedies(part for part, name in subject.names.items() if name in owners)
-        warnings.warn(
-            f"equivariance holds now, and will break once training moves {', '.join(fragile)}. "
-            f"Use modules that treat a field's channels alike.{remedy}",
-            stacklevel=3,
-        )
+        warnings.warn(f"{output} {PROVES_NOTHING}", stacklevel=5)
+
+    search, findings = measurement.search(limit := max(tolerance, rounding)), []
+    splits = [move for move in measurement.splits if move.group in measurement.off_grid]
+    errors = [float(np.max(baseline.errors(move, actions))) for move in splits]
+    exact, fails_on_grid = float(np.max(errors, initial=0)), not report.on_grid <= tolerance
+    if fails_on_grid or not exact <= limit:
+        findings = search.breaks()
+        if not findings and not search.has_own_filter:  # Only a few of the images show the fault.
+            findings = measurement.search(tolerance / 10, measurement.inputs.samples).breaks()
+        if not findings and (fails_on_grid or not search.has_own_filter):
+            findings = [search.whole_model()]
+    if splits:
+        findings = search.in_order(findings + search.faulty_layers())
+        report = replace(report, exact_off_grid=exact if search.covers_the_model() else None)
+    if findings:
+        diagnosis, breaks = diagnose(search, findings)
+        report = replace(report, diagnosis=diagnosis, breaks=breaks)
+        if fails_on_grid or off_grid != math.inf:
+            return replace(report, _fails_off_grid=not fails_on_grid)
+    elif report.off_grid > report._limit(off_grid):
+        found = culprits(measurement)
+        report = replace(report, diagnosis=diagnosis_of(found), culprits=found)
+    holding = [move for move, error in zip(splits, errors, strict=True) if error <= limit]
+    for fault in faults_to_come(measurement.search(limit, 4), measurement.turns + holding):
+        warnings.warn(fault, stacklevel=5)
     return report

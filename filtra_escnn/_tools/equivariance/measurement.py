@@ -11,8 +11,9 @@ from ..._hosts.protocols import FieldType
 from ..calling import at_any_size
 from ..precision import full_precision
 from ..watching import Model
-from .actions import IDENTITY, Symmetries, find, generators
-from .baseline import Baseline
+from .actions import IDENTITY, Move, Symmetries, find, generators
+from .baseline import ROUNDING, Baseline
+from .breaks import Search
 from .field_types import OutTypes, checked_action, first_layers_inputs, output_actions
 from .inputs import InputKind, Inputs, Size
 from .report import ElementError, EquivarianceReport, element_error
@@ -58,7 +59,7 @@ class Measurement:
         settle_norms(subject, inputs)
         baseline = Baseline(subject, inputs)
         if baseline.constant and subject.like.dtype == torch.float32:
-            with suppress(Exception):  # Not every model or device takes float64.
+            with suppress(Exception):  # Without float64, it stays constant and proves nothing.
                 baseline = Baseline(Subject(subject.model, torch.float64), inputs)
                 self.subject = subject = baseline.subject
         self.inputs, self.constant = inputs, [f"output{path}" for path in baseline.constant]
@@ -67,9 +68,23 @@ class Measurement:
         has_grid = bool(inputs.size) or any(y.ndim > 2 for y, _ in baseline.outputs.values())
         groups = dict.fromkeys(action.group for action in self.actions.values())
         self._on_grid = {group: group.on_grid(has_grid) for group in groups}
-        self.generators = [g for matrices in self._on_grid.values() for g in generators(matrices)]
+        is_oblong = len(set(inputs.size)) > 1
+        on_grid = self._on_grid.values()
+        self.turns = [Move(g, g) for each in on_grid for g in generators(each, is_oblong)]
+        self.splits = [move for each in groups for move in each.split_moves(has_grid, is_oblong)]
+        # The groups that a true turn cannot test exactly.
+        self.off_grid = [g for g in groups if len(self._on_grid[g]) < len(g.matrices)]
+        self.baseline = baseline
+        # Rounding is small in each module, however later ones magnify it. Quantisation is not.
+        if baseline.magnifies and self.search(10 * ROUNDING).breaks():
+            baseline.rounding.clear()
         self.errors = list(self._errors(baseline, is_constant))
         self.report = EquivarianceReport(tuple(e for _, e in self.errors), None, is_constant)
+
+    def search(self, tolerance: float, samples: int = 2) -> Search:
+        moves = self.turns, self.splits, self.off_grid
+        inputs = self.inputs.few(samples) if self.inputs.size else self.inputs  # Vectors are cheap.
+        return Search(self.subject, inputs, self.actions, *moves, tolerance)
 
     def _errors(
         self, whole: Baseline, is_constant: bool
@@ -78,14 +93,15 @@ class Measurement:
         centres: dict[Size, Baseline] = {}
         for path, (values, _) in whole.outputs.items():
             group, size = self.actions[path].group, values.shape[2:]
-            if len(self._on_grid[group]) < len(group.matrices) and size not in centres:
+            if group in self.off_grid and size not in centres:
                 centres[size] = Baseline(self.subject, self.inputs, size)
                 dead = [p for p in centres[size].constant if p not in whole.constant]
                 self.constant += [f"off the grid, the central pixel of output{p}" for p in dead]
         for group, element, matrix in _elements(list(self._on_grid)):
             on_grid = find(self._on_grid[group], matrix) is not None
             baselines = [whole] if on_grid else centres.values()
-            errors = [error for each in baselines for error in each.errors(matrix, self.actions)]
+            move = Move(matrix, matrix)
+            errors = [error for each in baselines for error in each.errors(move, self.actions)]
             error = np.nan if is_constant else float(np.max(errors))
             yield matrix, element_error(group.matrices, matrix, element, on_grid, error)
 

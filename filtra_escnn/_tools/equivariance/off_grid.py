@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
 
 from ..._hosts.host import host_of
 from ..._math.bases import HARMONIC, SMOOTH
-from ..watching import watching
 from .baseline import at_pixel
+from .layers import span
 from .measurement import Measurement
-from .probes import Call, border_error, inner_error, innermost_calls, spoiling_rims
+from .probes import Call, border_error, inner_error
 from .report import Culprit, Diagnosis
+from .sights import Sight, observe, record
 
 BORDER, STRIDE, POOL, DETAIL, FILTER = "border", "stride", "square pool", "fine detail", "filter"
 EXPLANATIONS = {
@@ -30,7 +32,6 @@ LEAST_SHARE = 0.05  # Of the sum of squared errors, for a cause to be worth a se
 MOST_NAMES = 3
 
 
-@torch.no_grad()
 def culprits(measurement: Measurement) -> tuple[Culprit, ...]:
     """Under the element with the largest error, the worst first."""
     subject, dimensions = measurement.subject, len(measurement.inputs.size)
@@ -39,20 +40,26 @@ def culprits(measurement: Measurement) -> tuple[Culprit, ...]:
     off_grid = (entry for entry in measurement.errors if not entry[1].on_grid)
     matrix, _ = max(off_grid, key=lambda entry: entry[1].error)
     inputs = replace(measurement.inputs, samples=SAMPLES[dimensions])
-    calls = innermost_calls(subject, inputs)
-    bordered = [call.module for call in calls if _shows_its_border(call.module)]
+    sights = record(subject, inputs).values()
+    images = (x for x in sights if len(x.size) == dimensions and x.size[-1] > 1)
+    calls = [  # Of the modules that make one image from another, and call none that does.
+        Call(subject, x, y)
+        for x, y in pairwise(images)
+        if x.place[:3] == (y.maker, False, "[0]") and y.place[:3] == (y.maker, True, "")
+    ]
+    bordered = [call.y.maker for call in calls if _shows_its_border(call.y.maker)]
     if bordered and not _reaches_the_output(measurement, bordered):
         bordered = []
 
     def causes(call: Call) -> Iterator[tuple[str, str, float]]:
-        with suppress(Exception):  # It takes only one size, say, or only a subgroup.
-            if call.module in bordered:
+        with suppress(Exception):  # It takes only one size, say. No verdict rests on this.
+            if call.y.maker in bordered:
                 yield BORDER, ISOTROPIC, border_error(call)
-            yield *_cause_and_cure(call), inner_error(subject, call, matrix)
+            yield *_cause_and_cure(call), inner_error(call, matrix)
 
     found = (
-        Culprit(subject.names.get(call.module, ""), type(call.module).__name__, cause, error, cure)
-        for call in calls
+        Culprit(subject.names.get(module, ""), type(module).__name__, cause, error, cure)
+        for call, module in ((call, call.y.maker) for call in calls)
         for cause, cure, error in causes(call)
         if LEAST_ERROR <= error < np.inf
     )
@@ -65,7 +72,7 @@ def diagnosis_of(found: tuple[Culprit, ...]) -> Diagnosis:
             "Off the grid, no module has a large error of its own. Look at the code between them, "
             "such as F.max_pool2d or a flatten, or at a chain that magnifies small errors."
         )
-        return Diagnosis("", False, (), message)
+        return Diagnosis("", False, message)
     alike: dict[tuple[str, str], list[Culprit]] = {}
     for culprit in found:
         alike.setdefault((culprit.cause, culprit.cure), []).append(culprit)
@@ -77,7 +84,7 @@ def diagnosis_of(found: tuple[Culprit, ...]) -> Diagnosis:
             more = f" and {len(names) - MOST_NAMES} more" * (len(names) > MOST_NAMES)
             where = ", ".join(names[:MOST_NAMES]) + more
             lines.append(f"- {EXPLANATIONS[cause]}: {where}. To cure it, {cure}.")
-    return Diagnosis(found[0].module, False, (), "\n".join(lines))
+    return Diagnosis(found[0].module, False, "\n".join(lines))
 
 
 def _called(culprit: Culprit) -> str:
@@ -99,18 +106,24 @@ def _shows_its_border(module: torch.nn.Module) -> bool:
 def _reaches_the_output(measurement: Measurement, modules: list[torch.nn.Module]) -> bool:
     """Whether these modules' outermost pixels bear on the central ones, which are compared."""
     subject, inputs = measurement.subject, measurement.inputs.few()
+    centres = []
 
-    def centres() -> list[np.ndarray]:
-        outputs = subject(inputs).values()
-        return [at_pixel(y, [side // 2 for side in y.shape[2:]]).copy() for y, _ in outputs]
+    def spoil(sight: Sight) -> np.ndarray | None:
+        if sight.place.module is None:
+            centres.append(at_pixel(sight.values, [side // 2 for side in sight.size]).copy())
+        elif sight.place.is_output and sight.maker in modules:
+            spoilt, inside = sight.values + 1, (..., *[slice(1, -1)] * len(sight.size))
+            spoilt[inside] = sight.values[inside]
+            return spoilt
+        return None
 
-    before = centres()
-    with watching(subject.model, leaving=spoiling_rims(modules)):
-        return not all(map(np.allclose, centres(), before))
+    observe(subject, inputs, spoil)
+    before = (at_pixel(y, [side // 2 for side in y.shape[2:]]) for y, _ in subject(inputs).values())
+    return not all(map(np.allclose, centres, before))
 
 
 def _cause_and_cure(call: Call) -> tuple[str, str]:
-    module, dimensions = call.module, call.x.dim() - 2
+    module, dimensions = call.y.maker, len(call.x.size)
     kind, stride = type(module).__name__, int(np.max(getattr(module, "stride", None) or 1))
     if _is_convolution(module):
         if stride > 1 and not module.isotropic:
@@ -121,9 +134,9 @@ def _cause_and_cure(call: Call) -> tuple[str, str]:
         name = "PointwiseAvgPoolAntialiased" + "3D" * (dimensions == 3)
         if "AvgPoolAntialiased" in kind:
             return STRIDE, "give it a larger sigma"
-        sigma = max(stride / 2, call.span / 3.5)  # As wide as the square, or wider.
+        sigma = max(stride / 2, span(module) / 3.5)  # As wide as the square, or wider.
         return POOL, f"use {name}(in_type, sigma={sigma:.2g}, stride={stride})"
-    if call.out_size != call.x.shape[2:]:
+    if call.y.size != call.x.size:
         return STRIDE, "resample with a strided or a transposed layer that has isotropic=True"
     if hasattr(module, "kernel_size"):
         return FILTER, "use a steerable convolution"

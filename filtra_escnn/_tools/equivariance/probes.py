@@ -1,23 +1,23 @@
-"""The error that one module makes off the grid, on the features that its model gives it."""
+"""The error that one module makes by itself when its input is truly turned."""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
-from ..._hosts.geometric import geometric, is_geometric, tensor_of
-from ..._hosts.protocols import FieldType
+from ..._hosts.geometric import geometric, is_geometric
 from ..._math.waves import axis_directions, in_dimensions, pixel_positions
-from ..watching import Nested, leaves, watching
-from .baseline import norm, relative
-from .inputs import Inputs, Size
-from .subject import Subject, as_array
+from .actions import IDENTITY, Action, Move
+from .baseline import distance, relative
+from .inputs import InputKind, Inputs
+from .layers import is_transposed, span, stride_and_padding
+from .sights import Sight
+from .subject import Subject, as_array, as_tensor
 
+WRONG = 0.5  # A steerable filter's error is far below this, and an ordinary one's far above.
 PATCH = {2: 15, 3: 9}  # The side of the central features that are turned.
 HIGHEST_FREQUENCY = 0.9 * np.pi  # The grid can carry this at every angle.
 WINDOW = 0.8  # The σ of the mean about the output's centre, in its pixels. Aliases show in it.
@@ -26,106 +26,92 @@ MOST_PIXELS = 1 << 17  # Of a probe. Only a very long stride needs more.
 
 
 class Call(NamedTuple):
-    """A module that made one image from another, and called none that does."""
+    """A module's one input and its one output."""
 
-    module: torch.nn.Module
-    x: torch.Tensor
-    in_type: FieldType | None
-    out_size: Size
+    subject: Subject
+    x: Sight
+    y: Sight
 
     @property
     def strides(self) -> list[int]:
-        sides = zip(self.x.shape[2:], self.out_size, strict=True)
-        return [max(1, round(n / m)) for n, m in sides]
+        return [max(1, round(n / m)) for n, m in zip(self.x.size, self.y.size, strict=True)]
 
-    @property
-    def span(self) -> int:
-        size, dilation = (getattr(self.module, name, 1) for name in ("kernel_size", "dilation"))
-        return int((np.max(size) - 1) * np.max(dilation) + 1)
+    def action(self, sight: Sight) -> Action | None:
+        return None if sight.field_type is None else self.subject.action(sight.field_type)
 
-    def on(self, x: torch.Tensor) -> tuple[np.ndarray, FieldType | None]:
-        y = self.module(x if self.in_type is None else geometric(x, self.in_type))
-        return as_array(y.tensor if is_geometric(y) else y), y.type if is_geometric(y) else None
-
-
-def innermost_calls(subject: Subject, inputs: Inputs) -> list[Call]:
-    calls: list[Call] = []
-    running: list[tuple[int, tuple[torch.Tensor, FieldType | None] | None]] = []
-
-    def image(nested: Nested) -> tuple[torch.Tensor, FieldType | None] | None:
-        first, *others = *leaves(nested).values(), None
-        x = tensor_of(first)
-        if len(others) > 1 or x is None or x.dim() != 2 + len(inputs.size) or x.shape[-1] == 1:
-            return None
-        return x, first.type if is_geometric(first) else None
-
-    def enter(module: torch.nn.Module, arguments: Nested) -> None:
-        given = image(arguments)  # The module may overwrite it.
-        running.append((len(calls), given and (given[0].clone(), given[1])))
-
-    def leave(module: torch.nn.Module, result: Nested) -> None:
-        (earlier, given), made = running.pop(), image(result)
-        if given and made and len(calls) == earlier:
-            calls.append(Call(module, *given, tuple(made[0].shape[2:])))
-
-    with watching(subject.model, enter, leave):
-        subject(inputs)
-    return calls
+    @torch.no_grad()
+    def on(self, values: np.ndarray) -> np.ndarray:
+        x, field_type = as_tensor(values.copy(), self.subject.like), self.x.field_type
+        y = self.y.maker(x if field_type is None else geometric(x, field_type))
+        return as_array(y.tensor if is_geometric(y) else y)
 
 
-def inner_error(subject: Subject, call: Call, matrix: np.ndarray) -> float:
-    """Far from any border: the features are turned exactly, as a sum of cosines."""
-    size, sides = call.x.shape[2:], []
+def centre_error(
+    action: Action | None,
+    matrix: np.ndarray,
+    upright: np.ndarray,
+    turned: np.ndarray,
+    sigma: float = WINDOW,
+) -> float:
+    """Of the means about two batches' centres, over the spread of the upright ones."""
+    window = np.array(1.0)
+    if sides := upright.shape[2:]:
+        window = np.exp(-np.square(pixel_positions(*sides) / sigma).sum(-1) / 2)
+    upright, turned = (np.tensordot(y, window, window.ndim) for y in (upright, turned))
+    gap = distance(turned, action.on_channels(matrix, upright) if action else upright)
+    return relative(gap, distance(upright, upright * 0 + upright.mean(0)))
+
+
+def layer_error(call: Call, matrix: np.ndarray) -> float:
+    """Of a steerable layer's filter, on plane waves. It is 0 if its group lacks the element."""
+    layer, action, size = call.y.maker, call.action(call.x), call.x.size
+    if action is None or call.x.field_type is None or not action.includes(matrix):
+        return 0.0
+    stride, padding = stride_and_padding(layer, len(size))
+    if is_transposed(layer):  # A wide mean hides the pattern of its stride.
+        sides, sigma = np.full(len(size), WINDOW_SIDE + span(layer) // 2 * 2), 0.7 * stride.max()
+    else:  # One window lies at the centre, and the mean is that pixel.
+        sides, sigma = span(layer) + -2 * padding % (2 * stride), 0.1
+    kind = InputKind(call.x.field_type, action, tuple(sides.tolist()))
+    blur = float(np.max(getattr(layer, "dilation", 1)))
+    inputs = Inputs((kind,), 16, blur, 0, pivot=np.zeros(len(size)))
+    batches = (next(inputs.moved(Move(g, g)).batches(np.float32)) for g in (IDENTITY, matrix))
+    upright, turned = map(call.on, batches)
+    if np.allclose(upright, upright[0], rtol=1e-5, atol=0):  # Its weights start at zero.
+        return 0.0
+    return centre_error(call.action(call.y), matrix, upright, turned, sigma)
+
+
+def inner_error(call: Call, matrix: np.ndarray) -> float:
+    """Far from any border, on the model's own features, which are turned as a sum of cosines."""
+    size, action, sides = call.x.size, call.action(call.x), []
     for side, stride in zip(size, call.strides, strict=True):  # As centred as the real size is.
-        least = WINDOW_SIDE * stride + call.span
+        least = WINDOW_SIDE * stride + span(call.y.maker)
         sides.append(least + (side - least) % (2 * stride))
     if math.prod(sides) > MOST_PIXELS:
         return math.nan
-    patch = _middle(as_array(call.x), [min(n, PATCH[len(size)] - 1 + n % 2) for n in size])
+    patch = _middle(call.x.values, [min(n, PATCH[len(size)] - 1 + n % 2) for n in size])
 
-    def centre(g: np.ndarray) -> tuple[np.ndarray, FieldType | None]:
+    def output(g: np.ndarray) -> np.ndarray:
         x = _continued(patch, pixel_positions(*sides) @ in_dimensions(len(size), g))
-        x = _acted(subject, call.in_type, g, x)
-        y, out_type = call.on(torch.from_numpy(x).to(call.x.dtype).to(call.x.device))
-        window = np.exp(-np.square(pixel_positions(*y.shape[2:]) / WINDOW).sum(-1) / 2)
-        return np.tensordot(y, window, window.ndim), out_type
+        # A plain tensor's channels stay. A module that suits it treats each of them on its own.
+        return call.on(action.on_channels(g, x) if action else x)
 
-    (upright, out_type), (turned, _) = centre(np.eye(len(matrix))), centre(matrix)
-    gap = turned - _acted(subject, out_type, matrix, upright)
-    return relative(norm(gap), norm(upright - upright.mean(0)))
+    return centre_error(call.action(call.y), matrix, output(IDENTITY), output(matrix))
 
 
 def border_error(call: Call) -> float:
     """How much the output changes if the features go on beyond the border, as they are there."""
-    margins = [stride * -(-call.span // stride) for stride in call.strides]
-    wide, _ = call.on(F.pad(call.x, np.repeat(margins[::-1], 2).tolist(), "replicate"))
-    y, _ = call.on(call.x.clone())
-    means = y.mean((0, *range(2, y.ndim)), keepdims=True)
-    return relative(norm(y - _middle(wide, y.shape[2:])), norm(y - means))
-
-
-def spoiling_rims(modules: Sequence[torch.nn.Module]) -> Callable[[torch.nn.Module, Nested], None]:
-    """An observer that changes the outermost pixels of what these modules return."""
-
-    def leave(module: torch.nn.Module, result: Nested) -> None:
-        if module in modules and (y := tensor_of(result)) is not None:
-            for axis, end in itertools.product(range(2, y.dim()), (0, -1)):
-                y.select(axis, end).add_(1)
-
-    return leave
+    margins = [[stride * -(-span(call.y.maker) // stride)] * 2 for stride in call.strides]
+    wide, y = call.on(np.pad(call.x.values, [[0, 0], [0, 0], *margins], "edge")), call.y.values
+    means = y * 0 + y.mean((0, *range(2, y.ndim)), keepdims=True)
+    return relative(distance(y, _middle(wide, y.shape[2:])), distance(y, means))
 
 
 def _middle(batch: np.ndarray, sides: Sequence[int]) -> np.ndarray:
     for axis, side in enumerate(sides, 2):
         batch = batch.take(np.arange(side) + (batch.shape[axis] - side) // 2, axis)
     return batch
-
-
-def _acted(
-    subject: Subject, field_type: FieldType | None, matrix: np.ndarray, batch: np.ndarray
-) -> np.ndarray:
-    """A plain tensor's channels stay. A module that suits it treats each of them on its own."""
-    return batch if field_type is None else subject.action(field_type).on_channels(matrix, batch)
 
 
 def _continued(patch: np.ndarray, places: np.ndarray) -> np.ndarray:

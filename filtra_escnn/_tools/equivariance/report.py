@@ -1,12 +1,23 @@
 """What a measurement of equivariance returns."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from ..._checks import by
+
+Sizes = tuple[tuple[int, ...], ...]
+NEAR, FAR = 2, 64  # How far sizes are searched for a message, and on request. Both are in pixels.
+OFF_GRID = 0.25  # The usual limit of a truly turned input's error, where no exact test applies.
+NO_EXACT_TEST = (
+    "The exact test off the grid does not apply: the model's steerable layers are hidden, or one "
+    "is your own or turns badly. Only the error of a turned input can show a fault there."
+)
 PROVES_NOTHING = (
     "hardly depends on the input, beyond its rounding, so it proves nothing. Look for a layer that "
     "starts at zero, or for features that vanish or saturate, or measure after some training."
@@ -48,11 +59,37 @@ def element_error(
     return described
 
 
-class Diagnosis(NamedTuple):
-    module: str  # Where equivariance first breaks, as `named_modules` calls it.
-    off_centre: bool  # Whether a stride or a pool is the cause.
-    sizes: tuple[tuple[int, ...], ...]  # The sides of the nearest inputs that work.
+class Break(NamedTuple):
+    """One place where equivariance is lost."""
+
+    module: str  # As `named_modules` calls it.
+    kind: str
     message: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    module: str
+    off_centre: bool
+    _findings: str
+    # The nearest sizes that work within a radius. It is None if no size can mend the model.
+    _search: Callable[[int], Sizes] | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return self._search(FAR) if self._search else ()
+
+    @cached_property
+    def message(self) -> str:
+        if self._search is None:
+            return self._findings
+        if sizes := self._search(NEAR):
+            return f"{self._findings}\nInput sizes that work: {' and '.join(map(by, sizes))}."
+        return f"{self._findings}\nThe report's diagnosis.sizes searches for input sizes that work."
+
+    def __getstate__(self) -> dict[str, object]:
+        """The search holds the model."""
+        return vars(self) | {"sizes": self.sizes, "message": self.message, "_search": None}
 
 
 class Culprit(NamedTuple):
@@ -72,11 +109,16 @@ class EquivarianceReport:
     Attributes:
         elements: an `(angle, mirrored, on_grid, error)` for each element, in degrees. Each also
             has a `name`, which in three dimensions gives the axis.
-        diagnosis: for an error on the grid, it has the name of the first `module` that breaks
-            equivariance, whether that is `off_centre`, the nearest input `sizes` that work, as
-            (height, width) or (depth, height, width), and a `message` that says all this. For an
-            error above 0.1 off the grid alone, it has the worst `module`, and the `message` gives
-            the causes and their cures. Otherwise it is None.
+        breaks: a `(module, kind, message)` for each place where equivariance is lost, in order,
+            but with those first that no input size cures. The kind is "channels", "pixels",
+            "channels and pixels", "off centre", "filter", "subgroup" or "not finite".
+        exact_off_grid: the error in the exact test of the elements off the grid. It is None if
+            that test does not apply, and 0 if there are no such elements.
+        diagnosis: if there are breaks, it has the first one's `module`, whether all are
+            `off_centre`, and a `message` about them all. Its `sizes` are the nearest input sizes
+            that mend the whole model, which it searches for when you ask. With no break and an
+            error above 0.1 off the grid, it has the worst `module`, and the `message` gives the
+            causes and their cures. Otherwise it is None.
         is_constant: whether no output depends on the input. Every error is then NaN.
         culprits: in that second case, a `(module, kind, cause, error, cure)` for each module with
             an error of its own, the largest first. The cause is "border", "stride", "square pool",
@@ -97,6 +139,9 @@ class EquivarianceReport:
     diagnosis: Diagnosis | None = None
     is_constant: bool = False
     culprits: tuple[Culprit, ...] = ()
+    breaks: tuple[Break, ...] = ()
+    exact_off_grid: float | None = 0.0
+    _fails_off_grid: bool = field(default=False, repr=False)
 
     @property
     def on_grid(self) -> float:
@@ -108,24 +153,33 @@ class EquivarianceReport:
         """The largest error under the other elements; 0 if there are none."""
         return float(np.max([e.error for e in self.elements if not e.on_grid], initial=0.0))
 
-    def require(self, on_grid: float, off_grid: float) -> None:
+    def require(self, on_grid: float, off_grid: float | None = None) -> None:
         """Raise `AssertionError` if an error is above its limit, or if nothing is proved."""
         if self.is_constant:
             raise AssertionError(f"the output {PROVES_NOTHING}")
         for element in sorted(self.elements, key=lambda e: (not e.on_grid, -e.error)):
-            limit = on_grid if element.on_grid else off_grid
+            limit = on_grid if element.on_grid else self._limit(off_grid)
             if not element.error <= limit:
                 raise AssertionError(
                     f"not equivariant: the relative error under {element.name} is "
                     f"{element.error:.3g}, above {limit:g}{self._explanation}"
                 )
+        if self._fails_off_grid and off_grid != math.inf:
+            raise AssertionError(f"not equivariant off the grid{self._explanation}")
 
     def __str__(self) -> str:
         errors = f"{self.on_grid:.2g} on the grid, {self.off_grid:.2g} off it"
+        if self.exact_off_grid:
+            errors += f", and {self.exact_off_grid:.2g} in the exact test off it"
         return f"equivariance error: {errors}{self._explanation}"
+
+    def _limit(self, off_grid: float | None) -> float:
+        usual = OFF_GRID if self.exact_off_grid is None else math.inf
+        return usual if off_grid is None else off_grid
 
     @property
     def _explanation(self) -> str:
         if self.is_constant:
             return f"\nThe output {PROVES_NOTHING}"
-        return "" if self.diagnosis is None else f"\n{self.diagnosis.message}"
+        lines = [self.diagnosis.message] if self.diagnosis else []
+        return "".join(f"\n{x}" for x in lines + [NO_EXACT_TEST] * (self.exact_off_grid is None))

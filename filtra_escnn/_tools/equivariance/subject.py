@@ -1,5 +1,7 @@
 """The model under measurement, as a function from test images to arrays."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from numbers import Number
 from typing import NamedTuple
 
@@ -13,6 +15,13 @@ from ..copying import copy_model
 from ..watching import Model, leaves
 from .actions import Action, Symmetries
 from .inputs import Inputs
+
+# For a model that takes its input in another layout.
+WRAPPERS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "x.movedim(1, -1)": lambda x: x.movedim(1, -1),
+    "x[:, None]": lambda x: x[:, None],
+    "x[:, :, None]": lambda x: x[:, :, None],
+}
 
 
 class Batch(NamedTuple):
@@ -35,6 +44,7 @@ class Subject:
             self.names = {part: name for name, part in model.named_modules()}
             self.like = typical_tensor(model)
         self.model = model
+        self._has_run = False
         self._groups: list[Symmetries] = []  # A gspace on a point has no hash.
         self._callers: dict[tuple[FieldType, ...], Caller] = {}
 
@@ -49,7 +59,7 @@ class Subject:
 
     def tensors(self, inputs: Inputs) -> list[torch.Tensor]:
         batches = inputs.batches(np.float64 if self.like.dtype == torch.float64 else np.float32)
-        return [torch.from_numpy(x).to(self.like.dtype).to(self.like.device) for x in batches]
+        return [as_tensor(x, self.like) for x in batches]
 
     def __call__(self, inputs: Inputs) -> dict[str, Batch]:
         return self.on(tuple(entry.field_type for entry in inputs.each), self.tensors(inputs))
@@ -59,17 +69,17 @@ class Subject:
         """Each tensor that the model returns, by its place in the result."""
         call = self._callers.setdefault(in_types, Caller(self.model, *in_types))
         device = self.like.device
-        try:  # Every call draws the same random numbers, and the user's stay as they were.
-            with torch.random.fork_rng([device] * (device.type != "cpu"), device_type=device.type):
+        # Every call draws the same random numbers, and the user's stay as they were.
+        with torch.random.fork_rng([device] * (device.type != "cpu"), device_type=device.type):
+            try:
                 result = call(*tensors)
-        except (ValueError, IndexError, RuntimeError, AssertionError) as error:
-            error.args = (
-                f"{error}\nThe module was given the shape "
-                f"{' and '.join(str(tuple(x.shape)) for x in tensors)}, and size= sets the sides. "
-                "The gspace sets their number, so wrap a planar module that takes a 5-D tensor, "
-                "as in lambda x: model(x[:, None]).",
-            )
-            raise
+            except (ValueError, IndexError, RuntimeError, AssertionError) as error:
+                shapes = " and ".join(str(tuple(x.shape)) for x in tensors)
+                advice = "" if self._has_run else _wrapper_that_runs(call, tensors)
+                given = f"The module was given the shape {shapes}, and size= sets the sides."
+                error.args = (f"{error}\n{given}{advice}",)
+                raise
+        self._has_run = True
         outputs = {
             path: _output(path, leaf)
             for path, leaf in leaves(result).items()
@@ -83,6 +93,22 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     tensor = tensor.detach().cpu()  # Before any cast: MPS has no float64.
     array = tensor.to(torch.promote_types(tensor.dtype, torch.float32)).numpy()
     return array[:, None] if array.ndim == 1 else array
+
+
+def as_tensor(batch: np.ndarray, like: torch.Tensor) -> torch.Tensor:
+    is_contiguous = batch.flags.c_contiguous and min(batch.strides) >= 0
+    return torch.from_numpy(batch if is_contiguous else batch.copy()).to(like.dtype).to(like.device)
+
+
+def _wrapper_that_runs(call: Caller, tensors: list[torch.Tensor]) -> str:
+    for text, wrapper in WRAPPERS.items():
+        with suppress(Exception):  # The caller raises the model's own error in any case.
+            call(*(wrapper(x) if x.dim() > 2 else x for x in tensors))
+            return (
+                f" It runs on another layout, so measure lambda x: model({text}), and return any "
+                "images as [batch, channels, *sides]."
+            )
+    return ""
 
 
 def _output(path: str, leaf: object) -> Batch:
