@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from numbers import Number
+from threading import get_ident
 from typing import TypeAlias
 
 import torch
@@ -41,10 +42,18 @@ def watching(
 
     held = model.modules() if isinstance(model, Module) else ()
     parts = {part for part in held if not isinstance(part, torch.jit.ScriptModule)}
+    thread = get_ident()
+
+    def hook(observer: Callable) -> Callable:
+        """Another thread's modules are none of this model's."""
+        return lambda m, *seen: (
+            None if m in parts or get_ident() != thread else observer(m, seen[-1])
+        )
+
     with (
         torch.compiler.set_stance("force_eager"),
-        register_module_forward_pre_hook(lambda m, x: None if m in parts else entering(m, x)),
-        register_module_forward_hook(lambda m, _, y: None if m in parts else leaving(m, y)),
+        register_module_forward_pre_hook(hook(entering)),
+        register_module_forward_hook(hook(leaving)),
         ExitStack() as undo,
     ):
         for part in parts:

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,13 +14,14 @@ from steps import Steps
 from support import ESCNN, run, vector
 
 import filtra_escnn
-from filtra_escnn import assert_equivariant, equivariance_error
+from filtra_escnn import assert_equivariant, equivariance_error, models
 
 pytestmark = [
     pytest.mark.filterwarnings("error:.*(training|proves nothing|could not be checked)"),
     pytest.mark.filterwarnings("ignore:.* is off centre"),
 ]
 nn, SMALL = ESCNN.nn, {"size": 9, "samples": 4}
+SMALLEST = {models.resnet: {"width": 0.1}, models.unet: {"width": 0.1}}
 BLOCKS = [range(start, start + 50) for start in range(0, 300, 50)]
 
 
@@ -167,6 +169,25 @@ def test_a_filter_of_ones_own_keeps_the_old_limit_and_hides_no_other_fault(group
     assert breaks(wrong, None, "invariant") == [("own", "channels and pixels")]
 
 
+def test_two_faults_together_do_not_pass_for_a_filter_of_ones_own():
+    image, fields = types("C3")
+
+    def forward(m, x):
+        return m.head(F.max_pool2d(run(m.conv, x).relu(), 2).mean((2, 3)))
+
+    for _ in range(4):
+        model = Steps(forward, conv=conv(image, fields), head=torch.nn.Linear(6, 3))
+        assert ("head", "channels") in breaks(model, image, "invariant", size=17)
+
+
+@pytest.mark.parametrize("group", ["C5", "C8"])
+@pytest.mark.parametrize("make", [models.resnet, models.unet])
+def test_the_packages_models_raise_no_alarm(make, group):
+    model = make(ESCNN.space(group), 1, 2, **SMALLEST[make])
+    report = equivariance_error(model, size=(10, 13), samples=2)
+    assert report.on_grid < 1e-4 and report.exact_off_grid < 1e-4 and not report.breaks
+
+
 def test_coordinates_as_a_vector_field_are_no_break():
     space = ESCNN.space("C8")
     both = space.type(space.trivial_repr, vector(space))
@@ -261,7 +282,7 @@ def test_a_models_own_tensors_are_left_as_they_were():
 def test_a_model_of_channels_last_is_told_its_wrapper(given):
     space = ESCNN.space("C4")
     layer = conv(ESCNN.scalars(space, 3), ESCNN.regular(space, 1))
-    model = Steps(lambda m, x: m.layer(layer.in_type(x.permute(0, 3, 1, 2))), layer=layer)
+    model = Steps(lambda m, x: run(m.layer, x.permute(0, 3, 1, 2)), layer=layer)
     with pytest.raises(Exception, match=r"lambda x: model\(x.movedim\(1, -1\)\)"):
         equivariance_error(model, layer.in_type if given else None, **SMALL)
     assert_equivariant(lambda x: model(x.movedim(1, -1)), layer.in_type, **SMALL)
@@ -287,3 +308,16 @@ def test_a_quarter_turn_crops_nothing_from_a_rectangle():
         lambda x: x * torch.ones(17, 33), x, in_type=image, out_type=image, steps=4
     )
     np.testing.assert_allclose(one_shape.errors, 0, atol=1e-6)
+
+
+def test_a_module_in_another_thread_is_not_conjugated():
+    image, fields = types("C5")
+    layer, other, x, seen = conv(image, fields), conv(image, fields), torch.randn(1, 1, 5, 5), []
+
+    def model(y):
+        with ThreadPoolExecutor(1) as pool:
+            seen.append(pool.submit(run, other, x).result())
+        return layer(y)
+
+    assert_equivariant(model, image, **SMALL)
+    assert all(torch.equal(y, seen[0]) for y in seen)

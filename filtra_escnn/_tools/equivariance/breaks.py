@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from .actions import IDENTITY, Action, Move, Symmetries, generators
 from .baseline import distance, norm
 from .inputs import Inputs
 from .layers import is_off_centre, is_steerable
-from .probes import WRONG, Call, centre_error, layer_error
+from .probes import WRONG, Call, centre_error, innermost_calls, layer_error
 from .report import OFF_GRID
 from .sights import Place, Sight, has_weights, observe, record
 from .subject import Subject
@@ -43,24 +42,22 @@ class Search:
     splits: list[Move]
     off_grid: list[Symmetries]
     tolerance: float
-    has_own_filter = False  # Whether `breaks` has met steerable code that is no known layer.
+    has_own_filter: bool = False  # Whether `breaks` has met steerable code of the user's own.
 
     @cached_property
     def upright(self) -> dict[Place, Sight]:
         return record(self.subject, self.inputs)
 
     @cached_property
-    def layers(self) -> list[tuple[Sight, Sight]]:
-        """The input and the output of each call of a steerable layer."""
+    def layers(self) -> list[Call]:
         typed = (sight for sight in self.upright.values() if sight.field_type is not None)
-        return [(x, y) for x, y in pairwise(typed) if y.place.is_output and is_steerable(y.maker)]
+        return [x for x in innermost_calls(self.subject, typed) if is_steerable(x.module)]
 
     @cached_property
     def layer_errors(self) -> list[float]:
         """Each layer's own error off the grid, which conjugation hides."""
         matrices = [g for g in self._generators if not maps_grid_to_itself(g)]
-        calls = (Call(self.subject, x, y) for x, y in self.layers)
-        return [float(np.max([layer_error(call, g) for g in matrices])) for call in calls]
+        return [float(np.max([layer_error(call, g) for g in matrices])) for call in self.layers]
 
     @cached_property
     def _generators(self) -> list[np.ndarray]:
@@ -68,8 +65,8 @@ class Search:
 
     def faulty_layers(self) -> list[Finding]:
         found = []
-        for (x, y), error in zip(self.layers, self.layer_errors, strict=True):
-            if any(is_off_centre(y.maker, x.size, y.size, g) for g in self._generators):
+        for (_, layer, x, y), error in zip(self.layers, self.layer_errors, strict=True):
+            if any(is_off_centre(layer, x.size, y.size, g) for g in self._generators):
                 found.append(Finding(x, y, OFF_CENTRE))
             if error > WRONG:
                 found.append(Finding(x, y, FILTER))
@@ -88,7 +85,7 @@ class Search:
                     stretches[end].append(finding)
         places: dict[Place, list[Finding]] = defaultdict(list)
         for end, findings in stretches.items():
-            if self._is_steerable(end, {finding.kind for finding in findings}):
+            if self._is_steerable(end, findings):
                 self.has_own_filter = True
                 continue
             # A true turn shows no kind, and so it counts only where nothing else shows a fault.
@@ -98,7 +95,7 @@ class Search:
 
     def in_order(self, findings: list[Finding]) -> list[Finding]:
         order = {place: number for number, place in enumerate(self.upright)}
-        return sorted(findings, key=lambda finding: order[finding.sight.place])
+        return sorted(findings, key=lambda finding: order.get(finding.sight.place, 0))
 
     def whole_model(self) -> Finding:
         """For an error that is too small in each module to have a place."""
@@ -151,12 +148,9 @@ class Search:
         if sight.place.module is None and not move.concerns(action):
             return None
         if not action.includes(move.channels):
-            was_whole = before is not None and (self._action(before) or action).includes(
-                move.channels
-            )
-            return (
-                SUBGROUP if was_whole and all(map(move.concerns, self.outputs.values())) else None
-            )
+            earlier = (before and self._action(before)) or action
+            is_wanted = all(map(move.concerns, self.outputs.values()))
+            return SUBGROUP if is_wanted and earlier.includes(move.channels) else None
         is_layer = sight.place.is_output and is_steerable(sight.maker)
         if is_layer and before and is_off_centre(sight.maker, before.size, sight.size, move.pixels):
             return OFF_CENTRE
@@ -180,12 +174,16 @@ class Search:
             return self.outputs[sight.place.path]
         return None if sight.field_type is None else self.subject.action(sight.field_type)
 
-    def _is_steerable(self, end: Place, kinds: set[str]) -> bool:
+    def _is_steerable(self, end: Place, findings: list[Finding]) -> bool:
         """Whether a stretch that fails only the split moves may hold a filter of the user's own."""
-        if not kinds <= {CHANNELS, PIXELS}:
+        if not (kinds := {finding.kind for finding in findings}) <= {CHANNELS, PIXELS}:
             return False
         if not self.layers:  # Whatever convolves is hidden, as in an exported model.
             return PIXELS in kinds or not (self.subject.names and self.inputs.size)
+        # A head that mixes the channels of a vector is no filter.
+        heads = (x for _, x, kind in findings if kind == CHANNELS and x.place.is_output)
+        if any(not x.size and has_weights(x.maker) for x in heads):
+            return False
         return len(kinds) == 2 and (bool(self.turns) or self._turns_well(end))
 
     def _turns_well(self, end: Place) -> bool:

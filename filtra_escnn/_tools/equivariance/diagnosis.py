@@ -1,5 +1,6 @@
 """Saying where a model breaks equivariance, why, and what would cure it."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import permutations
 
@@ -52,7 +53,9 @@ def described(search: Search, findings: list[Finding]) -> tuple[Break, ...]:
             if isinstance(maker, classes):
                 cause += f" In place of {type(maker).__name__}, use {replacement}."
         message = f"Equivariance breaks {_where(search.subject, finding)}. {cause}"
-        breaks.append(Break(search.subject.names.get(maker, ""), kind, message))
+        breaks.append(
+            Break("" if maker is None else search.subject.names.get(maker, ""), kind, message)
+        )
     return tuple(dict.fromkeys(breaks))
 
 
@@ -63,7 +66,7 @@ def diagnose(search: Search, findings: list[Finding]) -> tuple[Diagnosis, tuple[
     off_centre = all(map(_may_need_another_size, findings))
     # A function that hides its layers may resample, as an onnxruntime session does.
     is_hidden = search.inputs.size and not search.layers and not search.subject.names
-    sizes = partial(nearest_sizes, search) if off_centre or is_hidden else None
+    sizes = partial(nearest_sizes, replace(search)) if off_centre or is_hidden else None
     return Diagnosis(breaks[0].module, off_centre, "\n".join(lines), sizes), breaks
 
 
@@ -105,7 +108,7 @@ def _swapped_axes(search: Search) -> list[str]:
     """Advice for a model whose first steerable layer gets the input with its axes reordered."""
     if not search.layers:
         return []
-    sent, got = as_array(search.subject.tensors(search.inputs)[0]), search.layers[0][0].values
+    sent, got = as_array(search.subject.tensors(search.inputs)[0]), search.layers[0].x.values
     for axes in permutations(range(1, got.ndim)):
         order, restored = (0, *axes), got.transpose(0, *axes)
         is_varied = restored.shape == sent.shape and got.std() > 0

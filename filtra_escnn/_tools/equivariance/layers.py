@@ -54,22 +54,22 @@ def conjugated(subject: Subject, move: Move) -> Iterator[None]:
         yield
 
 
-def span(module: Module) -> int:
+def span(module: Module | None) -> int:
     size, dilation = (getattr(module, name, 1) for name in ("kernel_size", "dilation"))
     return int((np.max(size) - 1) * np.max(dilation) + 1)
 
 
-def is_transposed(layer: Module) -> bool:
+def is_transposed(layer: Module | None) -> bool:
     return hasattr(layer, "output_padding")
 
 
-def stride_and_padding(layer: Module, dimensions: int) -> tuple[np.ndarray, np.ndarray]:
+def stride_and_padding(layer: Module | None, dimensions: int) -> tuple[np.ndarray, np.ndarray]:
     stride, padding = getattr(layer, "stride", 1), getattr(layer, "padding", 0)
     padding = {"same": (span(layer) - 1) // 2, "valid": 0}.get(str(padding), padding)
     return np.broadcast_to(stride, dimensions), np.broadcast_to(padding, dimensions)
 
 
-def is_off_centre(layer: Module, given: Size, made: Size, matrix: np.ndarray) -> bool:
+def is_off_centre(layer: Module | None, given: Size, made: Size, matrix: np.ndarray) -> bool:
     """Whether a layer's last window misses the last pixel, along an axis that this matrix moves."""
     fine, coarse = np.array((made, given) if is_transposed(layer) else (given, made), int)
     stride, padding = stride_and_padding(layer, len(given))

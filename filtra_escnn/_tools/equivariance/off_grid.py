@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from ..._math.bases import HARMONIC, SMOOTH
 from .baseline import at_pixel
 from .layers import span
 from .measurement import Measurement
-from .probes import Call, border_error, inner_error
+from .probes import Call, border_error, inner_error, innermost_calls
 from .report import Culprit, Diagnosis
 from .sights import Sight, observe, record
 
@@ -42,24 +41,20 @@ def culprits(measurement: Measurement) -> tuple[Culprit, ...]:
     inputs = replace(measurement.inputs, samples=SAMPLES[dimensions])
     sights = record(subject, inputs).values()
     images = (x for x in sights if len(x.size) == dimensions and x.size[-1] > 1)
-    calls = [  # Of the modules that make one image from another, and call none that does.
-        Call(subject, x, y)
-        for x, y in pairwise(images)
-        if x.place[:3] == (y.maker, False, "[0]") and y.place[:3] == (y.maker, True, "")
-    ]
-    bordered = [call.y.maker for call in calls if _shows_its_border(call.y.maker)]
+    calls = innermost_calls(subject, images)
+    bordered = [call.module for call in calls if _shows_its_border(call.module)]
     if bordered and not _reaches_the_output(measurement, bordered):
         bordered = []
 
     def causes(call: Call) -> Iterator[tuple[str, str, float]]:
         with suppress(Exception):  # It takes only one size, say. No verdict rests on this.
-            if call.y.maker in bordered:
+            if call.module in bordered:
                 yield BORDER, ISOTROPIC, border_error(call)
             yield *_cause_and_cure(call), inner_error(call, matrix)
 
     found = (
-        Culprit(subject.names.get(module, ""), type(module).__name__, cause, error, cure)
-        for call, module in ((call, call.y.maker) for call in calls)
+        Culprit(subject.names.get(call.module, ""), type(call.module).__name__, cause, error, cure)
+        for call in calls
         for cause, cure, error in causes(call)
         if LEAST_ERROR <= error < np.inf
     )
@@ -112,7 +107,7 @@ def _reaches_the_output(measurement: Measurement, modules: list[torch.nn.Module]
         if sight.place.module is None:
             centres.append(at_pixel(sight.values, [side // 2 for side in sight.size]).copy())
         elif sight.place.is_output and sight.maker in modules:
-            spoilt, inside = sight.values + 1, (..., *[slice(1, -1)] * len(sight.size))
+            spoilt, inside = sight.values + 1, np.s_[:, :] + np.s_[1:-1,] * len(sight.size)
             spoilt[inside] = sight.values[inside]
             return spoilt
         return None
@@ -123,7 +118,7 @@ def _reaches_the_output(measurement: Measurement, modules: list[torch.nn.Module]
 
 
 def _cause_and_cure(call: Call) -> tuple[str, str]:
-    module, dimensions = call.y.maker, len(call.x.size)
+    module, dimensions = call.module, len(call.x.size)
     kind, stride = type(module).__name__, int(np.max(getattr(module, "stride", None) or 1))
     if _is_convolution(module):
         if stride > 1 and not module.isotropic:

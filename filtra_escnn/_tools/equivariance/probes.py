@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class Call(NamedTuple):
     """A module's one input and its one output."""
 
     subject: Subject
+    module: torch.nn.Module
     x: Sight
     y: Sight
 
@@ -42,8 +43,20 @@ class Call(NamedTuple):
     @torch.no_grad()
     def on(self, values: np.ndarray) -> np.ndarray:
         x, field_type = as_tensor(values.copy(), self.subject.like), self.x.field_type
-        y = self.y.maker(x if field_type is None else geometric(x, field_type))
+        y = self.module(x if field_type is None else geometric(x, field_type))
         return as_array(y.tensor if is_geometric(y) else y)
+
+
+def innermost_calls(subject: Subject, sights: Iterable[Sight]) -> list[Call]:
+    """Those of the modules within which there is none of these sights but their own."""
+    calls, given = list[Call](), None
+    for sight in sights:
+        module, is_output = sight.place[:2]
+        if given and module is not None and is_output and module is given.place.module:
+            calls.append(Call(subject, module, given, sight))
+        is_further = given and not is_output and module is given.place.module
+        given = None if is_output else given if is_further else sight
+    return calls
 
 
 def centre_error(
@@ -64,7 +77,7 @@ def centre_error(
 
 def layer_error(call: Call, matrix: np.ndarray) -> float:
     """Of a steerable layer's filter, on plane waves. It is 0 if its group lacks the element."""
-    layer, action, size = call.y.maker, call.action(call.x), call.x.size
+    layer, action, size = call.module, call.action(call.x), call.x.size
     if action is None or call.x.field_type is None or not action.includes(matrix):
         return 0.0
     stride, padding = stride_and_padding(layer, len(size))
@@ -76,7 +89,10 @@ def layer_error(call: Call, matrix: np.ndarray) -> float:
     blur = float(np.max(getattr(layer, "dilation", 1)))
     inputs = Inputs((kind,), 16, blur, 0, pivot=np.zeros(len(size)))
     batches = (next(inputs.moved(Move(g, g)).batches(np.float32)) for g in (IDENTITY, matrix))
-    upright, turned = map(call.on, batches)
+    try:
+        upright, turned = map(call.on, batches)
+    except Exception:  # A subclass may want more arguments. The exact test then does not apply.
+        return math.nan
     if np.allclose(upright, upright[0], rtol=1e-5, atol=0):  # Its weights start at zero.
         return 0.0
     return centre_error(call.action(call.y), matrix, upright, turned, sigma)
@@ -86,7 +102,7 @@ def inner_error(call: Call, matrix: np.ndarray) -> float:
     """Far from any border, on the model's own features, which are turned as a sum of cosines."""
     size, action, sides = call.x.size, call.action(call.x), []
     for side, stride in zip(size, call.strides, strict=True):  # As centred as the real size is.
-        least = WINDOW_SIDE * stride + span(call.y.maker)
+        least = WINDOW_SIDE * stride + span(call.module)
         sides.append(least + (side - least) % (2 * stride))
     if math.prod(sides) > MOST_PIXELS:
         return math.nan
@@ -102,7 +118,7 @@ def inner_error(call: Call, matrix: np.ndarray) -> float:
 
 def border_error(call: Call) -> float:
     """How much the output changes if the features go on beyond the border, as they are there."""
-    margins = [[stride * -(-span(call.y.maker) // stride)] * 2 for stride in call.strides]
+    margins = [[stride * -(-span(call.module) // stride)] * 2 for stride in call.strides]
     wide, y = call.on(np.pad(call.x.values, [[0, 0], [0, 0], *margins], "edge")), call.y.values
     means = y * 0 + y.mean((0, *range(2, y.ndim)), keepdims=True)
     return relative(distance(y, _middle(wide, y.shape[2:])), distance(y, means))

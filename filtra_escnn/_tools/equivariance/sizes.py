@@ -19,7 +19,7 @@ def nearest_sizes(search: Search, radius: int) -> tuple[Size, ...]:
     given = search.inputs.size
     radius = min(radius, MOST_VOXELS) if len(given) == 3 else radius
     splits = [move for move in search.splits if move.group in search.off_grid]
-    moves = search.turns + splits * bool(search.layers and not search.has_own_filter)
+    moves = search.turns + splits * bool(splits and search.layers and not search.has_own_filter)
 
     @cache
     def works(size: Size, fixed_axis: int | None) -> bool:
