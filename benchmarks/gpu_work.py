@@ -222,6 +222,19 @@ def in_each_format(module: torch.nn.Module, x: torch.Tensor) -> dict[str, Call]:
     return {name: step(module, x.clone(memory_format=f)) for name, f in FORMATS.items()}
 
 
+def agreement(fourier: torch.nn.Module, dense: torch.nn.Module, x: torch.Tensor) -> dict:
+    """Of the output and every gradient, each relative to its largest entry."""
+    from filtra_escnn._conv.fastest import TOLERANCES, largest_gap
+
+    x, results = x.detach().requires_grad_(), []
+    for layer in dense, fourier:
+        y = layer(layer.in_type(x)).tensor
+        upstream = results[0][0] if results else y.detach()
+        results.append((y.detach(), *torch.autograd.grad(y, [x, *layer.parameters()], upstream)))
+    gap = largest_gap(results[1], results[0])
+    return {"gap": gap, "agrees": gap <= TOLERANCES[y.dtype]}
+
+
 def fourier(
     group: str, channels: int, side: int, dtype: torch.dtype, contender: str, setting: Setting
 ) -> Work:
@@ -229,8 +242,6 @@ def fourier(
     x = torch.randn(setting.batch, channels, side, side, device=setting.device, dtype=dtype)
     if contender == STOCK:
         return Work(in_each_format(layer, x))
-    from filtra_escnn._lab.compare.fourier import agreement
-
     dense = copy.deepcopy(layer)
     # A bare checkout has no CPU kernel.
     dense.algorithm, layer.algorithm = "dense", "auto" if setting.is_rehearsal else "fourier"

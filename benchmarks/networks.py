@@ -1,6 +1,6 @@
-"""Whole networks, and the modules between their convolutions, beside the stock hosts.
+"""Whole networks beside the stock hosts.
 
-python benchmarks/networks.py [launches] [speed] [volumes] [modules]
+python benchmarks/networks.py [speed] [volumes]
 
 The stock figures come from a process that never imports filtra_escnn. That process runs this
 file too, so the package is imported only inside functions.
@@ -8,21 +8,17 @@ file too, so the package is imported only inside functions.
 
 import contextlib
 import functools
-import inspect
 import itertools
 import multiprocessing
 import sys
 import time
 import warnings
 from collections.abc import Iterator
-from functools import partial
 from multiprocessing.pool import Pool
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from launches import unnoticed_launches
 from published import BEYOND_THE_PLANE, EVERY_NETWORK, NETWORKS, Network, training_step
 
 warnings.filterwarnings("ignore", module="escnn|e2cnn")
@@ -35,15 +31,12 @@ OURS = {
     "filtra-smooth": ("filtra-smooth", "auto"),
 }
 CONTENDERS = STOCK, *OURS
-# With the import alone, the expansions are stock's and the other modules are those of the rest.
-COUNTED = STOCK, "harmonic, auto", "filtra-full", "filtra-smooth"
 CHARTED = {"harmonic, auto": "the same model, converted", "filtra-smooth": 'basis="filtra-smooth"'}
 CHART = Path("out/speed.png")
-ROUNDS, TURNS = 21, 9
+TURNS = 9
 VOLUME_TURNS = 3  # A step there takes about a second.
 SPIN_SECONDS = 0.03  # The idle threads of the process before keep the cores busy for about 8 ms.
 PAIR = "{:.2f}× / {:.2f}×".format
-SHAPES = (8, 64, 100, 100), (1, 128, 128, 128), (32, 256, 14, 14)
 
 
 def build(name: str, contender: str, fields: int, levels: int | None = None) -> Network:
@@ -80,36 +73,6 @@ def step(name: str, contender: str, training: bool) -> None:
         model(*inputs)
 
 
-class Count(NamedTuple):
-    training: int
-    inference: int
-    expansions: int  # The launches in inference that make filters, which stock keeps instead.
-    reads: int  # Values that a training step reads back from the device.
-
-
-def count(name: str, contender: str) -> Count:
-    """Ours run on the meta device, away from the CPU's own routes. Stock has to read values."""
-    device = "cpu" if contender == STOCK else "meta"
-    levels = 2 if EVERY_NETWORK[name].dimensions == 3 else None  # Their small size has no more.
-    model = build(name, contender, 2, levels).to(device)
-    optimiser = torch.optim.SGD(model.parameters(), 1e-6, foreach=True)
-    inputs = model.inputs(2, model.small_size, device=device)
-    with unnoticed_launches() as training:
-        training_step(model, optimiser, inputs)
-    # A stock layer also reads tensors that are no buffers, and so would stay on the CPU.
-    buffers = [buffer.untyped_storage() for buffer in model.buffers()]
-    reads = sum(tensor.untyped_storage() in buffers for tensor in training.reads)
-    layers = [m for m in model.eval().modules() if hasattr(m, "expand_parameters")]
-    layers = [m for m in layers if not {"filter", "matrix"} & dict(m.named_buffers()).keys()]
-    with torch.no_grad():
-        with unnoticed_launches() as inference:
-            model(*inputs)
-        with unnoticed_launches() as expansions:
-            for layer in layers:
-                layer.expand_parameters()
-    return Count(*(len(seen.operators) for seen in (training, inference, expansions)), reads)
-
-
 @contextlib.contextmanager
 def processes() -> Iterator[dict[str, Pool]]:
     with contextlib.ExitStack() as stack:
@@ -119,15 +82,6 @@ def processes() -> Iterator[dict[str, Pool]]:
 
 def row(label: str, cells: list[str]) -> None:
     print(f"  {label:36}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
-
-
-def launches() -> None:
-    print("Launches in training / inference (for expansions) + values read back in training")
-    row("", list(COUNTED))
-    with processes() as pools:
-        for name in EVERY_NETWORK:
-            counts = [pools[key].apply(count, (name, key)) for key in COUNTED]
-            row(name, ["{}/{} ({}) +{}".format(*each) for each in counts])
 
 
 def timed_step(name: str, contender: str, training: bool) -> float:
@@ -190,70 +144,7 @@ def draw(speeds: np.ndarray) -> None:
     print(f"Wrote {CHART}")
 
 
-def ratio(first: partial, second: partial) -> float:
-    from shared import medians
-
-    above, below = medians({0: first, 1: second}, ROUNDS).values()
-    return above / below
-
-
-def batch_norm_cost(fields, x: torch.Tensor) -> str:
-    from escnn import nn
-
-    def apply(module, input, training):
-        with torch.set_grad_enabled(training):
-            y = module(input)
-            y = getattr(y, "tensor", y).relu_()
-        if training:
-            torch.autograd.grad(y, [x, *module.parameters()], y.detach())
-
-    x.requires_grad_()
-    pairs = (nn.InnerBatchNorm(fields), fields(x)), (torch.nn.BatchNorm2d(fields.size), x)
-    costs = [
-        ratio(*(partial(apply, module.train(training), input, training) for module, input in pairs))
-        for training in (True, False)
-    ]
-    return " / ".join(f"{cost:.2f}" for cost in costs)
-
-
-def modules() -> None:
-    from escnn import gspaces, nn
-
-    import filtra_escnn  # noqa: F401
-
-    space = gspaces.rot2dOnR2(8)
-    heading = ["×".join(map(str, shape)) for shape in SHAPES]
-    uniform = [space.type(*[space.regular_repr] * (shape[1] // 8)) for shape in SHAPES]
-    mixed = [space.type(*t.representations[1:], *[space.trivial_repr] * 8) for t in uniform]
-
-    print("InnerBatchNorm's time over BatchNorm2d's, each with a ReLU: training / inference")
-    row("", heading)
-    for label, types, layout in [
-        ("regular fields", uniform, torch.contiguous_format),
-        ("regular fields, channels-last", uniform, torch.channels_last),
-        ("regular and scalar fields", mixed, torch.contiguous_format),
-    ]:
-        inputs = [torch.randn(shape).contiguous(memory_format=layout) for shape in SHAPES]
-        row(label, list(map(batch_norm_cost, types, inputs)))
-
-    print("Speed over the host's own forward pass, in inference on NCHW")
-    row("", heading)
-    for label, make in {
-        "PointwiseMaxPool 2×2": lambda t: nn.PointwiseMaxPool(t, 2),
-        "PointwiseMaxPool 3×3, stride 2": lambda t: nn.PointwiseMaxPool(t, 3, 2, 1),
-        "PointwiseMaxPoolAntialiased 2×2": lambda t: nn.PointwiseMaxPoolAntialiased(t, 2),
-        "GroupPooling": nn.GroupPooling,
-    }.items():
-        cells = []
-        for fields, shape in zip(uniform, SHAPES, strict=True):
-            module, x = make(fields).eval(), fields(torch.randn(shape).relu())
-            stock = partial(inspect.unwrap(type(module).forward), module, x)
-            with torch.no_grad():
-                cells.append(f"{ratio(stock, partial(module.forward, x)):.1f}×")
-        row(label, cells)
-
-
 if __name__ == "__main__":
     from shared import run_sections
 
-    run_sections({section.__name__: section for section in (launches, speed, volumes, modules)})
+    run_sections({section.__name__: section for section in (speed, volumes)})

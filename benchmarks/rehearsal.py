@@ -1,4 +1,4 @@
-"""CUDA graphs acted out on the CPU, so that code which captures them can run without a card.
+"""A GPU's launches and CUDA graphs, acted out on the CPU. It never imports filtra_escnn.
 
 As on a card, a replay runs no Python of the model's, and uses the memory that the capture used.
 """
@@ -7,8 +7,36 @@ import contextlib
 from unittest import mock
 
 import torch
-from launches import Launches
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+FREE = "view", "empty", "detach", "alias"
+# Each fills its result with zeros, and then copies into it.
+TWO_KERNELS = "slice_backward", "select_backward"
+
+
+class Launches(TorchDispatchMode):
+    """The operators that would launch a kernel, the reads, and the devices that are touched."""
+
+    def __init__(self, keep_calls=True):
+        """Autograd copies a gradient that a kept call still holds, which adds launches."""
+        super().__init__()
+        self.keep_calls = keep_calls
+        self.calls, self.operators, self.devices, self.reads = [], [], set(), []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        result = operator(*arguments, **keywords or {})
+        if operator.namespace not in ("aten", "filtra_escnn"):
+            return result
+        if self.keep_calls:
+            self.calls.append((operator, (arguments, keywords or {}), result))
+        tensors = [t for t in tree_leaves((arguments, result)) if isinstance(t, torch.Tensor)]
+        self.devices.update(tensor.device.type for tensor in tensors)
+        if torch.Tag.data_dependent_output in operator.tags:
+            self.reads.append(arguments[0])
+        elif not operator.is_view and not any(word in str(operator) for word in FREE):
+            self.operators += [str(operator)] * (1 + any(w in str(operator) for w in TWO_KERNELS))
+        return result
 
 
 class Graph:

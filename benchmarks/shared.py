@@ -1,12 +1,9 @@
 """What the benchmarks share, beyond the networks and the timer of `filtra compare`."""
 
-import multiprocessing
 import sys
-import tracemalloc
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeVar
 
 import torch
 
@@ -15,11 +12,9 @@ from filtra_escnn._lab.models import backbone
 from filtra_escnn._lab.parts import Parts
 from filtra_escnn._lab.records import environment
 from filtra_escnn._lab.steps import training_step
-from filtra_escnn._lab.timing import Key, interleaved, peak_bytes
-from filtra_escnn._math.bases import shared_filters
+from filtra_escnn._lab.timing import Key, interleaved
 
 warnings.filterwarnings("ignore", message=".*py3nj")
-Result = TypeVar("Result")
 CPU = torch.device("cpu")
 GROUPS = "C8", "D8"
 FORMATS = {"NCHW": torch.contiguous_format, "channels_last": torch.channels_last}
@@ -29,27 +24,6 @@ def medians(
     calls: Mapping[Key, Callable[[], object]], rounds: int, device: torch.device = CPU
 ) -> dict[Key, float]:
     return {key: timing["median"] for key, timing in interleaved(calls, device, rounds).items()}
-
-
-def in_a_new_process(function: Callable[..., Result], *arguments: object) -> Result:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
-
-
-def peak_megabytes(build: Callable[[], torch.nn.Module]) -> float:
-    """Of building a layer and its filters: numpy's peak and torch's, less the weights."""
-    shared_filters.cache_clear()
-    layers = []
-    tracemalloc.start()
-    in_torch = peak_bytes(lambda: layers.append(build()), CPU)
-    in_numpy = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return (in_numpy + in_torch - layers[-1].weights.nbytes) / 1e6
-
-
-def kept_megabytes(stock: torch.nn.Module) -> float:
-    """A lower bound on that, for a stock layer."""
-    return sum(buffer.nbytes for buffer in stock.buffers()) / 1e6
 
 
 def backbone_in(parts: Parts, basis: str, algorithm: str, width: float = 1.0) -> torch.nn.Module:

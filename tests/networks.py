@@ -11,9 +11,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 import filtra_escnn
 
 sys.path.append(str(ROOT / "benchmarks"))
-from launches import Launches  # noqa: E402
 from published import NETWORKS, tensors, training_step  # noqa: E402
-from rehearsal import graphs_on_the_cpu  # noqa: E402
+from rehearsal import Launches, graphs_on_the_cpu  # noqa: E402
 
 __all__ = ["NETWORKS", "Launches", "graphs_on_the_cpu", "small_network", "tensors", "training_step"]
 PAIRS = [(HOSTS[host], name) for name, network in NETWORKS.items() for host in network.hosts]

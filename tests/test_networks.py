@@ -109,7 +109,8 @@ def test_no_network_launches_more_than_stock_but_to_keep_its_filters_fresh():
 
     def counts(*contenders):
         script = (
-            "import json, networks as n\n"
+            f"import json, sys; sys.path.append({str(ROOT / 'tests')!r})\n"
+            "import launch_counts as n\n"
             f"print(json.dumps([[n.count(k, c) for k in {names}] for c in {contenders}]))"
         )
         found = json.loads(python("-c", script, cwd=ROOT / "benchmarks"))
@@ -120,3 +121,19 @@ def test_no_network_launches_more_than_stock_but_to_keep_its_filters_fresh():
     for ours in counts("harmonic, auto", "filtra-smooth"):
         for name, (training, inference, expansions, _) in ours.items():
             assert training <= stock[name][0] and inference - expansions <= stock[name][1], name
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmarks_check_sees_a_layer_that_differs():
+    script = (
+        "import copy, json, torch, gpu_work as work\n"
+        "dense, x = work.convolution('C4', 8, 'filtra', 'cpu'), torch.randn(2, 8, 9, 9)\n"
+        "other = copy.deepcopy(dense)\n"
+        "same = work.agreement(other, dense, x)\n"
+        "other.weights.register_hook(lambda gradient: 1.05 * gradient)\n"
+        "print(json.dumps([same, work.agreement(other, dense, x)]))"
+    )
+    assert json.loads(python("-c", script, cwd=ROOT / "benchmarks")) == [
+        {"gap": 0, "agrees": True},
+        {"gap": pytest.approx(0.05, rel=1e-3), "agrees": False},
+    ]

@@ -15,7 +15,6 @@ from filtra_escnn._conv import fastest
 from filtra_escnn._lab.compare.arguments import Arguments
 from filtra_escnn._lab.compare.columns import first_calls
 from filtra_escnn._lab.compare.display import pictures
-from filtra_escnn._lab.compare.fourier import agreement
 from filtra_escnn._lab.timing import peak_bytes
 
 pytestmark = pytest.mark.usefixtures("quick_compare")
@@ -217,14 +216,6 @@ def test_the_first_calls_leave_a_model_fresh():
     arguments = Arguments(torch.randn(2, 1, 9, 9), torch.device("cpu"))
     assert first_calls(model, "harmonic", arguments, [])["body.0"].shape == (2, 1, 9, 9)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-
-
-def test_the_benchmarks_check_sees_a_layer_that_differs():
-    dense = Net().body[0]
-    other, x = copy.deepcopy(dense), torch.randn(2, 1, 9, 9)
-    assert agreement(other, dense, x) == {"gap": 0, "agrees": True}
-    other.weights.register_hook(lambda gradient: 1.05 * gradient)
-    assert agreement(other, dense, x) == {"gap": pytest.approx(0.05, rel=1e-3), "agrees": False}
 
 
 def test_peak_memory_counts_what_is_held_at_once():

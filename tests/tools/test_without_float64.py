@@ -102,7 +102,7 @@ def test_a_stock_linears_checkpoint():
     stock = with_random_bias(ESCNN.nn.Linear(fields, fields, recompute=True))
     ours = ESCNN.nn.Linear(fields, fields, basis="filtra")
     with device_of(ours, *stock.state_dict().values()):
-        ours.load_state_dict(stock.state_dict())
+        filtra_escnn.load_as_saved(ours, stock.state_dict())
     assert_close(ours.expand_parameters(), stock.expand_parameters())
 
 
