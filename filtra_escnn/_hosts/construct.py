@@ -20,7 +20,7 @@ from .._math.bases import FULL, HARMONIC
 from .attributes import reset_parameters
 from .expansion import FiltraBasisExpansion, basis_refusal, checked_host, size_refusal
 from .harmonic import is_pristine, unshare
-from .host import CONVOLUTIONS, Host
+from .host import CONVOLUTIONS, Host, replacing
 from .layers import attach, refresh_marker
 from .protocols import FieldType, HostLayer
 from .rebasing import IGNORED, IgnoredOptions
@@ -212,14 +212,10 @@ def _one_group(argument: str, host: Host, field_type: FieldType, groups: int) ->
     return host.nn.FieldType(field_type.gspace, first)
 
 
-def stays_harmonic(host: Host, stock: Callable) -> Callable:
+@replacing
+def stays_harmonic(host: Host, stock: Callable, *args: object, **keywords: object) -> None:
     """The constructor of a steerable layer that has no FILTRA basis."""
-
-    @functools.wraps(stock)
-    def __init__(layer: torch.nn.Module, *args: object, **keywords: object) -> None:
-        name = stock.__qualname__.partition(".")[0]
-        warn_once_per_block(f"{name} has no FILTRA basis, and stays as it is", stacklevel=2)
-        with use_basis(HARMONIC, isotropic=False):  # An `R3IcoConv` is an `R3Conv`.
-            stock(layer, *args, **keywords)
-
-    return __init__
+    name = stock.__qualname__.partition(".")[0]
+    warn_once_per_block(f"{name} has no FILTRA basis, and stays as it is", stacklevel=3)
+    with use_basis(HARMONIC, isotropic=False):  # An `R3IcoConv` is an `R3Conv`.
+        stock(*args, **keywords)

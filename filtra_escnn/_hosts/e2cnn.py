@@ -22,9 +22,6 @@ class E2cnn(Host):
             gspaces.FlipRot2dOnR2(rotations, axis=0.0) if mirror else gspaces.Rot2dOnR2(rotations)
         )
 
-    def is_planar(self, space: Space) -> bool:
-        return isinstance(space, gspaces.GeneralOnR2)
-
     def generators(self, space: gspaces.GeneralOnR2) -> list[Generator]:
         order, has_mirror = space.fibergroup.order(), hasattr(space, "axis")
         rotations = CONTINUOUS if order < 0 else order // (1 + has_mirror)

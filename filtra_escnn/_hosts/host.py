@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, wraps
 from types import ModuleType
 from typing import NamedTuple, cast
 
@@ -28,9 +28,9 @@ class Host(ABC):
     def space(self, rotations: int, mirror: bool) -> Space:
         """C_N or D_N, mirrored in the x axis: only then is the frequency-1 irrep (x, y)."""
 
-    @abstractmethod
     def is_planar(self, space: Space) -> bool:
         """Whether it is the plane, or a point with one of the plane's groups."""
+        return True
 
     @abstractmethod
     def generators(self, space: Space) -> list[Generator]:
@@ -113,6 +113,22 @@ class Host(ABC):
             for key, field in distinct.items()
         }
         return [matrices[id(field)] for field in field_type.representations]
+
+
+Replacement = Callable[[Host, Callable], Callable]  # A method, from the host and its own one.
+
+
+def replacing(function: Callable[..., object]) -> Replacement:
+    """The method will call `function(host, the host's own method, self, ...)`."""
+
+    def replacement(host: Host, stock: Callable) -> Callable:
+        @wraps(stock)
+        def method(*args: object, **keywords: object) -> object:
+            return function(host, stock, *args, **keywords)
+
+        return method
+
+    return replacement
 
 
 class Patch(NamedTuple):

@@ -3,7 +3,6 @@
 A layer that asks for nothing holds none, and runs the host's own code.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -20,7 +19,7 @@ from .._math.bases import HARMONIC
 from .._torch import own_buffers
 from .expansion import FiltraBasisExpansion
 from .harmonic import HarmonicBasis, unshare
-from .host import Host, host_of
+from .host import Host, Replacement, host_of, replacing
 from .protocols import HostLayer
 
 # What a stock layer stores in eval mode. Ours work these out on request.
@@ -110,20 +109,18 @@ def drop_expanded(layer: HostLayer) -> None:
         vars(layer).pop(name, None)
 
 
-def delegate(ours: Callable) -> Callable[[Host, Callable], Callable]:
+def delegate(ours: Callable) -> Replacement:
     """A method that calls `ours(layer, convolution, ...)`, or the host's own on a stock layer."""
 
-    def replacement(host: Host, stock: Callable) -> Callable:
-        @functools.wraps(stock)
-        def method(layer: HostLayer, *args: object, **keywords: object) -> object:
-            convolution = convolution_of(layer)
-            if convolution is None:
-                return stock(layer, *args, **keywords)
-            return ours(layer, convolution, *args, **keywords)
+    def method(
+        host: Host, stock: Callable, layer: HostLayer, *args: object, **keywords: object
+    ) -> object:
+        convolution = convolution_of(layer)
+        if convolution is None:
+            return stock(layer, *args, **keywords)
+        return ours(layer, convolution, *args, **keywords)
 
-        return method
-
-    return replacement
+    return replacing(method)
 
 
 def train(layer: HostLayer, convolution: Convolution, mode: bool = True) -> HostLayer:
@@ -159,14 +156,11 @@ def output_shape(
     return input_shape[0], layer.out_type.size, *geometry.output_size(input_shape[2:])
 
 
-def extra_repr(host: Host, stock: Callable) -> Callable:
-    @functools.wraps(stock)
-    def method(layer: HostLayer) -> str:
-        basis = (layer.basis, layer.interpolation) if is_filtra(layer) else (HARMONIC, None)
-        ours = [describe(*basis, layer.isotropic is True)] if marker_of(layer) else []
-        return ", ".join(filter(None, [stock(layer), *ours]))
-
-    return method
+@replacing
+def extra_repr(host: Host, stock: Callable, layer: HostLayer) -> str:
+    basis = (layer.basis, layer.interpolation) if is_filtra(layer) else (HARMONIC, None)
+    ours = [describe(*basis, layer.isotropic is True)] if marker_of(layer) else []
+    return ", ".join(filter(None, [stock(layer), *ours]))
 
 
 def check_equivariance(

@@ -4,7 +4,6 @@ Accelerate and Transformers put each tensor straight into its module. So what lo
 checked and worked out is done at the layer's first call.
 """
 
-import functools
 from collections.abc import Callable
 
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor
 from .. import _torch
 from .._conv.checkpoint import Marker, signs_of
 from .._conv.convolution import Convolution
-from .host import Host
+from .host import Host, replacing
 from .layers import attach, marker_of, refresh_marker
 from .protocols import HostLayer
 
@@ -46,16 +45,18 @@ def _require_record(marker: Marker, held: Tensor) -> None:
         raise RuntimeError(message)
 
 
-def apply(host: Host, stock: Callable) -> Callable:
+@replacing
+def apply(
+    host: Host,
+    stock: Callable,
+    layer: HostLayer,
+    fn: Callable[[Tensor], Tensor],
+    recurse: bool = True,
+) -> HostLayer:
     """`Module._apply`, of which only `to_empty` takes a tensor off the meta device."""
-
-    @functools.wraps(stock)
-    def method(layer: HostLayer, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> HostLayer:
-        marker = marker_of(layer)
-        is_lost = marker is not None and layer.get_buffer(marker.key).is_meta
-        stock(layer, fn, recurse)
-        if is_lost:
-            refresh_marker(layer)
-        return layer
-
-    return method
+    marker = marker_of(layer)
+    is_lost = marker is not None and layer.get_buffer(marker.key).is_meta
+    stock(layer, fn, recurse)
+    if is_lost:
+        refresh_marker(layer)
+    return layer

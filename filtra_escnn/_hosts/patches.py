@@ -9,7 +9,7 @@ import sys
 from . import attributes, construct, forward, layers, loaders, reducers, repairs, saving
 from . import host as hosts
 from .attributes import derived
-from .host import OTHER_LAYERS, Host, Patch, registered
+from .host import OTHER_LAYERS, Host, Patch, Replacement, registered
 from .layers import delegate
 from .modules import (
     HOST_MODULES,
@@ -21,7 +21,7 @@ from .modules import (
     pooling,
     routing,
 )
-from .modules.calling import Replacement, lean, unless_rewritten
+from .modules.calling import lean, unless_rewritten
 from .modules.expansions import EXPANSIONS
 from .reducers import reducing
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from .. import _pickled
-from .host import Host
+from .host import Host, Replacement, replacing
 from .protocols import FieldType, HostGroup, Representation, Space
 
 Reduced = tuple[object, ...]
@@ -27,17 +27,14 @@ FACTORIES = {
 }
 
 
-def reducing(reduce: Callable[..., Reduced | None]) -> Callable[[Host, Callable], Callable]:
+def reducing(reduce: Callable[..., Reduced | None]) -> Replacement:
     """A `__reduce_ex__` for the host's own classes. Where `reduce` gives None, the stock one."""
 
-    def replacement(host: Host, stock: Callable) -> Callable:
-        def __reduce_ex__(thing: object, protocol: int) -> Reduced:
-            is_hosts = type(thing).__module__.startswith(f"{host.package}.")
-            return (is_hosts and reduce(host, thing)) or stock(thing, protocol)
+    def method(host: Host, stock: Callable, thing: object, protocol: int) -> Reduced:
+        is_hosts = type(thing).__module__.startswith(f"{host.package}.")
+        return (is_hosts and reduce(host, thing)) or stock(thing, protocol)
 
-        return __reduce_ex__
-
-    return replacement
+    return replacing(method)
 
 
 def group(host: Host, thing: HostGroup) -> Reduced | None:

@@ -9,16 +9,14 @@ import torch
 from numpy.typing import ArrayLike, DTypeLike
 from torch.overrides import TorchFunctionMode
 
-from .host import Host
+from .host import Host, replacing
 
 
-def solution_hash(host: Host, stock: Callable) -> Callable:
-    def __hash__(solution: object) -> int:
-        parts = vars(solution)
-        arrays = (np.asarray(parts[name]).tobytes() for name in ("mu", "gamma"))
-        return hash((parts["in_irrep"], parts["out_irrep"], *arrays))
-
-    return __hash__
+@replacing
+def solution_hash(host: Host, stock: Callable, solution: object) -> int:
+    parts = vars(solution)
+    arrays = (np.asarray(parts[name]).tobytes() for name in ("mu", "gamma"))
+    return hash((parts["in_irrep"], parts["out_irrep"], *arrays))
 
 
 class _Replacing(TorchFunctionMode):
@@ -49,25 +47,20 @@ def _set_item(tensor: torch.Tensor, index: torch.Tensor | slice, value: torch.Te
     tensor[index != 0 if is_bytes else index] = value
 
 
-def with_boolean_masks(host: Host, stock: Callable) -> Callable:
-    @functools.wraps(stock)
-    def __init__(*args: object, **keywords: object) -> None:
-        with _Replacing(torch.Tensor.__setitem__, _set_item):
-            stock(*args, **keywords)
-
-    return __init__
+@replacing
+def with_boolean_masks(host: Host, stock: Callable, *args: object, **keywords: object) -> None:
+    with _Replacing(torch.Tensor.__setitem__, _set_item):
+        stock(*args, **keywords)
 
 
-def with_writable_indices(host: Host, stock: Callable) -> Callable:
+@replacing
+def with_writable_indices(
+    host: Host, stock: Callable, expansion: torch.nn.Module, *args: object, **keywords: object
+) -> None:
     """Between interleaved fields, an index may be one number broadcast, which cannot be loaded."""
-
-    @functools.wraps(stock)
-    def method(expansion: torch.nn.Module, *args: object, **keywords: object) -> None:
-        for name, indices in list(expansion.named_buffers(recurse=False)):
-            expansion.register_buffer(name, indices.contiguous())
-        stock(expansion, *args, **keywords)
-
-    return method
+    for name, indices in list(expansion.named_buffers(recurse=False)):
+        expansion.register_buffer(name, indices.contiguous())
+    stock(expansion, *args, **keywords)
 
 
 class Numpy1:

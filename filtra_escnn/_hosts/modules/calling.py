@@ -6,12 +6,11 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from ..host import Host
+from ..host import Host, Replacement
 from ..protocols import FieldType, GeometricTensor
 from .protocols import Module
 
 M = TypeVar("M", bound=Module)
-Replacement = Callable[[Host, Callable], Callable]
 
 
 def checked_tensor(input: GeometricTensor, expected: FieldType, name: str = "input") -> Tensor:

@@ -1,13 +1,12 @@
 """Letting a stock convolution's basis expansion, whose arithmetic stays the host's, be traced."""
 
-import functools
 from collections.abc import Callable
 
 import torch
 from torch import nn
 
 from ..._torch import tensors_are_fake
-from ..host import Host
+from ..host import Host, replacing
 
 _FOLDERS = "nn.modules.basismanager", "nn.modules.r2_conv"  # escnn's and e2cnn's.
 EXPANSIONS = tuple(f"{folder}.basisexpansion_blocks.BlocksBasisExpansion" for folder in _FOLDERS)
@@ -25,26 +24,20 @@ COMPARED_BY_VALUE = (
 )
 
 
-def integer_bounds(host: Host, stock: Callable) -> Callable:
+@replacing
+def integer_bounds(
+    host: Host, stock: Callable, expansion: nn.Module, *args: object, **keywords: object
+) -> None:
     """The hosts keep the ends of a block as tensors, which a graph cannot use as sizes."""
-
-    @functools.wraps(stock)
-    def initialise(expansion: nn.Module, *args: object, **keywords: object) -> None:
-        stock(expansion, *args, **keywords)
-        for name, bounds in vars(expansion).items():
-            if name.startswith(("in_indices_", "out_indices_")):
-                bounds[:] = map(int, bounds)
-
-    return initialise
+    stock(expansion, *args, **keywords)
+    for name, bounds in vars(expansion).items():
+        if name.startswith(("in_indices_", "out_indices_")):
+            bounds[:] = map(int, bounds)
 
 
-def by_identity(host: Host, stock: Callable) -> Callable:
+@replacing
+def by_identity(host: Host, stock: Callable, module: nn.Module, *other: object) -> int | bool:
     """`__hash__` and `__eq__`. The hosts' read tensors, and torch.export keeps modules in sets."""
-
-    @functools.wraps(stock)
-    def method(module: nn.Module, *other: object) -> int | bool:
-        if not (torch.compiler.is_compiling() or tensors_are_fake()):
-            return stock(module, *other)
-        return module is other[0] if other else id(module)
-
-    return method
+    if not (torch.compiler.is_compiling() or tensors_are_fake()):
+        return stock(module, *other)
+    return module is other[0] if other else id(module)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..._torch import pytree, run_while_compiling
-from ..host import Host
+from ..host import Host, replacing
 from ..protocols import FieldType, GeometricTensor, Representation, Space
 from .calling import points_of
 
@@ -49,14 +49,12 @@ def equality(host: Host, stock: Callable) -> Callable:
     return equal
 
 
-def identity_first(host: Host, stock: Callable) -> Callable:
+@replacing
+def identity_first(
+    host: Host, stock: Callable, first: Representation, second: Representation
+) -> bool:
     """Each new field type compares all its fields, and the hosts compare even one with itself."""
-
-    @functools.wraps(stock)
-    def equal(first: Representation, second: Representation) -> bool:
-        return first is second or stock(first, second)
-
-    return equal
+    return first is second or stock(first, second)
 
 
 def _names(fields: FieldType) -> list[str]:

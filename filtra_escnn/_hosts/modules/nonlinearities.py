@@ -1,13 +1,12 @@
 """The nonlinearities that look at a whole field, and dropout of whole fields."""
 
-import functools
 import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from ..host import Host
+from ..host import Host, replacing
 from ..protocols import GeometricTensor
 from .calling import checked_tensor, shared_points
 from .channels import Channels, FieldSet, by_size, lengths, like, mixed, sizes_of
@@ -64,25 +63,24 @@ def gated(module: GatedByOwnFields, x: Tensor) -> Tensor:
     return channels.join(parts).to(x.dtype).contiguous()
 
 
-def gated_by_another_input(host: Host, stock: Callable) -> Callable:
-    geometric_tensor = host.nn.GeometricTensor
-
-    @functools.wraps(stock)
-    def forward(
-        module: GatedByInput, gates: GeometricTensor, input: GeometricTensor
-    ) -> GeometricTensor:
-        gates_type, input_type = module.in_type
-        values, x = checked_tensor(gates, gates_type, "gates"), checked_tensor(input, input_type)
-        if values.shape[0] != x.shape[0] or values.shape[2:] != x.shape[2:]:
-            raise AssertionError(
-                f"gates has the shape {values.shape}; use the batch and pixels of input, {x.shape}"
-            )
-        channels = by_size(module, "indices_{}")
-        parts = _gate(channels.split(x), _open(module, values.unsqueeze(2)), channels.sets)
-        y = channels.join(parts).to(x.dtype).contiguous()
-        return geometric_tensor(y, module.out_type, *shared_points([input, gates]))
-
-    return forward
+@replacing
+def gated_by_another_input(
+    host: Host,
+    stock: Callable,
+    module: GatedByInput,
+    gates: GeometricTensor,
+    input: GeometricTensor,
+) -> GeometricTensor:
+    gates_type, input_type = module.in_type
+    values, x = checked_tensor(gates, gates_type, "gates"), checked_tensor(input, input_type)
+    if values.shape[0] != x.shape[0] or values.shape[2:] != x.shape[2:]:
+        raise AssertionError(
+            f"gates has the shape {values.shape}; use the batch and pixels of input, {x.shape}"
+        )
+    channels = by_size(module, "indices_{}")
+    parts = _gate(channels.split(x), _open(module, values.unsqueeze(2)), channels.sets)
+    y = channels.join(parts).to(x.dtype).contiguous()
+    return host.nn.GeometricTensor(y, module.out_type, *shared_points([input, gates]))
 
 
 def _open(module: GatedByOwnFields | GatedByInput, gates: Tensor) -> Tensor:
