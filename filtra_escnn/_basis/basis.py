@@ -101,8 +101,6 @@ class FiltraBasis(Basis):
 def without_autocast(weights: Tensor) -> AbstractContextManager[object]:
     """Expand in the weights' own dtype: autocast then rounds the filter once, not its factors."""
     device = "cpu" if weights.is_cpu or weights.is_meta else weights.device.type
-    return (
-        torch.autocast(device, enabled=False)
-        if torch.is_autocast_enabled(device)
-        else nullcontext()
-    )
+    if torch.is_autocast_enabled(device):
+        return torch.autocast(device, enabled=False)
+    return nullcontext()

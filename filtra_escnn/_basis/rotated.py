@@ -132,6 +132,5 @@ class RegularBlock(RotatedBlock):
         gram = space.gram(metric.numpy()) / np.outer(space.norms, space.norms)
         lengths = (self.directions.vectors**2).sum(axis=1, keepdims=True) * space.group.order
         per_filter = products.reshape(len(products), self.shape[1], -1)
-        return torch.linalg.solve(table_like(gram, products), per_filter.flatten(0, 1).T).T.reshape(
-            per_filter.shape
-        ) / table_like(lengths, products)
+        solution = torch.linalg.solve(table_like(gram, products), per_filter.flatten(0, 1).T).T
+        return solution.reshape(per_filter.shape) / table_like(lengths, products)

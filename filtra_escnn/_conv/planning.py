@@ -32,18 +32,14 @@ def _plans(geometry: Geometry, basis: Basis, group: Group) -> Iterator[Plan]:
     # Only there can a basis make the rows that a plan needs without making the others.
     whole_filter = not is_regular or is_transposed or geometry.groups > 1
 
+    def seen_by(subgroup: Group, side: list[Fields], channels: int) -> list[DescribedFields]:
+        kinds = (_restricted(fields, channels, group, subgroup, is_transposed) for fields in side)
+        return [kind for kind in kinds if kind]
+
     def plan(subgroup: Group, modes: DescribedModes) -> Plan:
-        sides = [
-            [
-                kind
-                for fields in side
-                if (kind := _restricted(fields, channels, group, subgroup, is_transposed))
-            ]
-            for side, channels in zip(
-                (basis.sources, basis.targets), basis.group_sizes, strict=True
-            )
-        ]
-        sources, targets = sides[::-1] if is_transposed else sides
+        ins = seen_by(subgroup, basis.sources, basis.group_sizes[0])
+        outs = seen_by(subgroup, basis.targets, basis.group_sizes[1])
+        sources, targets = (outs, ins) if is_transposed else (ins, outs)
         description = Description(
             format=2 if isinstance(subgroup, PlanarGroup) else 3,
             group=subgroup.arguments,

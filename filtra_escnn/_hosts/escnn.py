@@ -9,7 +9,6 @@ from escnn import group, gspaces, nn
 from escnn.nn.modules.basismanager import BasisManager
 
 from .._math.group import Group
-from .._math.planar import CONTINUOUS
 from . import escnn_elements, escnn_groups
 from .expansion import FiltraBasisExpansion
 from .host import Generator, Host
@@ -41,13 +40,7 @@ class Escnn(Host):
         return check(space, fields)
 
     def generators(self, space: gspaces.GSpace) -> list[Generator]:
-        fibergroup, step = space.fibergroup, 2 * np.pi / CONTINUOUS
-        if isinstance(fibergroup, group.SO2):
-            elements = [fibergroup.element(step, "radians")]
-        elif isinstance(fibergroup, group.O2):
-            elements = [fibergroup.element((0, step), "radians"), fibergroup.reflection]
-        else:
-            elements = fibergroup.generators
+        elements = escnn_groups.as_planar(space.fibergroup)[1]
         action = space.basespace_action if space.dimensionality else escnn_elements.usual_action
         return [(g, np.asarray(action(g))) for g in elements]
 

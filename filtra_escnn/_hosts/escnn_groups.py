@@ -28,10 +28,10 @@ def group_of(space: gspaces.GSpace) -> tuple[Group, Elements]:
         sphere = sphere_group(isinstance(fibers, group.O3))
         return sphere, [element_at(space, sphere.matrices[g]) for g in sphere.generators]
     if isinstance(fibers, PLANAR):
-        planar, elements = _planar(fibers)
+        planar, elements = as_planar(fibers)
         return planar_acting(planar, _action(space, elements)), elements
     if _is_cylinder(fibers):
-        planar, elements = _planar(fibers.G2)
+        planar, elements = as_planar(fibers.G2)
         elements = [*map(fibers.inclusion2, elements), fibers.inclusion1(fibers.G1.element(1))]
         return planar_acting(planar, _action(space, elements), inversion=True), elements
     elements, permutations, irreps = _tables(fibers.identity)
@@ -70,7 +70,8 @@ def _is_cylinder(fibers: group.Group) -> bool:
     )
 
 
-def _planar(fibers: group.Group) -> tuple[PlanarGroup, Elements]:
+def as_planar(fibers: group.Group) -> tuple[PlanarGroup, Elements]:
+    """With the host's smallest rotation, and its mirror if it has one."""
     has_mirror = isinstance(fibers, group.DihedralGroup | group.O2)
     rotations = CONTINUOUS if fibers.order() < 0 else fibers.order() // (1 + has_mirror)
     step = 2 * math.pi / rotations * (rotations > 1)

@@ -27,7 +27,7 @@ LARGEST_ASYMMETRY = 2e-6
 SMALL_BASIS = 1 << 20  # Up to this many values, it is quick to take apart element by element.
 
 
-class _Block(NamedTuple):
+class _SampledBlock(NamedTuple):
     """The basis between the fields of two names."""
 
     in_name: str
@@ -46,13 +46,11 @@ class HarmonicBasis(Basis):
         self._input_groups = 1 if geometry.output_padding is None else geometry.groups
         ranges = vars(layer.basisexpansion)["_weights_ranges"]
         self._blocks = [
-            _Block(pair[0], pair[1], f"block_expansion_{host.pair_name(pair)}", slice(*span))
+            _SampledBlock(pair[0], pair[1], f"block_expansion_{host.pair_name(pair)}", slice(*span))
             for pair, span in ranges.items()
         ]
-        self.group_sizes = (
-            layer.in_type.size // geometry.groups,
-            layer.out_type.size // geometry.groups,
-        )
+        in_type, out_type = self._types
+        self.group_sizes = in_type.size // geometry.groups, out_type.size // geometry.groups
         self.group, self.sources, self.targets = None, [], []
         if basis_refusal(host, SMOOTH, *self._types) or size_refusal(layer.in_type, self._grid[0]):
             return
@@ -67,9 +65,7 @@ class HarmonicBasis(Basis):
         self._expansion = layer.basisexpansion
         # The rows as slices of one period of the output's channels: no index has to reach a GPU.
         self._is_one_block = len(self._blocks) == 1
-        self._period = (
-            layer.out_type.representations[0].size if self._is_one_block else layer.out_type.size
-        )
+        self._period = out_type.representations[0].size if self._is_one_block else out_type.size
         if self.targets[0].kind.is_regular:
             self._runs = [self._slices(self.group.cosets[:count]) for count in (1, None)]
 
@@ -91,9 +87,8 @@ class HarmonicBasis(Basis):
         if self.group is None:
             return False
         on_grid = self.group.on_grid if self._grid[1] else self.group.generators
-        if (
-            self._grid[1] and len(on_grid) > 8
-        ):  # What holds for the generators holds for the cube's many symmetries.
+        # What holds for the generators holds for the cube's many symmetries.
+        if self._grid[1] and len(on_grid) > 8:
             subgroup = grid_symmetries(self.group)
             on_grid = np.array([self.group.find(g) for g in subgroup.matrices[subgroup.generators]])
         moves = [tap_sources(self._grid[0], matrix) for matrix in self.group.matrices[on_grid]]
@@ -128,23 +123,19 @@ class HarmonicBasis(Basis):
     def first_rows(self, layer: Layer, weights: Tensor, of_cosets: bool) -> Tensor:
         if not self._is_one_block:
             return self._pick_rows(self.filter(layer, weights), of_cosets)
-        elements = self._pick_rows(
-            self._elements(layer, self._blocks[0]).transpose(0, 1), of_cosets
-        )
+        by_row = self._elements(layer, self._blocks[0]).transpose(0, 1)
+        elements = self._pick_rows(by_row, of_cosets)
         _, count, in_size, area = elements.shape
         in_channels = self.sources[0].channels.size
-        rows = torch.einsum(
-            "oie,aebq->oaibq", weights.view(-1, in_channels // in_size, count), elements
-        )
-        return rows.reshape(-1, in_channels, area)
+        by_pair = weights.view(-1, in_channels // in_size, count)
+        return torch.einsum("oie,aebq->oaibq", by_pair, elements).reshape(-1, in_channels, area)
 
     def _pick_rows(self, kernel: Tensor, of_cosets: bool) -> Tensor:
         periods = kernel.unflatten(0, (-1, self._period))
-        return torch.cat(
-            [periods[:, start:stop] for start, stop in self._runs[of_cosets]], 1
-        ).flatten(0, 1)
+        runs = [periods[:, start:stop] for start, stop in self._runs[of_cosets]]
+        return torch.cat(runs, 1).flatten(0, 1)
 
-    def _elements(self, layer: Layer, block: _Block) -> Tensor:
+    def _elements(self, layer: Layer, block: _SampledBlock) -> Tensor:
         """[elements, out size, in size, taps]"""
         return getattr(layer.basisexpansion, block.module).sampled_basis
 
@@ -163,9 +154,8 @@ class HarmonicBasis(Basis):
             _, out_size, in_size, area = elements.shape
             rows = _channels(self._types[1], block.out_name, kernel.shape[0])
             columns = _channels(self._types[0], block.in_name, kernel.shape[1])
-            pairs = kernel[rows][:, columns].view(
-                -1, out_size, len(columns) // in_size, in_size, area
-            )
+            in_fields = len(columns) // in_size
+            pairs = kernel[rows][:, columns].view(-1, out_size, in_fields, in_size, area)
             left, lengths, span = torch.linalg.svd(elements.flatten(1), full_matrices=False)
             # The elements were sampled in float32, so smaller singular values are noise.
             kept = lengths > 1e-5 * lengths[0]

@@ -1,6 +1,6 @@
 """What this package uses of the hosts' objects. They ship no types, and either may be absent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +11,6 @@ from .._basis.basis import Layer
 
 class HostGroup(Protocol):
     name: str
-    abelian: bool
     identity: object
     representations: dict[str, "Representation"]
 
@@ -22,8 +21,13 @@ class HostGroup(Protocol):
     def irrep(self, *irrep_id: int) -> "Representation": ...
 
 
-class Representation(Protocol):
+class Restrictable(Protocol):
     name: str
+    restrict: Callable
+    _keep_restriction: Callable[[Hashable], str]  # A patch adds it.
+
+
+class Representation(Restrictable, Protocol):
     size: int
     group: HostGroup
     irreps: Sequence[object]
@@ -33,8 +37,7 @@ class Representation(Protocol):
     def is_trivial(self) -> bool: ...
 
 
-class Space(Protocol):
-    name: str
+class Space(Restrictable, Protocol):
     dimensionality: int
     fibergroup: HostGroup
     trivial_repr: Representation
@@ -48,6 +51,9 @@ class FieldType(Protocol):
     fibergroup: HostGroup
     representations: Sequence[Representation]
     size: int
+    _hash: int
+
+    def index_select(self, index: list[int]) -> "FieldType": ...
 
     def __len__(self) -> int: ...
 

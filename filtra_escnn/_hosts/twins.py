@@ -8,10 +8,10 @@ from torch import nn
 
 from .host import CONVOLUTIONS
 from .layers import torch_convolution
-from .modules.protocols import BatchNorm
+from .modules.protocols import Norm
 
 
-def _batch_norm(module: BatchNorm) -> nn.Module:
+def _batch_norm(module: Norm) -> nn.Module:
     sizes = [field.size for field in module.in_type.representations]
     channel_sizes = torch.from_numpy(np.repeat(sizes, sizes))
     norms = {size: getattr(module, f"batch_norm_[{size}]") for size in set(sizes)}

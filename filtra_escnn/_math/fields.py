@@ -160,9 +160,8 @@ def irrep_filters(
     for out in outs:
         rows = np.einsum("ac,ecdq->eadq", out.rows, kernels, optimize=True).swapaxes(2, 3)
         for in_ in ins:
-            entries = (
-                (rows @ in_.columns).swapaxes(2, 3).reshape(len(kernels), -1, kernels.shape[3])
-            )
+            entries = (rows @ in_.columns).swapaxes(2, 3)
+            entries = entries.reshape(len(kernels), -1, kernels.shape[3])
             entries = entries[np.abs(entries).max(axis=(1, 2)) > 1e-5]
             for copy in tensor_copies(group, out.irrep, in_.irrep):
                 yield copy.irrep, copy.rows @ entries

@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from .waves import axis_directions, pixel_positions
+
 MAX_KERNEL_SIZE = 33
 MAX_VOLUME_KERNEL_SIZE = 9
 
@@ -14,18 +16,13 @@ def largest_kernel(dimensions: int) -> int:
 
 
 def tap_positions(size: int, dimensions: int) -> np.ndarray:
-    """The (x, y, …) of each tap in row-major order. x grows with the last index; the rest fall."""
-    indices = np.indices((size,) * dimensions).reshape(dimensions, size**dimensions).T
-    return (indices[:, ::-1] - (size - 1) / 2) * _signs(dimensions)
+    """The (x, y, …) of each tap, in row-major order."""
+    return pixel_positions(*[size] * dimensions).reshape(size**dimensions, dimensions)
 
 
 def _indices(size: int, points: np.ndarray) -> np.ndarray:
     """The inverse, for any points: their place on each axis of the filter, [dimensions, ...]."""
-    return np.moveaxis(points * _signs(points.shape[-1]) + (size - 1) / 2, -1, 0)[::-1]
-
-
-def _signs(dimensions: int) -> np.ndarray:
-    return np.where(np.arange(dimensions), -1, 1)
+    return np.moveaxis(points * axis_directions(points.shape[-1]) + (size - 1) / 2, -1, 0)[::-1]
 
 
 def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:

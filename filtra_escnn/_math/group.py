@@ -86,7 +86,7 @@ class Group:
         """The matrices that commute with an irrep: 1, and i if it is complex, or i, j and k."""
         psi = self.irreps[irrep]
         means = np.tensordot(psi, psi[:, :, 0], axes=(0, 0)).swapaxes(0, 1) / self.order
-        found = _orthonormal(means.reshape(len(means), -1)) * np.sqrt(len(means))
+        found = orthonormal(means.reshape(len(means), -1))[0] * np.sqrt(len(means))
         return found.reshape(-1, *psi.shape[1:]).round(14)
 
     @cached_property
@@ -95,7 +95,7 @@ class Group:
         labels = {}
         for (j, k), psi in self.irreps.items():
             commutant, units = self.commutant((j, k)), np.eye(psi.shape[1])
-            frame = _orthonormal(np.concatenate([commutant @ unit for unit in units])).T
+            frame = orthonormal(np.concatenate([commutant @ unit for unit in units]))[0].T
             for copy, first in enumerate(range(0, len(units), len(commutant))):
                 basis = np.hstack([frame[:, first:], -frame[:, :first]])
                 labels[j + copy, k] = Label((j, k), basis)
@@ -127,14 +127,17 @@ class Group:
         return matrices
 
 
-def _orthonormal(vectors: np.ndarray) -> np.ndarray:
-    """A basis of their span, by Gram and Schmidt's process."""
-    found = vectors[:0]
-    for vector in vectors:
+def orthonormal(vectors: np.ndarray, least: float = 1e-3) -> tuple[np.ndarray, np.ndarray]:
+    """Gram and Schmidt's basis of their span, and the places of the vectors that add to it."""
+    span, kept = np.empty((min(vectors.shape), vectors.shape[1])), list[int]()
+    for place, vector in enumerate(vectors):
+        found = span[: len(kept)]
         rest = vector - found @ vector @ found
-        if (length := np.linalg.norm(rest)) > 1e-3:
-            found = np.vstack([found, rest / length])
-    return found
+        if np.linalg.norm(rest) > least:
+            rest -= found @ rest @ found  # Once more, or rounding would build up in large kernels.
+            span[len(kept)] = rest / np.linalg.norm(rest)
+            kept.append(place)
+    return span[: len(kept)], np.array(kept, dtype=np.int64)
 
 
 def fixed_basis(span: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

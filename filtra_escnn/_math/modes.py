@@ -98,9 +98,8 @@ class Modes:
         metric = group_mean(psi[ambient.on_grid], on_grid) + np.eye(len(allowed)) - allowed
         whiten = np.linalg.inv(np.linalg.cholesky(metric))
         purities, vectors = np.linalg.eigh(whiten @ group_mean(psi, self._covariances) @ whiten.T)
-        span = np.linalg.qr(
-            allowed @ whiten.T @ vectors[:, purities > PURITY] / root_sizes[:, None]
-        )[0]
+        solutions = allowed @ whiten.T @ vectors[:, purities > PURITY]
+        span = np.linalg.qr(solutions / root_sizes[:, None])[0]
 
         order = (2 * orbits.by_radius[:, None] + np.arange(2)).ravel()
         values, pivots = fixed_basis(span, order)

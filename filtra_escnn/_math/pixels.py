@@ -6,7 +6,7 @@ import numpy as np
 
 from .fields import Copy
 from .grid import INTERPOLATIONS, tap_positions, taps_inside
-from .group import Group, Irrep, group_mean
+from .group import Group, Irrep, group_mean, orthonormal
 from .space import FilterSpace, IrrepKernels, damping
 
 # Off the grid one mean is not a projection: it leaves interpolation residue that looks like a
@@ -81,30 +81,9 @@ class PixelFilters(FilterSpace):
         means = [self._repeated_mean(copy.irrep) for copy in copies]
         per_copy = [mean @ copy.rows for mean, copy in zip(means, copies, strict=True)]
         candidates = np.concatenate(per_copy, axis=1).reshape(orbits * entries, -1).T
-        kept = independent(candidates * np.repeat(np.sqrt(self.orbits.sizes), entries))
+        weighted = candidates * np.repeat(np.sqrt(self.orbits.sizes), entries)
+        kept = orthonormal(weighted, NEW_KERNEL_DISTANCE)[1]
         columns = np.concatenate([copy.columns for copy in copies], axis=1)
         values = (candidates[kept].reshape(-1, entries) @ columns.T).reshape(-1, orbits, entries)
         starts, entry = np.divmod(kept, entries)
         return IrrepKernels(values, self.orbits.radii[self._starts[starts]], entry == 0)
-
-
-def independent(candidates: np.ndarray, batch: int = 48) -> np.ndarray:
-    """The candidates that lie far enough from the span of those kept before them."""
-    kept: list[int] = []
-    span = np.empty((min(candidates.shape), candidates.shape[1]))
-    for first in range(0, len(candidates), batch):
-        known, some = span[: len(kept)], candidates[first : first + batch]
-        rests = some - (some @ known.T) @ known
-        far = np.flatnonzero(np.linalg.norm(rests, axis=1) > NEW_KERNEL_DISTANCE)
-        rests = rests[far]
-        for position, rest in enumerate(rests):
-            distance = np.sqrt(rest @ rest)
-            if distance > NEW_KERNEL_DISTANCE:
-                span[len(kept)] = new = rest / distance
-                rests[position + 1 :] -= np.outer(rests[position + 1 :] @ new, new)
-                kept.append(first + far[position])
-        # Once more, or rounding would build up in large kernels.
-        added = span[len(known) : len(kept)]
-        added -= (added @ known.T) @ known
-        added -= np.tril(added @ added.T, -1) @ added
-    return np.array(kept, dtype=np.int64)

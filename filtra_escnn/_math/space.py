@@ -83,9 +83,8 @@ class FilterSpace(ABC):
     @cached_property
     def norms(self) -> np.ndarray:
         """The root mean square length of each basis filter's transforms."""
-        return np.sqrt(
-            np.einsum("cqp,cqp->p", self.per_coset, self.per_coset) / len(self.per_coset)
-        )
+        squares = np.einsum("cqp,cqp->p", self.per_coset, self.per_coset)
+        return np.sqrt(squares / len(self.per_coset))
 
     @cached_property
     def sources(self) -> np.ndarray:

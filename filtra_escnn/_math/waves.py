@@ -23,9 +23,8 @@ class PlaneWaves:
         self.amplitudes /= np.sqrt(WAVES_PER_IMAGE)
         further = random.normal(size=(*shape, dimensions - 2)) / (np.sqrt(2) * sigma)
         self.frequencies = np.concatenate([self.frequencies, further], axis=2)
-        self.frequencies /= np.maximum(np.linalg.norm(self.frequencies, axis=2) / np.pi, 1)[
-            ..., None
-        ]
+        excess = np.linalg.norm(self.frequencies, axis=2, keepdims=True) / np.pi
+        self.frequencies /= np.maximum(excess, 1)
 
     def sample(self, grid: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
         """The images on a grid [*sides, dimensions], turned or not: [samples, channels, *sides].

@@ -72,10 +72,8 @@ class UNet(torch.nn.Module):
         self.head = convolution(levels[0], out_type)
 
     def forward(self, images: Tensor) -> Tensor:
-        x, skips = (
-            self.stem(self._geometric(checked_images(images, self.in_type), self.in_type)),
-            [],
-        )
+        x = self.stem(self._geometric(checked_images(images, self.in_type), self.in_type))
+        skips = []
         for down in self.down:
             skips.append(x.tensor)
             x = down(x)

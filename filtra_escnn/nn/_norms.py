@@ -10,7 +10,7 @@ from torch.nn import Parameter
 
 from .._hosts.modules.calling import checked_tensor
 from .._hosts.protocols import FieldType, GeometricTensor
-from .._torch import is_eager, untracked_view
+from .._torch import is_eager
 from ._layout import Layout, Run
 from ._module import FieldModule
 
@@ -49,16 +49,9 @@ class _Norm(FieldModule):
 
     def _by_group_norm(self, x: Tensor, eps: float) -> Tensor | None:
         """None where torch's operator does not apply."""
-        is_uniform, fields = len(self._layout.runs) == 1, len(self.in_type)
-        if not (self._layout.all_permute and (self.groups or is_uniform)):
+        if not (self._layout.all_permute and (self.groups or len(self._layout.runs) == 1)):
             return None
-        weight, bias, groups = self.weight, self.bias, self.groups or fields
-        needs_no_cast = weight is None or weight.dtype == x.dtype
-        if is_uniform and needs_no_cast and is_eager() and x.is_contiguous():
-            # Each field can be one of torch's channels, so nothing need be spread.
-            y = torch.group_norm(x.unflatten(1, (fields, -1)), groups, weight, bias, eps)
-            return untracked_view(y, x.shape)
-        return torch.group_norm(x, groups, *self._affine(x), eps)
+        return torch.group_norm(x, self.groups or len(self.in_type), *self._affine(x), eps)
 
     def _by_layer_norm(self, x: Tensor, eps: float) -> Tensor | None:
         """None where torch's operator does not apply, or its two transposes would be slower."""

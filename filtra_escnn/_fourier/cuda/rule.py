@@ -75,19 +75,15 @@ def _product_cost(problem: Problem, precision: str, pixels: int, orbits: int, te
 
 
 def _forward_cost(problem: Problem, precision: str) -> int:
-    (_, in_orbits, out_orbits), (inputs, outputs) = (
-        order_and_orbits(problem.plan),
-        problem.numbers(),
-    )
+    _, in_orbits, out_orbits = order_and_orbits(problem.plan)
+    inputs, outputs = problem.numbers()
     product = _product_cost(problem, precision, _pixels(problem), out_orbits, in_orbits)
     return product + COSTS[precision].number * (2 * inputs + outputs)
 
 
 def _backward_cost(problem: Problem, precision: str) -> int:
-    (_, in_orbits, out_orbits), (inputs, outputs) = (
-        order_and_orbits(problem.plan),
-        problem.numbers(),
-    )
+    _, in_orbits, out_orbits = order_and_orbits(problem.plan)
+    inputs, outputs = problem.numbers()
     framed = _pixels(problem, problem.plan.kernel_size // 2)
     of_input = problem.batch * problem.in_size[0] * problem.in_size[1]
     products = (

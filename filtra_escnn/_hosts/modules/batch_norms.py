@@ -6,10 +6,10 @@ from torch import Tensor
 from ..._basis.basis import without_autocast
 from ..protocols import Representation, Space
 from .channels import Channels, attribute, attribute_name, by_name, by_size, like, mixed, sizes_of
-from .protocols import BatchNorm, Key, NamedBatchNorm, NamedNorm, Norm
+from .protocols import Key, Norm
 
 
-def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
+def norm_batch_norm(module: Norm, x: Tensor) -> Tensor:
     """`NormBatchNorm` and its induced form, which use the running variance in training too."""
     channels = by_size(module, "{}_indices")
     variances = [attribute(module, "{}_running_var", each.key) for each in channels.sets]
@@ -25,7 +25,7 @@ def norm_batch_norm(module: BatchNorm, x: Tensor) -> Tensor:
     return like(x, (x.clone() if scale.requires_grad else x) * scale)
 
 
-def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
+def iid_batch_norm(module: Norm, x: Tensor) -> Tensor:
     channels = by_name(module, dict(module._sizes), "{}_indices")
     if module.training:
         share = count_batch(module.num_batches_tracked, module.momentum, x.dtype)
@@ -58,7 +58,7 @@ def iid_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
     return _affine(channels, x, means, scales, biases)
 
 
-def field_norm(module: NamedNorm, x: Tensor) -> Tensor:
+def field_norm(module: Norm, x: Tensor) -> Tensor:
     """`FieldNorm`, of escnn's forks, which normalises each field at each pixel."""
     channels = by_name(module, dict(module._sizes), "{}_indices")
     parts = []
@@ -76,7 +76,7 @@ def field_norm(module: NamedNorm, x: Tensor) -> Tensor:
     return like(x, channels.join(parts))
 
 
-def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
+def irrep_batch_norm(module: Norm, x: Tensor) -> Tensor:
     """`GNormBatchNorm`, which normalises each irrep within a field."""
     channels = by_name(module, dict(module._sizes), "{}_indices")
     representations = {field.name: field for field in module.in_type.representations}
@@ -95,9 +95,8 @@ def irrep_batch_norm(module: NamedBatchNorm, x: Tensor) -> Tensor:
             own_variance, own_mean = _moments(fields, 3, correction=0)
             mean = _times(own_mean, trivial.T)
             squares = own_variance + (own_mean - _times(mean, trivial)).square()
-            variance = _times(squares, attribute(module, "vars_aggregator_{}", name)) * _unbiasing(
-                x
-            )
+            aggregator = attribute(module, "vars_aggregator_{}", name)
+            variance = _times(squares, aggregator) * _unbiasing(x)
             if tracking:
                 track(running_mean, mean, share)
                 track(running_variance, variance, share)
@@ -151,16 +150,15 @@ def count_batch(batches: Tensor, momentum: float | None, dtype: torch.dtype) -> 
     batches.add_(1)
     if momentum is not None:
         return momentum
-    return 1 / batches.to(
-        torch.promote_types(dtype, torch.float32)
-    )  # Some devices have no float64.
+    # Some devices have no float64.
+    return 1 / batches.to(torch.promote_types(dtype, torch.float32))
 
 
 def track(running: Tensor, new: Tensor, share: Tensor | float) -> None:
     running.mul_(1 - share).add_(new.reshape(running.shape) * share)
 
 
-def _scale(module: BatchNorm, key: Key, variance: Tensor) -> Tensor:
+def _scale(module: Norm, key: Key, variance: Tensor) -> Tensor:
     precision = (variance + module.eps).rsqrt()
     return attribute(module, "{}_weight", key) * precision if module.affine else precision
 

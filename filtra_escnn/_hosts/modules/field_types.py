@@ -2,43 +2,23 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Protocol
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..._torch import pytree, run_while_compiling
 from ..host import Host, replacing
-from ..protocols import FieldType, GeometricTensor, Representation, Space
+from ..protocols import FieldType, GeometricTensor, Representation, Restrictable, Space
 from .calling import points_of
 
 Subgroup = Hashable  # Each group has its own way to name them.
-
-
-class _Type(FieldType, Protocol):
-    _hash: int
-
-
-class _Restrictable(Protocol):
-    """A gspace or a representation."""
-
-    name: str
-    restrict: Callable
-    _keep_restriction: Callable[[Subgroup], str]
-
-
-class _RestrictableType(Protocol):
-    gspace: _Restrictable
-    representations: Sequence[_Restrictable]
-
-    def index_select(self, index: list[int]) -> FieldType: ...
 
 
 def equality(host: Host, stock: Callable) -> Callable:
     field_type = host.nn.FieldType
 
     @functools.wraps(stock)
-    def equal(first: _Type, second: _Type) -> bool:
+    def equal(first: FieldType, second: FieldType) -> bool:
         if not is_dynamo_compiling():
             return first is second or stock(first, second)
         if not isinstance(second, field_type) or first.size != second.size:
@@ -115,7 +95,7 @@ def boundaries(first: int) -> Callable[..., property]:
 
 def restriction(host: Host, stock: Callable) -> Callable:
     @functools.wraps(stock)
-    def restrict(fields: _RestrictableType, id: Subgroup) -> FieldType:
+    def restrict(fields: FieldType, id: Subgroup) -> FieldType:
         if not is_dynamo_compiling():
             return stock(fields, id)
         distinct = {field.name: field for field in fields.representations}
@@ -128,7 +108,7 @@ def restriction(host: Host, stock: Callable) -> Callable:
     return restrict
 
 
-def _restricted(whole: _Restrictable, id: Subgroup) -> Space | Representation:
+def _restricted(whole: Restrictable, id: Subgroup) -> Restrictable:
     return getattr(whole, whole._keep_restriction(id))
 
 
@@ -139,7 +119,7 @@ def restriction_keeper(host: Host, absent: Callable) -> Callable:
     """
 
     @run_while_compiling
-    def _keep_restriction(whole: _Restrictable, id: Subgroup) -> str:
+    def _keep_restriction(whole: Restrictable, id: Subgroup) -> str:
         name, result = f"_restricted_{repr(id).encode().hex()}", whole.restrict(id)
         # A gspace comes with two maps between the groups.
         vars(whole).setdefault(name, result[0] if isinstance(result, tuple) else result)

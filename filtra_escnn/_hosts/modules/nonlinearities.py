@@ -10,20 +10,12 @@ from ..host import Host, replacing
 from ..protocols import GeometricTensor
 from .calling import checked_tensor, shared_points
 from .channels import Channels, FieldSet, by_size, lengths, like, mixed, sizes_of
-from .protocols import (
-    Dropout,
-    GatedByInput,
-    GatedByOwnFields,
-    Module,
-    Nonlinearity,
-    NormNonlinearity,
-    SampledNonlinearity,
-)
+from .protocols import Dropout, GatedByInput, GatedByOwnFields, Module, Nonlinearity
 
 GATES = "gate"  # The hosts' key for them.
 
 
-def by_norm(module: NormNonlinearity, x: Tensor) -> Tensor:
+def by_norm(module: Nonlinearity, x: Tensor) -> Tensor:
     channels = by_size(module, "indices_{}")
     if module.log_bias is not None:
         biases = _deal(module.log_bias.exp().reshape(1, -1), channels.sets)
@@ -37,7 +29,7 @@ def by_norm(module: NormNonlinearity, x: Tensor) -> Tensor:
     return like(x, channels.join(parts))
 
 
-def by_samples(module: SampledNonlinearity, x: Tensor) -> Tensor:
+def by_samples(module: Nonlinearity, x: Tensor) -> Tensor:
     """`FourierPointwise` and its quotient form."""
     # With the pixels on one axis the samples are no view, so the function is cheap in place.
     fields = (x.flatten(2) if x.ndim > 2 else x).unflatten(1, (-1, module.A.shape[1]))

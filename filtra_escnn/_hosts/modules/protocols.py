@@ -34,22 +34,15 @@ class InnerBatchNorm(Fieldwise, Protocol):
 
 
 class Norm(Fieldwise, Protocol):
+    """Each kind of norm has those of these that it needs."""
+
     affine: bool
     eps: float
-
-
-class NamedNorm(Norm, Protocol):
-    _sizes: list[tuple[str, int]]
-    _has_trivial: dict[Key, bool]
-
-
-class BatchNorm(Norm, Protocol):
     momentum: float | None
     num_batches_tracked: Tensor
-
-
-class NamedBatchNorm(BatchNorm, NamedNorm, Protocol):
     track_running_stats: bool
+    _sizes: list[tuple[str, int]]
+    _has_trivial: dict[Key, bool]
 
 
 class Upsampling(Module, Protocol):
@@ -87,18 +80,12 @@ class NormMaxPool(Fieldwise, Window, Protocol):
     pass
 
 
-class Nonlinearity(Module, Protocol):
+class Nonlinearity(Fieldwise, Protocol):
     _function: Callable[[Tensor], Tensor]
-
-
-class SampledNonlinearity(Nonlinearity, Protocol):
-    A: Tensor  # From a field to its samples,
-    Ainv: Tensor  # and back.
-
-
-class NormNonlinearity(Fieldwise, Nonlinearity, Protocol):
-    log_bias: Tensor | None
+    log_bias: Tensor | None  # This and the next, if it acts on norms.
     eps: Tensor
+    A: Tensor  # If it acts on samples: from a field to those,
+    Ainv: Tensor  # and back.
 
 
 class GatedByOwnFields(Fieldwise, Protocol):
