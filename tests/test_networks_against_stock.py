@@ -10,6 +10,7 @@ from stock_networks import convolutions, smooth, step
 from support import ROOT, python, relative_gap
 
 import filtra_escnn
+from filtra_escnn._jit import runtime
 from filtra_escnn._native import native
 
 pytestmark = [
@@ -42,9 +43,12 @@ def test_outputs_and_gradients_are_those_of_stock(tmp_path):
         given = []
         for basis in BASES:
             model, pooled = build(name, basis), {}
-            with mock.patch.object(native, "run", wraps=native.run) as library:
+            with (
+                mock.patch.object(native, "run", wraps=native.run) as library,
+                mock.patch.object(runtime, "run", wraps=runtime.run) as generated,
+            ):
                 results = step(model, list(model.parameters()), pooled)
-            called = {call.args[0] for call in library.call_args_list}
+            called = {call.args[0] for call in library.call_args_list + generated.call_args_list}
             assert called >= {"forward", "input_gradient", "weight_gradient"}, name
             reached |= called
             shared, filters = for_stock(model, basis)

@@ -43,6 +43,7 @@ class Value:
     __lt__, __le__ = _operator("icmp slt", "fcmp olt"), _operator("icmp sle", "fcmp ole")
     __gt__, __ge__ = _operator("icmp sgt", "fcmp ogt"), _operator("icmp sge", "fcmp oge")
     equals, differs_from = _operator("icmp eq", "fcmp oeq"), _operator("icmp ne", "fcmp une")
+    is_index_of = _operator("icmp ult", "")  # Whether 0 <= it < a length.
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -71,7 +72,8 @@ class Value:
 
 
 # For annotations. They say what a kernel means, and an `Int` or a `Double` can be its argument.
-Vector = Mask = Value
+Vector: TypeAlias = Value
+Mask: TypeAlias = Value
 
 
 class Int(Value): ...

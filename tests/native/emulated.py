@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from filtra_escnn._fourier.cpu.tables import tables_of
-from filtra_escnn._native import native, resample
+from filtra_escnn._native import native
 from filtra_escnn._native.structs import Structs
 
 WORD = 8
@@ -37,8 +37,7 @@ class Emulated:
         ]:
             monkeypatch.setattr(cls, method, self._noting(getattr(cls, method), owner))
         monkeypatch.setattr(native, "library", lambda: self)
-        for cache in tables_of, resample._unchanged, resample._averaging, resample._interpolating:
-            cache.cache_clear()
+        tables_of.cache_clear()
 
     def _noting(self, method, owner):
         def noted(instance, *arguments):

@@ -1,4 +1,4 @@
-"""Using the compiled library leaves the process's allocator as it was."""
+"""Using a compiled kernel leaves the process's allocator as it was."""
 
 import os
 import platform

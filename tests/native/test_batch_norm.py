@@ -1,9 +1,8 @@
-"""`InnerBatchNorm` by the compiled library, against the hosts' own."""
+"""`InnerBatchNorm` by the compiled kernel, against the hosts' own."""
 
 import copy
 from unittest import mock
 
-import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,11 +10,9 @@ from module_cases import hosts_own_code
 from support import ESCNN, run
 from torch.testing import assert_close
 
-from filtra_escnn._native import native, suitable
-
-pytestmark = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
-# torch fuses a multiplication and an addition where our widest build does, and nowhere else.
-TOLERANCES = dict.fromkeys(native.LANES, 1e-4) | {native.INSTRUCTION_SET: 0}
+from filtra_escnn._jit import runtime
+from filtra_escnn._jit.compiler import runnable_targets
+from filtra_escnn._native import suitable
 
 
 def norm(host=ESCNN, fields=3, **options):
@@ -42,7 +39,7 @@ def as_the_host(module, function, calls, tolerance=0):
     stock = copy.deepcopy(module)
     with (
         mock.patch.object(suitable, "FEWEST_VALUES", 0),
-        mock.patch.object(native, "run", wraps=native.run) as kernel,
+        mock.patch.object(runtime, "run", wraps=runtime.run) as kernel,
     ):
         actual = function(module)
     assert kernel.call_count == calls
@@ -68,12 +65,14 @@ def test_the_same_bits(shape, offset, options):
     torch.manual_seed(sum(shape))
     batch, fields, *size = shape
     x = torch.randn(batch, 4 * fields, *size) + offset
-    for name in native.runnable_instruction_sets():
-        with mock.patch.object(native, "INSTRUCTION_SET", name):
-            function = two_steps if name != "portable" else run
+    for target in runnable_targets():
+        # torch fuses a multiplication and an addition where the widest target does.
+        tolerance = 0 if target == runnable_targets()[0] else 1e-4
+        with mock.patch.object(runtime, "TARGET", target._replace(checked=True)):
+            function = two_steps if target.name != "sse" else run
             module = norm(fields=fields, **options)
             calls = 2 if function is two_steps else 1
-            as_the_host(module, lambda m, f=function: f(m, x), calls, TOLERANCES[name])
+            as_the_host(module, lambda m, f=function: f(m, x), calls, tolerance)
 
 
 def test_a_nan_spoils_only_its_field(host):

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from support import ESCNN, run
 from torch.testing import assert_close
 
-from filtra_escnn._native import native, suitable
+from filtra_escnn._jit import runtime
+from filtra_escnn._jit.compiler import runnable_targets
+from filtra_escnn._native import suitable
 
 
 def pairs(least, most):
@@ -42,10 +44,10 @@ def same_as_torch(module, x, function):
         with mock.patch.object(suitable, "FEWEST_VALUES", 0), pytest.raises(RuntimeError):
             run(module, x)
         return
-    for instruction_set in native.runnable_instruction_sets():
+    for target in runnable_targets():
         with (
             mock.patch.object(suitable, "FEWEST_VALUES", 0),
-            mock.patch.object(native, "INSTRUCTION_SET", instruction_set),
+            mock.patch.object(runtime, "TARGET", target._replace(checked=True)),
         ):
             actual = with_derivatives(lambda x: run(module, x), x)
         assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_stride=True)

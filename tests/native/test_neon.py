@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pytest
 import torch
-import torch.nn.functional as F
 from emulated import Emulated
 from fourier_layers import check_every_plan
-from fourier_reference import Case, assert_matches
+from fourier_reference import Case
 from support import ESCNN, python
 from test_kernel_dimensions import check, plan_of
 
-from filtra_escnn._native import batch_norm, max_pool, native, resample, suitable
+from filtra_escnn._native import native
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
 pytestmark = [
@@ -70,25 +69,6 @@ def test_every_plan_of_mixed_fields(neon, group, basis):
 def test_a_volume(neon):
     check(plan_of(3, 3), 2, (4, 5, 6), stride=(2, 1, 1), threads=2)
     assert "input_gradient" in neon.called
-
-
-def test_the_other_operators(neon, monkeypatch):
-    monkeypatch.setattr(suitable, "FEWEST_VALUES", 0)
-    x = torch.randn(3, 14, 9, 11, requires_grad=True)
-    pool, mean = max_pool.PoolWindow(3, 2, 1, 1, False), ((3, 3), (2, 2), (1, 1), False)
-    for ours, torchs in [
-        (max_pool.max_pool(x, pool), F.max_pool2d(x.double(), *pool)),
-        (resample.avg_pool(x, *mean), F.avg_pool2d(x.double(), *mean)),
-        (resample.linear(x, None, 2, False), F.interpolate(x.double(), None, 2, "bilinear")),
-    ]:
-        assert_matches(ours, torchs)
-        assert_matches(*(torch.autograd.grad(y, x, y.detach().cos())[0] for y in (ours, torchs)))
-    vectors = tuple(torch.rand(14) for _ in range(4))
-    exact = [vector.double() for vector in vectors]
-    expected = F.batch_norm(x.double(), *exact[2:], *exact[:2], True, 0.1, 1e-5)
-    assert_matches(batch_norm.normalise(x.detach(), vectors, 0.1, 1e-5)[0], expected)
-    assert_matches(torch.stack(vectors), torch.stack(exact))
-    assert neon.called == {"max_pool", "resample", "resample_gradient", "batch_norm"}
 
 
 @pytest.mark.parametrize(

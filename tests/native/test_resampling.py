@@ -1,4 +1,4 @@
-"""`R2Upsampling` and `PointwiseAvgPool` by the compiled library, against the hosts' own."""
+"""`R2Upsampling` and `PointwiseAvgPool` by the compiled kernel, against the hosts' own."""
 
 from unittest import mock
 
@@ -10,9 +10,9 @@ from module_cases import hosts_own_code
 from support import ESCNN, run
 from torch.testing import assert_close
 
-from filtra_escnn._native import native, resample, suitable
-
-pytestmark = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason="the kernel is not built")
+from filtra_escnn._jit import runtime
+from filtra_escnn._jit.compiler import runnable_targets
+from filtra_escnn._native import suitable
 
 
 def pairs(values):
@@ -32,8 +32,7 @@ def kernels_that_match(module, x, function=output_and_gradient):
     """They are as close to the hosts' results in float64 as the hosts' own in float32 are."""
     with (
         mock.patch.object(suitable, "FEWEST_VALUES", 0),
-        mock.patch.multiple(resample, PLANES_TO_AVERAGE=0, PLANES_TO_INTERPOLATE=0),
-        mock.patch.object(native, "run", wraps=native.run) as kernel,
+        mock.patch.object(runtime, "run", wraps=runtime.run) as kernel,
     ):
         actual = function(module, x)
     with hosts_own_code(module):
@@ -50,13 +49,13 @@ def kernels_that_match(module, x, function=output_and_gradient):
 BOTH = ["resample", "resample_gradient"]
 
 
-def in_every_build(module, x, threads, kernels=BOTH):
-    for name in native.runnable_instruction_sets():
+def on_every_target(module, x, threads):
+    for target in runnable_targets():
         with (
-            mock.patch.multiple(native, INSTRUCTION_SET=name, VALUES_PER_THREAD=1),
+            mock.patch.multiple(runtime, TARGET=target._replace(checked=True), VALUES_PER_THREAD=1),
             mock.patch.object(torch, "get_num_threads", lambda: threads),
         ):
-            assert kernels_that_match(module, x) == kernels
+            assert kernels_that_match(module, x) == BOTH
 
 
 SHAPES = st.tuples(st.integers(2, 3), st.integers(4, 30), st.integers(2, 40), st.integers(2, 40))
@@ -74,7 +73,7 @@ SCALES = st.sampled_from([2, 3, 1, 1.5, 1.01, 2.7, 0.6])
 def test_any_upsampling(shape, options, align_corners, threads):
     torch.manual_seed(0)
     module = ESCNN.nn.R2Upsampling(scalars(ESCNN, shape[1]), **options, align_corners=align_corners)
-    in_every_build(module, torch.randn(shape), threads)
+    on_every_target(module, torch.randn(shape), threads)
 
 
 @settings(max_examples=50)
@@ -90,7 +89,7 @@ def test_any_average(shape, size, stride, padding, threads):
     padding = tuple(min(p, k // 2) for p, k in zip(padding, size, strict=True))
     module = ESCNN.nn.PointwiseAvgPool(scalars(ESCNN, shape[1]), size, stride, padding)
     sides = (side + k for side, k in zip(shape[2:], size, strict=True))
-    in_every_build(module, torch.randn(*shape[:2], *sides), threads)
+    on_every_target(module, torch.randn(*shape[:2], *sides), threads)
 
 
 @settings(max_examples=40)
@@ -106,7 +105,7 @@ def test_any_volume(sides, scale, size, option):
     padding = tuple(option * side // 2 for side in size)
     pool = ESCNN.nn.PointwiseAvgPool3D(fields, size, size[::-1], padding)
     for module in ESCNN.nn.R3Upsampling(fields, scale, align_corners=option), pool:
-        in_every_build(module, x, threads=2, kernels=sorted(2 * BOTH))
+        on_every_target(module, x, threads=2)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 import torch
 from fourier_reference import Case, needs_kernel
 
+from filtra_escnn._jit import runtime as jit
 from filtra_escnn._native import max_pool, native
 
 pytestmark = needs_kernel
@@ -49,6 +50,7 @@ def test_little_work_takes_few_threads(monkeypatch):
     seen = {}
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
     monkeypatch.setattr(native, "run", lambda kernel, call: seen.update({kernel: call.threads}))
+    monkeypatch.setattr(jit, "run", lambda name, p, *_: seen.update({name: p.steps[0].threads}))
     for batch, fewest, most in (1, 1, 1), (8, 2, 16), (256, 64, 64):
         case = Case(batch=batch, size=(16, 16))
         case.fourier(*case.operands)

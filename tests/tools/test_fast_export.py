@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 from filtra_escnn import export
 from filtra_escnn._conv.fixed import FixedConvolution
+from filtra_escnn._jit import runtime
 from filtra_escnn._native import native
 
 pytestmark = needs_kernel
@@ -23,8 +24,9 @@ STORED = [ROOT / f"tests/format_{number}/fast_export.pt" for number in (1, 2)]
 
 @pytest.fixture
 def kernel_calls(monkeypatch):
-    calls, run = [], native.run
-    monkeypatch.setattr(native, "run", lambda name, call: calls.append(name) or run(name, call))
+    calls = []
+    for each in native, runtime:
+        monkeypatch.setattr(each, "run", lambda *a, run=each.run: calls.append(a[0]) or run(*a))
     return calls
 
 

@@ -3,7 +3,7 @@
 A call takes one of three routes:
 
 1. In inference, one batch norm over all the channels may stand for the inner norms.
-2. In training, large fields go to our kernels: the library on the CPU, or pieces on a GPU.
+2. In training, large fields go to our kernels: a compiled one on the CPU, or pieces on a GPU.
 3. Everything else is torch's batch norm on each set of fields, as in the hosts.
 """
 

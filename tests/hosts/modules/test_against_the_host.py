@@ -25,7 +25,7 @@ from torch.utils._pytree import tree_flatten_with_path, tree_structure
 from uses import HOOKED, PLAINLY, USES, WATCHED, gradients, step
 
 from filtra_escnn._hosts.modules.batch_norms import field_norm
-from filtra_escnn._native import native
+from filtra_escnn._jit import runtime
 
 EVERY_MODULE = on_each_host(PATCHED)
 LAYOUTS = {
@@ -35,7 +35,7 @@ LAYOUTS = {
     "transposed": lambda x: x.transpose(2, 3),
 }
 FORMATS = list(LAYOUTS)[:2]
-# The modules that give large inputs to the compiled library, with the kernel that they call.
+# The modules that give large inputs to the compiled kernels, with the kernel that they call.
 KERNELS = {
     "InnerBatchNorm": "batch_norm",
     "InnerBatchNorm-untracked": "batch_norm",
@@ -80,7 +80,7 @@ def kernels_that_match(use, host, name, arrangement, layout):
     x = torch.randn(2, module.in_type.size, *large) if name in KERNELS else batch(module)
     # Ties and zero norms have gradients of their own. Through samples, a zero gets either sign.
     x = LAYOUTS[layout](x if "Fourier" in name else x.relu())
-    with mock.patch.object(native, "run", wraps=native.run) as kernel:
+    with mock.patch.object(runtime, "run", wraps=runtime.run) as kernel:
         actual = outcome(USES[use], copy.deepcopy(module), x)
     # Under autocast the blur and the samples are bfloat16. The hosts' other products may raise.
     is_cast = name in KERNELS or "Fourier" in name
@@ -118,7 +118,7 @@ def test_every_use(name, use):
         is_norm = name.startswith("InnerBatchNorm")
         if use in WATCHED or (is_norm and use in HOOKED):
             assert not kernels
-        elif name in KERNELS and native.INSTRUCTION_SET and (is_norm or layout == "contiguous"):
+        elif name in KERNELS and (is_norm or layout == "contiguous"):
             assert KERNELS[name] in kernels
 
 
@@ -137,7 +137,7 @@ ANYWHERE = [name for name in PATCHED if not name.startswith(("GNorm", "GatedNonL
 def test_volumes(host, name):
     for layout, arrangement in zip(FORMATS, ("uniform", "interleaved"), strict=True):
         kernels = kernels_that_match("steps, then inference", host, name, arrangement, layout)
-        if name in KERNELS and native.INSTRUCTION_SET and layout == "contiguous":
+        if name in KERNELS and layout == "contiguous":
             assert KERNELS[name] in kernels
 
 

@@ -11,9 +11,9 @@ from support import ESCNN, Plain, images, run
 from torch.testing import assert_close
 
 from filtra_escnn import _torch
-from filtra_escnn._native import native
+from filtra_escnn._jit import runtime
 
-LARGE = 48  # Pixels on a side, at which regular fields reach the compiled library.
+LARGE = 48  # Pixels on a side, at which regular fields reach the compiled kernels.
 
 
 @pytest.fixture(params=["uniform", "interleaved"])
@@ -72,10 +72,10 @@ def test_changes_to_the_norms_inside_take_effect(module, name):
         with torch.no_grad():
             return y, run(module.eval(), x.contiguous(memory_format=torch.channels_last))
 
-    with mock.patch.object(native, "run", wraps=native.run) as kernel:
+    with mock.patch.object(runtime, "run", wraps=runtime.run) as kernel:
         as_the_host(module, training_and_inference)
-    lengths = [call.args[1].length for call in kernel.call_args_list]
-    assert (8 * LARGE**2 in lengths) == (takes_the_kernel and native.INSTRUCTION_SET is not None)
+    lengths = [call.args[2].shape[2:].numel() for call in kernel.call_args_list]
+    assert (8 * LARGE**2 in lengths) == takes_the_kernel
 
 
 def test_a_weight_of_another_length_is_refused(module):
