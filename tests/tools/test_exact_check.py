@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from networks import small_network
+from published import BEYOND_THE_PLANE
 from random_networks import FAULTS, OTHER_FAULTS, PLANAR, SPATIAL, RandomNetwork
 from steps import Steps
 from support import ESCNN, run, vector
@@ -212,13 +213,18 @@ def test_a_bare_function_and_an_export_keep_the_old_limit(group):
         assert_equivariant(lambda x: F.max_pool2d(x, 5, 1), image, image, sigma=0.5)
 
 
-def test_quantisation_is_not_taken_for_rounding():
+@pytest.mark.parametrize("offset", [0, 300])
+@pytest.mark.parametrize("is_seen", [False, True])
+def test_quantisation_is_not_taken_for_rounding(offset, is_seen):
     """Its noise is as large for an input that differs in the last bit as for a turned one."""
     image, _ = types("C4")
 
+    layer = conv(image, image) if is_seen else None
+
     def quantised(x):
+        x = run(layer, x) if is_seen else x
         noise = torch.Generator().manual_seed(hash(x.numpy().tobytes()) % 2**31)
-        return x + 0.01 * x.std() * torch.randn(x.shape, generator=noise)
+        return offset + x + 0.01 * x.std() * torch.randn(x.shape, generator=noise)
 
     assert 0.005 < equivariance_error(quantised, image, image, size=9, samples=2).on_grid < 0.02
     with pytest.raises(AssertionError, match="not equivariant"):
@@ -321,3 +327,15 @@ def test_a_module_in_another_thread_is_not_conjugated():
 
     assert_equivariant(model, image, **SMALL)
     assert all(torch.equal(y, seen[0]) for y in seen)
+
+
+def test_an_error_that_no_module_shows_still_fails():
+    with pytest.raises(AssertionError, match="may be rounding"):
+        check(classifier("C4"), on_grid=1e-12)
+
+
+@pytest.mark.parametrize("name", BEYOND_THE_PLANE)
+def test_the_published_networks_beyond_the_plane_raise_no_alarm(name):
+    with filtra_escnn.use_basis("filtra-smooth"):
+        model = BEYOND_THE_PLANE[name]("escnn", fields=1, levels=2)
+    assert_equivariant(getattr(model, "layers", model), size=model.small_size, samples=2)

@@ -13,9 +13,8 @@ from ..._math.waves import axis_directions
 from .actions import IDENTITY, Action, Move
 from .inputs import Inputs, Size
 from .layers import conjugated
-from .subject import Batch, Subject
+from .subject import ROUNDING, Batch, Subject
 
-ROUNDING = 1e-4  # An error on the grid below this is put down to float32.
 STEP = float(np.finfo(np.float32).eps)  # The hosts' bases are this coarse even in float64.
 BLANK = 1e-6  # The gain of a blank image. At 0, a model that divides by a norm would give NaN.
 CHUNK = 1 << 18  # Arrays are compared about this many values at a time.
@@ -70,8 +69,8 @@ class Baseline:
         step = min(STEP, torch.finfo(subject.like.dtype).eps)
         self.scales: dict[str, float] = {}  # The part of each output that depends on the input.
         self.rounding: dict[str, float] = {}  # The difference that rounding explains.
+        self.modest: dict[str, float] = {}  # The same, for a model that magnifies it only a little.
         self.constant: list[str] = []
-        self.magnifies = False  # Whether the model makes its rounding larger than is usual.
         for path, (values, _) in self.outputs.items():
             whole = norm(values)
             spread = distance(values[1:], values[:-1]) if len(values) > 1 else math.inf
@@ -79,7 +78,7 @@ class Baseline:
             scale = min(whole, responses[path], 100 * spread)
             clear = min(scale, spread) / 4  # A broken model is further off than this.
             self.rounding[path] = min(4 * jitters[path] + 2 * step * whole, clear)
-            self.magnifies |= self.rounding[path] > ROUNDING * scale
+            self.modest[path] = min(self.rounding[path], 5 * ROUNDING * scale + 2 * step * whole)
             if clear <= (4 * jitters[path] / STEP + 2 * whole) * step < math.inf:
                 self.constant.append(path)
             self.scales[path] = whole if path in self.constant else scale
@@ -94,8 +93,8 @@ class Baseline:
                 expected = partial(actions[path].moved, move)
                 difference = distance(actual, self.outputs[path].values, expected)
                 scale = self.scales[path]
-                if difference <= self.rounding.get(path, 0) and path not in self.constant:
-                    scale = max(scale, self.rounding.get(path, 0) / ROUNDING)
+                if difference <= self.rounding[path] and path not in self.constant:
+                    scale = max(scale, self.rounding[path] / ROUNDING)
                 errors.append(relative(difference, scale))
         return errors
 

@@ -20,6 +20,7 @@ from .subject import Subject
 
 CHANNELS, PIXELS, BOTH, TURN = "channels", "pixels", "channels and pixels", "turn"
 OFF_CENTRE, FILTER, SUBGROUP, NOT_FINITE = "off centre", "filter", "subgroup", "not finite"
+UNKNOWN = "unknown"
 
 
 class Finding(NamedTuple):
@@ -63,6 +64,11 @@ class Search:
     def _generators(self) -> list[np.ndarray]:
         return [g for group in self.off_grid for g in generators(group.matrices)]
 
+    @property
+    def _rounding(self) -> float:
+        """Of one module, relative to all of its output."""
+        return min(self.tolerance, self.subject.rounding) / 10
+
     def faulty_layers(self) -> list[Finding]:
         found = []
         for (_, layer, x, y), error in zip(self.layers, self.layer_errors, strict=True):
@@ -99,7 +105,7 @@ class Search:
 
     def whole_model(self) -> Finding:
         """For an error that is too small in each module to have a place."""
-        return Finding(None, next(reversed(self.upright.values())), BOTH)
+        return Finding(None, next(reversed(self.upright.values())), UNKNOWN)
 
     def blamed(self, move: Move) -> list[tuple[Place, Finding]]:
         """Where one move finds faults, each after the end of its stretch."""
@@ -117,7 +123,7 @@ class Search:
             if (action := self._action(upright)) is None:
                 # In any type and any layout, a move keeps the sum of the squares.
                 whole = norm(upright.values)
-                if abs(norm(sight.values) - whole) <= self.tolerance / 10 * whole:
+                if abs(norm(sight.values) - whole) <= self._rounding * whole:
                     if hint is None and self._changes_lengths(move, upright, sight):
                         hint = Finding(before, upright, test)
                     return None
@@ -155,8 +161,8 @@ class Search:
         if is_layer and before and is_off_centre(sight.maker, before.size, sight.size, move.pixels):
             return OFF_CENTRE
         # A large constant part must not hide a fault, though its rounding must not pass for one.
-        scale = max(distance(sight.values[1:], sight.values[:-1]), norm(sight.values) / 10)
-        if gap <= self.tolerance * scale or (is_layer and move.group):
+        allowed = self.tolerance * distance(sight.values[1:], sight.values[:-1])
+        if gap <= max(allowed, self._rounding * norm(sight.values)) or (is_layer and move.group):
             return None
         return FILTER if is_layer else TURN
 

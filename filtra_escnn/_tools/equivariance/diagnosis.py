@@ -8,29 +8,22 @@ import numpy as np
 from torch import nn
 
 from ..._checks import by
-from .breaks import (
-    BOTH,
-    CHANNELS,
-    FILTER,
-    NOT_FINITE,
-    OFF_CENTRE,
-    PIXELS,
-    SUBGROUP,
-    Finding,
-    Search,
-)
+from . import breaks as kinds
+from .breaks import OFF_CENTRE, Finding, Search
 from .layers import is_transposed
 from .report import Break, Diagnosis
 from .sizes import nearest_sizes
 from .subject import Subject, as_array
 
 EXPLANATIONS = {
-    CHANNELS: "It treats the channels of a field differently, or does not pool over all of them.",
-    PIXELS: "It treats some positions or directions in the image differently from others.",
-    BOTH: "It is not steerable: it commutes with turns of neither the channels nor the pixels.",
-    FILTER: "The layer itself is not equivariant; try a larger kernel, or basis='filtra-smooth'.",
-    SUBGROUP: "It keeps only a subgroup; pass an out_type of that subgroup's gspace.",
-    NOT_FINITE: "Its values are not finite.",
+    kinds.CHANNELS: "It treats a field's channels differently, or does not pool over all of them.",
+    kinds.PIXELS: "It treats some positions or directions in the image differently from others.",
+    kinds.BOTH: "It is not steerable: it commutes with turns of neither channels nor pixels.",
+    kinds.FILTER: "The layer itself is not equivariant. Give a convolution basis='filtra-smooth', "
+    "and a Fourier nonlinearity more samples, in a pattern that quarter turns keep.",
+    kinds.SUBGROUP: "It keeps only a subgroup; pass an out_type of that subgroup's gspace.",
+    kinds.NOT_FINITE: "Its values are not finite.",
+    kinds.UNKNOWN: "No single module shows the error, so it may be rounding.",
 }
 REPLACEMENTS: dict[tuple[type[nn.Module], ...], str] = {
     (nn.GroupNorm,): "filtra_escnn.nn.GroupNorm",

@@ -5,7 +5,6 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from ..calling import at_any_size
 from ..precision import full_precision
@@ -87,7 +86,8 @@ def assert_equivariant(
     It also raises one if the output hardly depends on the input, since that proves nothing.
 
     Args:
-        on_grid: the limit in the exact tests, on the grid and off it.
+        on_grid: the limit on the grid. It is also that of the exact test off it, if it is higher
+            than the default.
         off_grid: a limit for the error of an input that is truly turned off the grid. Left out,
             there is none, or it is 0.25 where the exact test does not apply. `math.inf` checks the
             grid alone.
@@ -111,7 +111,7 @@ def _explained(
 ) -> EquivarianceReport:
     """The report, with its exact tests, the causes of its errors, and warnings of those to come."""
     report, baseline, actions = measurement.report, measurement.baseline, measurement.actions
-    rounding = max(ROUNDING, 10 * torch.finfo(measurement.subject.like.dtype).eps)
+    rounding = measurement.subject.rounding
     tolerance = rounding if tolerance is None else tolerance
     if report.is_constant:
         return report

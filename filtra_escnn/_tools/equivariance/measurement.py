@@ -75,9 +75,10 @@ class Measurement:
         # The groups that a true turn cannot test exactly.
         self.off_grid = [g for g in groups if len(self._on_grid[g]) < len(g.matrices)]
         self.baseline = baseline
-        # Rounding is small in each module, however later ones magnify it. Quantisation is not.
-        if baseline.magnifies and self.search(10 * ROUNDING).breaks():
-            baseline.rounding.clear()
+        # Quantisation looks like magnified rounding, except that it is large in a single module.
+        search = self.search(5 * ROUNDING)
+        if baseline.modest != baseline.rounding and (not search.layers or search.breaks()):
+            baseline.rounding = baseline.modest
         self.errors = list(self._errors(baseline, is_constant))
         self.report = EquivarianceReport(tuple(e for _, e in self.errors), None, is_constant)
 

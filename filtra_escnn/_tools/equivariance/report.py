@@ -111,7 +111,7 @@ class EquivarianceReport:
             has a `name`, which in three dimensions gives the axis.
         breaks: a `(module, kind, message)` for each place where equivariance is lost, in order,
             but with those first that no input size cures. The kind is "channels", "pixels",
-            "channels and pixels", "off centre", "filter", "subgroup" or "not finite".
+            "channels and pixels", "off centre", "filter", "subgroup", "not finite" or "unknown".
         exact_off_grid: the error in the exact test of the elements off the grid. It is None if
             that test does not apply, and 0 if there are no such elements.
         diagnosis: if there are breaks, it has the first one's `module`, whether all are

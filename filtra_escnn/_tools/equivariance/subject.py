@@ -16,6 +16,7 @@ from ..watching import Model, leaves
 from .actions import Action, Symmetries
 from .inputs import Inputs
 
+ROUNDING = 1e-4  # An error below this is put down to float32.
 # For a model that takes its input in another layout.
 WRAPPERS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "x.movedim(1, -1)": lambda x: x.movedim(1, -1),
@@ -43,7 +44,7 @@ class Subject:
             model.eval()
             self.names = {part: name for name, part in model.named_modules()}
             self.like = typical_tensor(model)
-        self.model = model
+        self.model, self.rounding = model, max(ROUNDING, 10 * torch.finfo(self.like.dtype).eps)
         self._has_run = False
         self._groups: list[Symmetries] = []  # A gspace on a point has no hash.
         self._callers: dict[tuple[FieldType, ...], Caller] = {}
