@@ -72,18 +72,17 @@ OTHER_FAULTS = {"stride": "off centre", "no group pool": "channels"}
 class RandomNetwork(torch.nn.Module):
     """A classifier or a map of fields, for images of side 5. `culprit` names its fault."""
 
-    def __init__(self, seed, is_broken):
+    def __init__(self, seed, group, fault):
         super().__init__()
         draw = random.Random(seed)
         torch.manual_seed(seed)
-        self.group = group = draw.choice([*PLANAR, *PLANAR, *SPATIAL])
+        self.group, self.fault = group, fault
         is_finite = "O" not in group
         host = draw.choice([ESCNN, E2CNN]) if group in PLANAR and is_finite else ESCNN
         space, nn = space_of(host, group), host.nn
         d = space.dimensionality
         bases = ["harmonic", *FILTRA_BASES] if d == 2 and is_finite else ["filtra-smooth"]
         self.basis = basis = draw.choice(bases)
-        self.fault = draw.choice([*FAULTS, *OTHER_FAULTS]) if is_broken else None
         self.kind = FAULTS[self.fault][1] if self.fault in FAULTS else OTHER_FAULTS.get(self.fault)
         is_classifier = draw.random() < 0.5 or self.fault == "no group pool"
 
@@ -94,7 +93,8 @@ class RandomNetwork(torch.nn.Module):
         else:
             arrow = space.irrep(1, 1) if group == "O2" else space.irrep(1)
             fields = space.type(space.trivial_repr, arrow, arrow)
-            between = [nn.NormNonLinearity, filtra_escnn.nn.RMSNorm]
+            squash = functools.partial(nn.NormNonLinearity, function="squash", bias=False)
+            between = [squash, filtra_escnn.nn.RMSNorm]  # A ReLU of norms may leave no signal.
         takes_vectors = d == 2 and is_finite and group not in ("C2", "D1") and draw.random() < 0.3
         self.image = nn.FieldType(space, [vector(space) if takes_vectors else space.trivial_repr])
 

@@ -23,7 +23,7 @@ pytestmark = [
 ]
 nn, SMALL = ESCNN.nn, {"size": 9, "samples": 4}
 SMALLEST = {models.resnet: {"width": 0.1}, models.unet: {"width": 0.1}}
-BLOCKS = [range(start, start + 50) for start in range(0, 300, 50)]
+GROUPS, PLANTED = [*PLANAR, *SPATIAL], [*FAULTS, *OTHER_FAULTS]
 
 
 def types(group, host=ESCNN):
@@ -57,10 +57,11 @@ def breaks(model, *types, **options):
     return [each[:2] for each in equivariance_error(model, *types, **SMALL | options).breaks]
 
 
-@pytest.mark.parametrize("seeds", BLOCKS, ids=str)
-def test_random_networks_have_no_miss_and_no_false_alarm(seeds):
-    for seed in seeds:
-        model = RandomNetwork(seed, is_broken=seed % 2)
+@pytest.mark.parametrize("group", GROUPS)
+def test_random_networks_have_no_miss_and_no_false_alarm(group):
+    """Under each group, one network for each fault, and as many correct ones."""
+    for seed, fault in enumerate(PLANTED + [None] * len(PLANTED), 100 * GROUPS.index(group)):
+        model = RandomNetwork(seed, group, fault)
         arguments, options = (model, model.image, model.out_type), {"size": 5, "samples": 4}
         if model.fault is None:
             assert_equivariant(*arguments, **options)
@@ -69,14 +70,6 @@ def test_random_networks_have_no_miss_and_no_false_alarm(seeds):
         assert [each[:2] for each in report.breaks] == [(model.culprit, model.kind)], (seed, model)
         with pytest.raises(AssertionError, match="not equivariant"):
             report.require(1e-4)
-
-
-@pytest.mark.slow
-def test_the_random_networks_cover_every_group_and_fault():
-    models = [RandomNetwork(seed, seed % 2) for seeds in BLOCKS for seed in seeds]
-    groups = {(group, is_sound) for group in (*PLANAR, *SPATIAL) for is_sound in (False, True)}
-    assert {(model.group, model.fault is None) for model in models} == groups
-    assert {model.fault for model in models} == {None, *FAULTS, *OTHER_FAULTS}
 
 
 @pytest.mark.parametrize("group", ["C3", "C5", "C7"])

@@ -125,7 +125,7 @@ def _explained(
     if fails_on_grid or not exact <= limit:
         findings = search.breaks()
         if not findings and not search.has_own_filter:  # Only a few of the images show the fault.
-            closer = measurement.search(tolerance / 10, measurement.inputs.samples)
+            closer = measurement.search(limit / 10, measurement.inputs.samples)
             findings, search.has_own_filter = closer.breaks(), closer.has_own_filter
         if not findings and (fails_on_grid or not search.has_own_filter):
             findings = [search.whole_model()]
