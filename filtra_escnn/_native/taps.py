@@ -96,7 +96,7 @@ def over_rows(
     area, count = down.inputs * widths[0], planes * down.outputs
     operands = [x._replace(length=planes * area), y._replace(length=count * widths[1])]
     threads = runtime.threads_for(sum(span.length for span in operands))
-    per_task = BAND * -(-count // (BAND * 4 * threads))
+    per_task = BAND * max(1, -(-count // (BAND * 4 * threads)))
     job = Rows.of(
         down=down.stored(widths[0]),
         height=down.outputs,

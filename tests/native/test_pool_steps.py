@@ -13,7 +13,9 @@ from filtra_escnn._native.resample import averaging, interpolating, resample_ste
 
 
 @pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)
-@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (2, 3, 5, 2), (1, 2, 1, 37)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(0, 2, 3, 3), (1, 1, 1, 1), (2, 3, 5, 2), (1, 2, 1, 37)], ids=str
+)
 def test_three_pools_in_one_program(target, shape, monkeypatch):
     monkeypatch.setattr(runtime, "TARGET", target._replace(checked=True))
     x, window, mean = torch.randn(shape), PoolWindow(3, 2, 1, 1, False), ((2, 2), (1, 1), (1, 0))
