@@ -181,7 +181,7 @@ def test_only_the_parameters_that_will_break_it_are_named():
 
 
 def test_a_zero_that_hides_a_broken_branch_is_named():
-    gate = ESCNN.nn.R2Conv(FIELDS, FIELDS, 1, bias=False, initialize=False)
+    gate = ESCNN.nn.R2Conv(FIELDS, FIELDS, 1, bias=False, initialize=False, basis="filtra")
     assert warned_of(around(lambda m, y: y + run(m.gate, y.roll(1, 3)), gate=gate)) == [
         "gate.weights"
     ]
