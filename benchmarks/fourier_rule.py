@@ -18,7 +18,7 @@ from layers import Case
 from shared import FORMATS
 
 import filtra_escnn
-from filtra_escnn._lab.records import environment
+from filtra_escnn._lab.hardware import environment
 from filtra_escnn._lab.steps import layer_step
 from filtra_escnn._lab.timing import interleaved
 

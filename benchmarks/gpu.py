@@ -183,7 +183,7 @@ def stop(*signal_and_frame: object) -> None:
 
 def main() -> None:
     from filtra_escnn._hosts import preferred_host
-    from filtra_escnn._lab.records import environment
+    from filtra_escnn._lab.hardware import environment
     from filtra_escnn._lab.reports import machine
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

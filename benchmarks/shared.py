@@ -8,9 +8,9 @@ from functools import partial
 import torch
 
 import filtra_escnn
+from filtra_escnn._lab.hardware import environment
 from filtra_escnn._lab.models import backbone
 from filtra_escnn._lab.parts import Parts
-from filtra_escnn._lab.records import environment
 from filtra_escnn._lab.steps import training_step
 from filtra_escnn._lab.timing import Key, interleaved
 

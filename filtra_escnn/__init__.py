@@ -19,7 +19,7 @@ from . import _pickled as _pickled
 from . import nn as nn  # Not in `__all__`, where it would hide a host's.
 from ._conv.options import use_basis
 from ._hosts import INSTALL_ESCNN, register_with_hosts
-from ._hosts.expansion import FiltraBasisExpansion
+from ._hosts.filtra import FiltraBasisExpansion
 from ._hosts.forward import which_algorithm
 from ._tools.convert import convert
 from ._tools.equivariance import (

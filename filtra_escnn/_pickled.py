@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ._basis.expansion import Recipe
 from ._conv.fixed import FixedConvolution
-from ._hosts.expansion import FiltraBasisExpansion
+from ._hosts.filtra import FiltraBasisExpansion
 from ._hosts.protocols import HostGroup, Representation
 from ._math.planar import planar_group
 from ._native.pools import CompiledPool

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from filtra_escnn import use_basis
 from filtra_escnn._hosts import preferred_host
+from filtra_escnn._lab.hardware import environment
 from filtra_escnn._lab.models import _Residual, count_weights
 from filtra_escnn._lab.parts import equivariant_parts
-from filtra_escnn._lab.records import environment
 from filtra_escnn._lab.reports import machine
 from filtra_escnn._lab.train import poses
 from filtra_escnn._lab.train.data import Data, Images, load

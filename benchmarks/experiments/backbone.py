@@ -10,8 +10,8 @@ from torch.nn.utils.parametrize import register_parametrization
 
 from filtra_escnn._hosts import is_filtra
 from filtra_escnn._hosts.host import convolutions
+from filtra_escnn._lab.hardware import environment
 from filtra_escnn._lab.models import count_weights
-from filtra_escnn._lab.records import environment
 from filtra_escnn._lab.reports import machine
 from filtra_escnn._lab.train.built_in import BuiltIn
 from filtra_escnn._lab.train.data import Data, Images, load

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
+from filtra_escnn._lab.hardware import environment
 from filtra_escnn._lab.models import count_weights
-from filtra_escnn._lab.records import environment
 from filtra_escnn._lab.reports import machine
 from filtra_escnn._lab.train.built_in import RESNET, RESNET_RUN, BuiltIn
 from filtra_escnn._lab.train.data import Data, load

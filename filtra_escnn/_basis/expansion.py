@@ -11,14 +11,13 @@ from torch import Tensor
 
 from .._math.bases import FILTRA_BASES, filter_space
 from .._math.fields import Fields, sort_fields
-from .._math.group import Group, Irrep
+from .._math.group import TRIVIAL, Group, Irrep
 from .._math.kernels import directions
 from .._math.space import FilterSpace
-from .assembly import Assembly
-from .bias import bias_rows
 from .block import Block
 from .constants import Constants
 from .irreps import IrrepBlock, copy_kernels
+from .joining import JoinedBlocks
 from .rotated import RegularBlock, RotatedBlock
 
 
@@ -66,10 +65,10 @@ class Expansion:
         in_order, out_order = _channel_order(self.sources), _channel_order(self.targets)
         self.in_size, self.out_size = len(in_order), len(out_order)
         self._reorders = [bool((np.diff(order) < 0).any()) for order in (out_order, in_order)]
-        self._assembly = None
+        self._joined = None
         if not len(self.sources) == len(self.targets) == len(self._blocks) == 1:
             starts = dict(zip(self._blocks, accumulate([0, *self._sizes]), strict=False))
-            self._assembly = Assembly(starts, (self.out_size, self.in_size, self.area))
+            self._joined = JoinedBlocks(starts, (self.out_size, self.in_size, self.area))
 
         # Where like fields follow each other, one stands for them all.
         one = self.targets[0]._replace(channels=self.targets[0].channels[:1])
@@ -78,20 +77,20 @@ class Expansion:
         self._constants = Constants(in_order=in_order, out_order=out_order, bias=bias)
 
     def move(self, device: torch.device, dtype: torch.dtype) -> None:
-        parts = [self._assembly, *self._assembly.parts] if self._assembly else self._blocks
+        parts = [self._joined, *self._joined.parts] if self._joined else self._blocks
         for constants in self._constants, *(part.constants for part in parts):
             constants.move(device, dtype)
 
     def filter(self, weights: Tensor) -> Tensor:
         """[out channels, in channels, taps]"""
-        if self._assembly is not None:
-            return self._assembly.expand(self._checked(weights))
+        if self._joined is not None:
+            return self._joined.expand(self._checked(weights))
         kernel = self._blocks[0].expand(self._checked(weights).view(self._blocks[0].shape))
         return self._reorder(self._reorder(kernel, 0, "out_order"), 1, "in_order")
 
     def first_rows(self, weights: Tensor, of_cosets: bool) -> Tensor:
         block = self._blocks[0]
-        if self._assembly is not None or not isinstance(block, RegularBlock):
+        if self._joined is not None or not isinstance(block, RegularBlock):
             raise ValueError("first_rows needs regular fields on both sides")
         rows = block.first_rows(self._checked(weights).view(block.shape), of_cosets)
         return self._reorder(rows, 1, "in_order")
@@ -234,3 +233,18 @@ def _first_copies(side: list[Fields], fields: Fields) -> range:
     start = sum(len(other.channels) * len(other.kind.copies) for other in earlier)
     step = len(fields.kind.copies)
     return range(start, start + step * len(fields.channels), step)
+
+
+def bias_rows(targets: list[Fields]) -> np.ndarray:
+    """What the bias of each trivial irrep adds to these fields' channels: [values, channels]."""
+    terms = [
+        (channels, copy.columns[:, 0])
+        for fields in targets
+        for channels in fields.channels
+        for copy in fields.kind.copies
+        if copy.irrep == TRIVIAL
+    ]
+    rows = np.zeros((len(terms), sum(fields.channels.size for fields in targets)))
+    for value, (channels, column) in enumerate(sorted(terms, key=lambda term: term[0][0])):
+        rows[value, channels] = column
+    return rows

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._basis.basis import Basis, FiltraBasis, Layer
+from .._checks import by
 from .._fourier import call
 from .._torch import is_eager, is_recording, tensors_are_fake
 from .checkpoint import Marker
@@ -114,14 +115,10 @@ class Convolution(Chooser):
             remedy = f"output_padding={geometry.output_padding} adds to one end only; use 0"
         else:
             below, above = size - leftover, size + -leftover % geometry.stride
-            remedy = f"inputs of size {_sides(below)} or {_sides(above)} would be centred"
+            remedy = f"inputs of size {by(below)} or {by(above)} would be centred"
         warnings.warn(
             f"a layer with kernel_size={geometry.kernel_size}, stride={geometry.stride} and "
-            f"padding={geometry.before} is off centre on an input of size {_sides(size)}, so it "
+            f"padding={geometry.before} is off centre on an input of size {by(size)}, so it "
             f"is not equivariant; {remedy}",
             stacklevel=6,
         )
-
-
-def _sides(size: Sequence[int] | np.ndarray) -> str:
-    return "×".join(map(str, size))

@@ -26,12 +26,12 @@ class Options(NamedTuple):
     from_block: bool = False
 
 
-class _Block(NamedTuple):
+class _UseBasis(NamedTuple):
     options: Options
     said: set[str]
 
 
-_block: ContextVar[_Block | None] = ContextVar("filtra_escnn.use_basis", default=None)
+_block: ContextVar[_UseBasis | None] = ContextVar("filtra_escnn.use_basis", default=None)
 
 
 def checked_options(
@@ -90,7 +90,7 @@ def use_basis(
     ('filtra-full', torch.Size([8, 8, 3, 3]))
     """
     options = checked_options(basis, interpolation, algorithm, _inherited(isotropic))
-    token = _block.set(_Block(options, set()))
+    token = _block.set(_UseBasis(options, set()))
     try:
         yield
     finally:

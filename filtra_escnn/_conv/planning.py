@@ -8,9 +8,9 @@ from .._basis.basis import Basis
 from .._fourier.keys import DescribedFields, DescribedModes, Description, described_plan
 from .._fourier.modes import are_independent, spanning_modes
 from .._fourier.plan import Plan
+from .._math.described_groups import grid_symmetries, on_a_point
 from .._math.fields import Fields, sort_fields
 from .._math.group import Group
-from .._math.groups import grid_symmetries, on_a_point
 from .._math.planar import PlanarGroup
 from .geometry import Geometry
 

@@ -16,9 +16,9 @@ from .._basis.basis import Expander, Layer
 from .._basis.constants import Constants
 from .._basis.expansion import Expansion, Recipe
 from .._fourier.plan import Plan
+from .._math.described_groups import stored_group
 from .._math.fields import Fields, tensor_copies
 from .._math.group import Irrep, fixed_basis
-from .._math.groups import stored_group
 from .convolvers import Dense
 from .geometry import Geometry
 

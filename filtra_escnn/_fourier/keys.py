@@ -11,9 +11,9 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from .._checks import whole_number
+from .._math.described_groups import stored_group
 from .._math.fields import Fields, regular_kind, sort_fields
 from .._math.group import Group
-from .._math.groups import stored_group
 from .modes import Mode
 from .plan import Plan
 

@@ -10,7 +10,7 @@ from .._conv.convolution import Convolution
 from .._conv.geometry import ATTRIBUTES
 from .._math.bases import FILTRA_BASES, HARMONIC
 from .._torch import own_buffers, own_modules
-from .expansion import FiltraBasisExpansion
+from .filtra import FiltraBasisExpansion
 from .host import Host
 from .layers import (
     EXPANDED,

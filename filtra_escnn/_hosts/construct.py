@@ -18,7 +18,7 @@ from .._conv.options import (
 )
 from .._math.bases import FULL, HARMONIC
 from .attributes import reset_parameters
-from .expansion import FiltraBasisExpansion, basis_refusal, checked_host, size_refusal
+from .filtra import FiltraBasisExpansion, basis_refusal, checked_host, size_refusal
 from .harmonic import is_pristine, unshare
 from .host import CONVOLUTIONS, Host, replacing
 from .layers import attach, refresh_marker

@@ -8,7 +8,7 @@ from e2cnn import group, gspaces, nn
 from e2cnn.nn.modules.r2_conv.basisexpansion import BasisExpansion
 
 from .._math.planar import CONTINUOUS, rotation
-from .expansion import FiltraBasisExpansion
+from .filtra import FiltraBasisExpansion
 from .host import SAMPLED_ANGLES, Generator, Host
 from .patches import apply_patches
 from .protocols import Space

@@ -10,7 +10,7 @@ from escnn.nn.modules.basismanager import BasisManager
 
 from .._math.group import Group
 from . import escnn_elements, escnn_groups
-from .expansion import FiltraBasisExpansion
+from .filtra import FiltraBasisExpansion
 from .host import Generator, Host
 from .patches import apply_patches
 from .protocols import HostLayer, Representation, Space

@@ -11,8 +11,14 @@ from collections.abc import Iterable
 import numpy as np
 from escnn import group, gspaces
 
+from .._math.described_groups import (
+    MAX_ORDER,
+    finite_group,
+    generating,
+    planar_acting,
+    sphere_group,
+)
 from .._math.group import Group
-from .._math.groups import MAX_ORDER, finite_group, generating, planar_acting, sphere_group
 from .._math.planar import CONTINUOUS, MAX_FREQUENCY, MAX_ROTATIONS, PlanarGroup, planar_group
 from .._math.sphere import MAX_DEGREE
 from .escnn_elements import element_at

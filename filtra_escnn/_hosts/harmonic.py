@@ -12,12 +12,12 @@ from torch import Tensor
 from .._basis.basis import Basis, Layer
 from .._conv.geometry import Geometry
 from .._math.bases import SMOOTH
+from .._math.described_groups import grid_symmetries
 from .._math.fields import irrep_filters, sort_fields
 from .._math.grid import tap_covariance, tap_sources
 from .._math.group import Irrep
-from .._math.groups import grid_symmetries
 from .._torch import own_modules
-from .expansion import basis_refusal, size_refusal
+from .filtra import basis_refusal, size_refusal
 from .host import Host
 from .protocols import FieldType, HostLayer
 from .repairs import zeros_of

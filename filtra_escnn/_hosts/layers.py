@@ -17,7 +17,7 @@ from .._conv.isotropy import turned_axes
 from .._conv.options import describe
 from .._math.bases import HARMONIC
 from .._torch import own_buffers
-from .expansion import FiltraBasisExpansion
+from .filtra import FiltraBasisExpansion
 from .harmonic import HarmonicBasis, unshare
 from .host import Host, Replacement, host_of, replacing
 from .protocols import HostLayer

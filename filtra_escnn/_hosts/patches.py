@@ -14,15 +14,14 @@ from .layers import delegate
 from .modules import (
     HOST_MODULES,
     batch_norms,
-    expansions,
-    field_types,
+    in_graphs,
     inner_batch_norm,
     nonlinearities,
     pooling,
     routing,
 )
-from .modules.calling import lean, unless_rewritten
-from .modules.expansions import EXPANSIONS
+from .modules.in_graphs import EXPANSIONS
+from .modules.wrapping import lean, unless_rewritten
 from .reducers import reducing
 
 CONVOLUTIONS = tuple(f"nn.{name}" for name in hosts.CONVOLUTIONS)
@@ -103,19 +102,19 @@ PATCHES = (
 
 # FILTRA_HOST_MODULES=stock leaves these out.
 MODULE_PATCHES = (
-    Patch(("nn.FieldType",), "__eq__", field_types.equality, NUMPY),
-    Patch(("group.Representation",), "__eq__", field_types.identity_first, "the host's is slow"),
-    Patch(("nn.FieldType",), "__init__", field_types.constructor, NUMPY),
-    Patch(("nn.FieldType",), "fields_start", field_types.boundaries(0), NUMPY),
-    Patch(("nn.FieldType",), "fields_end", field_types.boundaries(1), NUMPY),
-    Patch(("nn.FieldType",), "restrict", field_types.restriction, NUMPY),
-    Patch(RESTRICTABLE, "_keep_restriction", field_types.restriction_keeper, NUMPY),
-    Patch(("nn",), "GeometricTensor", field_types.as_container, "torch.export takes it"),
+    Patch(("nn.FieldType",), "__eq__", in_graphs.equality, NUMPY),
+    Patch(("group.Representation",), "__eq__", in_graphs.identity_first, "the host's is slow"),
+    Patch(("nn.FieldType",), "__init__", in_graphs.constructor, NUMPY),
+    Patch(("nn.FieldType",), "fields_start", in_graphs.boundaries(0), NUMPY),
+    Patch(("nn.FieldType",), "fields_end", in_graphs.boundaries(1), NUMPY),
+    Patch(("nn.FieldType",), "restrict", in_graphs.restriction, NUMPY),
+    Patch(RESTRICTABLE, "_keep_restriction", in_graphs.restriction_keeper, NUMPY),
+    Patch(("nn",), "GeometricTensor", in_graphs.as_container, "torch.export takes it"),
     Patch(("nn.GeometricTensor",), "split", routing.split, "the host changes the caller's list"),
     Patch(("nn.GeometricTensor",), "__getitem__", routing.indexing, "a step waits for the device"),
-    Patch(EXPANSIONS, "__init__", expansions.integer_bounds, "a size is no tensor"),
-    Patch(expansions.COMPARED_BY_VALUE, "__hash__", expansions.by_identity, NO_VALUES),
-    Patch(expansions.COMPARED_BY_VALUE, "__eq__", expansions.by_identity, NO_VALUES),
+    Patch(EXPANSIONS, "__init__", in_graphs.integer_bounds, "a size is no tensor"),
+    Patch(in_graphs.COMPARED_BY_VALUE, "__hash__", in_graphs.by_identity, NO_VALUES),
+    Patch(in_graphs.COMPARED_BY_VALUE, "__eq__", in_graphs.by_identity, NO_VALUES),
     Patch(("nn.BranchingModule",), "_retrieve_subfiber", routing.branch, READS),
     _forward("MergeModule", routing.merge, FLOAT32),
     _forward("DisentangleModule", lean(routing.disentangle), READS),

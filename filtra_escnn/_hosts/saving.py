@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._conv.checkpoint import find_key, refusal, weight_keys
 from .._torch import own_buffers
-from .expansion import FiltraBasisExpansion
+from .filtra import FiltraBasisExpansion
 from .harmonic import take_basis
 from .host import Host, replacing
 from .layers import EXPANDED, attach, convolution_of, drop_expanded, marker_of, refresh_marker

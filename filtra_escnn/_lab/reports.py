@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import re
 import shutil
 from pathlib import Path
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from rich import box
 from rich.console import Console
 
-from .records import Environment, write_json
+from .hardware import Environment
 
 DPI = 130
 # Every file that either command writes beside runs/.
@@ -45,6 +46,15 @@ def as_text(report: Report) -> str:
             table.add_row(*row)
         console.print(part.title, table)
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
+
+
+def write_json(path: Path, value: object) -> None:
+    """Write strict JSON, with null for NaN and infinity. An interruption leaves no half file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    partial.write_text(json.dumps(finite, indent=1) + "\n")
+    partial.replace(path)
 
 
 def write_markdown(path: Path, report: Report) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from .fields import Copy, tensor_copies, tensor_matrices
 from .grid import Orbits, tap_covariance, tap_sources
 from .group import Group, Irrep
-from .modes import Modes
+from .planar_modes import Modes
 from .volume_modes import VolumeModes, modes_of
 
 CONSTANT_GAIN = 1.25  # What kriging has at 3×3.

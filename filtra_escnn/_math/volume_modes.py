@@ -17,8 +17,8 @@ from .cube import cube_matrices
 from .fields import find_copies
 from .grid import covariance_at, tap_covariance, tap_numbers, tap_positions, tap_sources
 from .group import Group, Irrep, fixed_basis
-from .modes import PURITY, Modes
 from .planar import PlanarGroup, planar_group, rotation
+from .planar_modes import PURITY, Modes
 from .sphere import harmonics, wigner
 
 NODES = 64  # Of the one integral over an angle. More would change only the rounding.

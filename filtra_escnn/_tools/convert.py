@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, checked_options
-from .._hosts.expansion import basis_refusal, size_refusal
+from .._hosts.filtra import basis_refusal, size_refusal
 from .._hosts.geometric import geometric, tensor_of
 from .._hosts.host import Host, convolutions, is_other_layer, layers
 from .._hosts.layers import (

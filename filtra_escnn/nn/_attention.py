@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from .._checks import whole_number
 from .._hosts.geometric import owner
-from .._hosts.modules.calling import checked_tensor
+from .._hosts.modules.wrapping import checked_tensor
 from .._hosts.protocols import FieldType, GeometricTensor
 from ._convolution import convolution
 from ._module import FieldModule

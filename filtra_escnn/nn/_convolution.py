@@ -3,7 +3,7 @@
 import torch
 
 from .._conv.options import ClassDefault
-from .._hosts.expansion import basis_refusal
+from .._hosts.filtra import basis_refusal
 from .._hosts.geometric import owner
 from .._hosts.protocols import FieldType
 from .._math.bases import SMOOTH

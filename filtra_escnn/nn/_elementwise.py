@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._hosts.modules.calling import checked_tensor
+from .._hosts.modules.wrapping import checked_tensor
 from .._hosts.protocols import FieldType, GeometricTensor
 from ._layout import permutes
 from ._module import FieldModule

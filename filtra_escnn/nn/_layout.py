@@ -15,7 +15,7 @@ from .._hosts.protocols import FieldType, Representation
 TOLERANCE = 1e-6  # Of a matrix's entries. The hosts find some changes of basis numerically.
 
 
-class Run(NamedTuple):
+class AlikeFields(NamedTuple):
     """Adjacent fields that are treated alike."""
 
     fields: int
@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
 
 class Layout(NamedTuple):
-    runs: tuple[Run, ...]
+    runs: tuple[AlikeFields, ...]
     repeats: int = 1  # Of all the runs, so that fields that alternate cost few operators.
 
     @property
@@ -59,7 +59,7 @@ def layout_of(in_type: FieldType) -> Layout:
     distinct = {id(field): field for field in in_type.representations}
     kinds = {key: (field.size, permutes(field)) for key, field in distinct.items()}
     alike = itertools.groupby(kinds[id(field)] for field in in_type.representations)
-    runs = tuple(Run(len(list(fields)), *kind) for kind, fields in alike)
+    runs = tuple(AlikeFields(len(list(fields)), *kind) for kind, fields in alike)
     period = next(n for n in itertools.count(1) if runs[:n] * (len(runs) // n) == runs)
     return Layout(runs[:period], len(runs) // period)
 

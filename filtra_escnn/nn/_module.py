@@ -10,8 +10,8 @@ from torch import Tensor
 from .._checks import whole_number
 from .._hosts import HOST_NAMES
 from .._hosts.geometric import is_field_type
-from .._hosts.modules.calling import points_of
 from .._hosts.modules.channels import like
+from .._hosts.modules.wrapping import points_of
 from .._hosts.protocols import FieldType, GeometricTensor
 from .._tools.export import export
 from ._layout import layout_of

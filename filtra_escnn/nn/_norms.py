@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Parameter
 
-from .._hosts.modules.calling import checked_tensor
+from .._hosts.modules.wrapping import checked_tensor
 from .._hosts.protocols import FieldType, GeometricTensor
 from .._torch import is_eager
-from ._layout import Layout, Run
+from ._layout import AlikeFields, Layout
 from ._module import FieldModule
 
 
@@ -93,7 +93,7 @@ class _Norm(FieldModule):
             return _mean(x, [1])
         groups = self._layout
         if self.groups is not None:
-            groups = Layout((Run(self.groups, self.in_type.size // self.groups, True),))
+            groups = Layout((AlikeFields(self.groups, self.in_type.size // self.groups, True),))
         return groups.spread(groups.means(x), 1)
 
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._hosts.modules.calling import checked_tensor
+from .._hosts.modules.wrapping import checked_tensor
 from .._hosts.protocols import FieldType, GeometricTensor
 from ._module import FieldModule
 

@@ -1,4 +1,4 @@
-"""A block expands through a table or in factors, and the assembly puts several blocks together."""
+"""A block expands through a table or in factors, and the joining puts several blocks together."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ from support import ESCNN, layers
 from torch.testing import assert_close
 
 from filtra_escnn import FiltraBasisExpansion
-from filtra_escnn._basis import assembly, block, rotated
+from filtra_escnn._basis import block, joining, rotated
 from filtra_escnn._basis.irreps import IrrepBlock
 
 
@@ -32,7 +32,7 @@ def test_every_way_gives_the_same_filter_and_gradient(layer):
             patch.setattr(block, "INDEX_SIZE", index_size)
             patch.setattr(block, "LONG_TABLE", 0)
             patch.setattr(block, "COSTLY_TABLE", costly)
-            patch.setattr(assembly, "SPARE_COST", spare_cost)
+            patch.setattr(joining, "SPARE_COST", spare_cost)
             for cls in IrrepBlock, rotated.RotatedBlock:
                 patch.setattr(cls, "_prefers_table", lambda self, answer=has_table: answer)
             options = {"basis": layer.basis, "interpolation": layer.interpolation}
@@ -56,7 +56,7 @@ def test_a_few_large_fields_do_not_pad_many_small_ones():
     space = ESCNN.space("C8")
     fields = space.type(space.regular_repr, space.quotient_repr(2), *[space.trivial_repr] * 500)
     expansion = FiltraBasisExpansion(fields, fields, 5)._expansion
-    assert len(expansion._assembly.constants.masters["weights"]) < 2 * expansion.dimension
+    assert len(expansion._joined.constants.masters["weights"]) < 2 * expansion.dimension
 
 
 def test_a_large_kernel_between_regular_fields_keeps_less_than_its_weights():

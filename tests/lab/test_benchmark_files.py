@@ -8,7 +8,7 @@ import struct
 import numpy as np
 import pytest
 
-from filtra_escnn._lab import memory
+from filtra_escnn._lab import hardware
 from filtra_escnn._lab.readers import read
 from filtra_escnn._lab.train.data import load
 
@@ -214,6 +214,6 @@ def write_idx_header(folder):
 )
 def test_files_too_large_for_the_memory_are_refused(tmp_path, monkeypatch, write):
     write(tmp_path)
-    monkeypatch.setattr(memory, "memory_of", lambda device: 30_000)
+    monkeypatch.setattr(hardware, "memory_of", lambda device: 30_000)
     with pytest.raises(MemoryError, match="a third of the memory"):
         read(tmp_path)

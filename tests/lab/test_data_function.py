@@ -11,7 +11,7 @@ from commands import results
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset, TensorDataset, random_split
 
-from filtra_escnn._lab import memory
+from filtra_escnn._lab import hardware
 from filtra_escnn._lab.train.data import load
 
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 6, 8, 3), dtype=np.uint8)
@@ -128,7 +128,7 @@ def test_the_cause_is_named(loaded, function, cause):
 
 
 def test_an_endless_dataset_stops_at_the_limit_of_memory(loaded, monkeypatch):
-    monkeypatch.setattr(memory, "memory_of", lambda device: 1e5)
+    monkeypatch.setattr(hardware, "memory_of", lambda device: 1e5)
     with pytest.raises(MemoryError, match="up to item 57 of the train set"):
         loaded(lambda: Streamed(iter(lambda: (IMAGES[0], 0), None)))
 

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from support import ROOT, python
 
-from filtra_escnn._lab import memory
+from filtra_escnn._lab import hardware
 from filtra_escnn._lab.readers import read
 from filtra_escnn._lab.readers.pictures import read_picture
 from filtra_escnn._lab.train.data import load
@@ -542,7 +542,7 @@ def test_pictures_with_no_class_folders_serve_only_for_orientation(tmp_path):
 def test_too_many_pixels_are_refused_before_any_is_decoded(tmp_path, monkeypatch):
     classes(tmp_path)
     save(tmp_path / "dog/poster.png", np.zeros((2000, 2000), np.uint8))
-    monkeypatch.setattr(memory, "memory_of", lambda device: 1e9)
+    monkeypatch.setattr(hardware, "memory_of", lambda device: 1e9)
     assert load(tmp_path, size=(8, 8)).train.pixels.shape[1:] == (1, 8, 8)
     monkeypatch.setattr(Image.Image, "convert", None)
     with pytest.raises(MemoryError, match="25 pictures of 1×2000×2000.*poster.png, so pass --size"):

@@ -8,9 +8,9 @@ import slow_filters as slow
 from numpy.testing import assert_allclose
 
 from filtra_escnn._math.grid import INTERPOLATIONS
-from filtra_escnn._math.modes import Modes
 from filtra_escnn._math.pixels import PixelFilters
 from filtra_escnn._math.planar import CONTINUOUS, PlanarGroup
+from filtra_escnn._math.planar_modes import Modes
 from filtra_escnn._math.space import SmoothFilters
 
 FINITE = [

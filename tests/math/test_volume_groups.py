@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 
 from filtra_escnn._math import volume_modes
 from filtra_escnn._math.cube import cube_irreps
+from filtra_escnn._math.described_groups import generating, sphere_group
 from filtra_escnn._math.fields import find_copies, tensor_matrices
 from filtra_escnn._math.grid import covariance, tap_covariance, tap_positions
-from filtra_escnn._math.groups import generating, sphere_group
 from filtra_escnn._math.sphere import MAX_DEGREE, wigner
 
 

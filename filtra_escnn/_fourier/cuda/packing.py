@@ -13,7 +13,7 @@ table is [orbit, h]. Pixels are counted in 32 bits, and addresses in 64.
 import triton
 import triton.language as tl
 
-from .groups import inverse_transform, moved_tap, transform, transpose_block
+from .butterflies import inverse_transform, moved_tap, transform, transpose_block
 from .jit import kernel
 from .operands import lane_of_row, pixel_of_term, term_of_lane
 

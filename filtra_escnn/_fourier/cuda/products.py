@@ -7,7 +7,7 @@ through the L1 cache, where the taps of a window find each other's pixels.
 import triton
 import triton.language as tl
 
-from .groups import inverse_transform, moved_tap, transform, transpose_block
+from .butterflies import inverse_transform, moved_tap, transform, transpose_block
 from .jit import kernel
 from .operands import (
     by_lane,

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from ..host import Host, replacing
 from ..protocols import GeometricTensor
-from .calling import points_of, shared_points
 from .channels import attribute, by_name, index_of, like
 from .protocols import Branching, Disentangling, Merging
+from .wrapping import points_of, shared_points
 
 
 def disentangle(module: Disentangling, x: Tensor) -> Tensor:

@@ -10,9 +10,9 @@ from .. import reports
 from ..building import Builder
 from ..compare.arguments import random_tensors
 from ..compare.comparison import compare
+from ..hardware import checked_device
 from ..models import backbone
 from ..parts import equivariant_parts
-from ..records import checked_device
 from ..users_code import failure_named, imported
 from . import parsing
 

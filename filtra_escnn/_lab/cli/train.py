@@ -13,11 +13,11 @@ from ..._hosts import preferred_host
 from ..._math.grid import MAX_KERNEL_SIZE
 from .. import building, reports
 from ..contenders import CONTENDERS, HARMONIC, PLAIN, use_isotropic
+from ..hardware import checked_device
 from ..models import ARCHITECTURES
 from ..parts import parse_group
 from ..readers.arrays import CHANNEL_AXES
 from ..readers.sizing import Size
-from ..records import checked_device
 from ..train.behaviour import Behaviour, structure
 from ..train.built_in import RESNET, RESNET_RUN, BuiltIn
 from ..train.data import Data, load

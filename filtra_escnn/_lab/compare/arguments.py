@@ -14,7 +14,7 @@ from ..._tools.calling import Caller, declared_types, wrap
 from ..._tools.watching import Nested, leaves
 from ..._torch import pytree
 from ..building import input_type, named_layers
-from ..memory import memory_of
+from ..hardware import memory_of
 
 IMAGES, VOLUMES = 8, 2  # The batch on which equivariance is measured.
 OTHER_MEMORY = 1.5  # A training step's peak, over the inputs and outputs of its convolutions.

@@ -19,8 +19,8 @@ from .. import reports
 from ..building import require_builder
 from ..contenders import use_isotropic
 from ..figures import first_filters
+from ..hardware import checked_device, environment
 from ..models import count_weights
-from ..records import checked_device, environment
 from ..steps import expand, layer_step
 from ..timing import announce, interleaved, summarise
 from .arguments import Arguments, random_tensors

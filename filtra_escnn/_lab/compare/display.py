@@ -6,6 +6,7 @@ from itertools import cycle
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..._checks import by
 from ..contenders import COLOURS
 from ..figures import draw_filters
 from ..reports import Report, Table, machine, number
@@ -87,7 +88,7 @@ def _choices(bases: dict[str, ColumnResults], name: str) -> list[list[str]]:
     for basis, base in bases.items():
         layer = base["layers"][name]
         made.setdefault((layer["algorithm"], layer["reason"]), []).append(basis)
-    shape = "×".join(map(str, layer["input_shape"]))
+    shape = by(layer["input_shape"])
     return [[name, shape, ", ".join(b) if len(made) > 1 else "all", *c] for c, b in made.items()]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..contenders import HARMONIC
 from ..figures import Filters
-from ..records import Environment
+from ..hardware import Environment
 from ..timing import Timing
 
 FORMAT = 1

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._checks import by
 from .files import BY_FUNCTION
-from .sizing import by
 
 # split → the words for it
 SPLITS = {

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..memory import require_room
+from ..hardware import require_room
 from .arrays import Labelled, Splits, labelled, some
 from .files import BY_FUNCTION, is_kind
 

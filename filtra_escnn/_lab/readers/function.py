@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
-from ..memory import require_room
+from ..hardware import require_room
 from ..users_code import failure_named, generators_kept, imported, seed_all
 from .arrays import SPLITS, Labelled, Splits, divided, labelled, matching, split_named
 from .pictures import from_pillow

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..memory import require_room
+from ..hardware import require_room
 from .arrays import Labelled, Splits, labelled, matching, split_named
 
 NAME = re.compile(

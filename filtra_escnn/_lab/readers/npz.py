@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from ..memory import require_room
+from ..hardware import require_room
 from .arrays import SPLITS, Splits, labelled, matching, split_named
 from .files import BY_FUNCTION
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageFile
 
-from ..memory import require_room
+from ..hardware import require_room
 from .arrays import some
 from .samples import ORIENTATION, Header, Picture, shown
 from .sizing import Size, fitted, frame_for, stacked

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from ..._checks import by
-from ..memory import require_room
+from ..hardware import require_room
 
 Size = tuple[int, ...]  # Height and width, after the depth of a volume.
 LUMA = 0.299, 0.587, 0.114  # ITU-R BT.601

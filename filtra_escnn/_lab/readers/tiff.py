@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
 
-from ..memory import require_room
+from ..hardware import require_room
 from .samples import ORIENTATION, Header, Picture, shown
 from .sizing import as_floats
 

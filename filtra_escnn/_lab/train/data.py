@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..memory import require_room
+from ..._checks import by
+from ..hardware import require_room
 from ..readers import NEEDS_VOLUMES, read, read_digits
 from ..readers.arrays import Labelled, Splits, require_classes
 from ..readers.function import read_function
-from ..readers.sizing import Size, by, fitted, padded, with_channels
+from ..readers.sizing import Size, fitted, padded, with_channels
 
 SMALLEST_DATA_SET = 20
 MAX_VALIDATION_IMAGES = 5000

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.progress import Progress
 from torch import Tensor
 
-from ..readers.sizing import by
-from ..records import Environment, environment
+from ..._checks import by
+from ..hardware import Environment, environment
 from ..reports import listed
 from . import pairs, processes
 from .data import Data

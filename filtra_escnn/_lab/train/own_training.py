@@ -17,7 +17,7 @@ import torch
 from ..._checks import require_one_of, whole_number
 from .. import building, reports
 from ..contenders import CONTENDERS
-from ..records import Environment, checked_device, environment
+from ..hardware import Environment, checked_device, environment
 from ..users_code import generators_kept
 from . import pairs
 from .loop import by_seed, train_each

@@ -7,7 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TypedDict
 
-from ..records import Environment, write_json
+from ..hardware import Environment
+from ..reports import write_json
 from .behaviour import Behaviour, is_same
 from .run import Built, Outcome, Run
 

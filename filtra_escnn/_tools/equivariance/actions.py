@@ -13,8 +13,8 @@ import torch
 
 from ..._hosts.host import Host
 from ..._hosts.protocols import Representation, Space
+from ..._math.described_groups import generating
 from ..._math.grid import maps_grid_to_itself
-from ..._math.groups import generating
 from ..._math.waves import in_dimensions, transform_image
 
 IDENTITY = np.eye(2)  # In any number of dimensions, as a matrix leaves alone the axes it lacks.

@@ -10,9 +10,9 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from ..._hosts import HOST_NAMES
+from ..._hosts.equivalents import EQUIVALENTS
 from ..._hosts.geometric import is_field_type
 from ..._hosts.host import host_of
-from ..._hosts.twins import TWINS
 from ..._torch import forward_hooks, own_modules
 from ..calling import Caller, typical_tensor
 from ..copying import copy_model
@@ -85,8 +85,8 @@ def _twins(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
     host, cls = host_of(module), type(module)
     if host is None or not all(map(_is_unaltered, module.modules())):
         return
-    listed = TWINS.keys() & vars(host.nn)
-    makers = [TWINS[name] for name in listed if cls.forward is vars(host.nn)[name].forward]
+    listed = EQUIVALENTS.keys() & vars(host.nn)
+    makers = [EQUIVALENTS[name] for name in listed if cls.forward is vars(host.nn)[name].forward]
     author = next(base for base in cls.__mro__ if {"forward", "export"} & vars(base).keys())
     if "export" in vars(author) or author.__module__.startswith(HOST_NAMES):
         makers.append(lambda module: copy_model(module).export())

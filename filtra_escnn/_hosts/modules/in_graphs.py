@@ -1,17 +1,32 @@
-"""`FieldType` and `GeometricTensor` in a graph. Outside one, each call stays the host's."""
+"""The hosts' field types, geometric tensors and expansions in a graph. The values stay theirs."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from ..._torch import pytree, run_while_compiling
+from ..._torch import pytree, run_while_compiling, tensors_are_fake
 from ..host import Host, replacing
 from ..protocols import FieldType, GeometricTensor, Representation, Restrictable, Space
-from .calling import points_of
+from .wrapping import points_of
 
 Subgroup = Hashable  # Each group has its own way to name them.
+_FOLDERS = "nn.modules.basismanager", "nn.modules.r2_conv"  # escnn's and e2cnn's.
+EXPANSIONS = tuple(f"{folder}.basisexpansion_blocks.BlocksBasisExpansion" for folder in _FOLDERS)
+COMPARED_BY_VALUE = (
+    *EXPANSIONS,
+    *(f"{folder}.basisexpansion_singleblock.SingleBlockBasisExpansion" for folder in _FOLDERS),
+    "kernels.AdjointBasis",
+    "kernels.UnionBasis",
+    "kernels.CircularShellsBasis",
+    "kernels.GaussianRadialProfile",
+    "kernels.SteerableKernelBasis",
+    "kernels.WignerEckartBasis",
+    "kernels.RestrictedWignerEckartBasis",
+    "kernels.PointBasis",
+)
 
 
 def equality(host: Host, stock: Callable) -> Callable:
@@ -149,3 +164,22 @@ def as_container(host: Host, stock: Callable) -> Callable:
 
     pytree.register_pytree_node(cls, flatten, unflatten, flatten_with_keys_fn=with_names)
     return cls
+
+
+@replacing
+def integer_bounds(
+    host: Host, stock: Callable, expansion: nn.Module, *args: object, **keywords: object
+) -> None:
+    """The hosts keep the ends of a block as tensors, which a graph cannot use as sizes."""
+    stock(expansion, *args, **keywords)
+    for name, bounds in vars(expansion).items():
+        if name.startswith(("in_indices_", "out_indices_")):
+            bounds[:] = map(int, bounds)
+
+
+@replacing
+def by_identity(host: Host, stock: Callable, module: nn.Module, *other: object) -> int | bool:
+    """`__hash__` and `__eq__`. The hosts' read tensors, and torch.export keeps modules in sets."""
+    if not (torch.compiler.is_compiling() or tensors_are_fake()):
+        return stock(module, *other)
+    return module is other[0] if other else id(module)

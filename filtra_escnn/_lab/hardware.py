@@ -1,6 +1,7 @@
-"""Writing results, and describing the machine that they came from."""
+"""The machine that a command runs on: its devices, its memory and its description."""
 
-import json
+import math
+import os
 import platform
 import re
 import sys
@@ -61,10 +62,20 @@ def _processor() -> str:
     return named[1] if named else platform.processor() or platform.machine()
 
 
-def write_json(path: Path, value: object) -> None:
-    """Write strict JSON, with null for NaN and infinity. An interruption leaves no half file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
-    partial.write_text(json.dumps(finite, indent=1) + "\n")
-    partial.replace(path)
+def memory_of(device: torch.device) -> float:
+    """In bytes. Linux ends a process that takes more. Windows does not say, but refuses it more."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return math.inf
+
+
+def require_room(what: str, size: float, advice: str) -> None:
+    """Refuse data of more bytes than a third of the memory, since loading makes a second copy."""
+    limit = memory_of(torch.device("cpu")) / 3
+    if size > limit:
+        raise MemoryError(
+            f"{what} would take {size / 1e9:,.1f} GB, and the limit is {limit / 1e9:,.1f} GB, "
+            f"a third of the memory; {advice}"
+        )

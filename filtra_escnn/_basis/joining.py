@@ -19,7 +19,7 @@ SPARE_COST = 1 << 22
 MEMORY_COST = 16  # Of one value, in multiplications.
 
 
-class _Tables:
+class _TableBatch:
     """Some blocks' tables, padded to one shape, so that one product expands them all."""
 
     def __init__(self, blocks: list[Block]) -> None:
@@ -36,10 +36,10 @@ class _Tables:
         return torch.bmm(weights, self.constants.like(weights)["tables"])
 
 
-class Assembly:
+class JoinedBlocks:
     def __init__(self, starts: Mapping[Block, int], shape: tuple[int, int, int]) -> None:
         """`starts` has each block's place in the weights. The shape is the filter's."""
-        self._shape, self.parts = shape, list[Block | _Tables]()
+        self._shape, self.parts = shape, list[Block | _TableBatch]()
         weights, count = [np.empty(0, dtype=np.int64)], 1
         rows = np.zeros(shape[:2], dtype=np.int64)  # Row 0 is for kinds that no filter joins.
 
@@ -61,7 +61,7 @@ class Assembly:
                 width = block.source.channels.size
                 place(block, count, block.out_size * width, width, block.in_size)
                 count += block.target.channels.size * width
-        for tables in map(_Tables, _batches([block for block in starts if is_table[block]])):
+        for tables in map(_TableBatch, _batches([block for block in starts if is_table[block]])):
             self.parts.append(tables)
             _, pairs, elements = tables.shape
             for block in tables.blocks:

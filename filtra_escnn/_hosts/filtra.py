@@ -11,8 +11,8 @@ from .._basis.expansion import ElementInfo, Expansion, Recipe
 from .._checks import require_one_of, whole_number
 from .._conv.options import checked_options, describe
 from .._math.bases import FILTRA_BASES, SMOOTH
+from .._math.described_groups import stored_group
 from .._math.grid import largest_kernel
-from .._math.groups import stored_group
 from .host import Host, host_of
 from .protocols import FieldType
 

@@ -20,7 +20,7 @@ MAX_ORDER = 256
 Matrices = list[list[list[float]]]  # One for each generator.
 
 
-class Description(TypedDict, total=False):
+class GroupDescription(TypedDict, total=False):
     """It has `planar`, or `permutations` and `irreps`, or else it is SO(3) or O(3)."""
 
     planar: tuple[int, bool]  # The number of rotations, and whether there is a mirror.
@@ -40,7 +40,7 @@ def stored_group(*arguments: float | str | None) -> Group:
 def planar_acting(planar: Planar, action: np.ndarray, inversion: bool = False) -> Group:
     """C_N, D_N, SO(2) or O(2), or its product with C2, with these matrices at the generators."""
     shape = planar.rotations, planar.has_mirror
-    return _shared(Description(planar=shape, inversion=inversion, action=_listed(action)))
+    return _shared(GroupDescription(planar=shape, inversion=inversion, action=_listed(action)))
 
 
 def finite_group(
@@ -49,12 +49,14 @@ def finite_group(
     """From its generators: how they permute the elements, and their matrices."""
     listed = [permutation.tolist() for permutation in permutations]
     return _shared(
-        Description(permutations=listed, irreps=list(map(_listed, irreps)), action=_listed(action))
+        GroupDescription(
+            permutations=listed, irreps=list(map(_listed, irreps)), action=_listed(action)
+        )
     )
 
 
 def sphere_group(has_inversion: bool) -> Group:
-    return _shared(Description(inversion=has_inversion))
+    return _shared(GroupDescription(inversion=has_inversion))
 
 
 def generating(order: int, times_each: Callable[[int], Sequence[int]]) -> list[np.ndarray]:
@@ -105,14 +107,14 @@ def _listed(matrices: np.ndarray) -> Matrices:
     return (np.where(is_whole, np.round(matrices), matrices) + 0.0).tolist()
 
 
-def _shared(description: Description) -> Group:
+def _shared(description: GroupDescription) -> Group:
     return _described(json.dumps(description, separators=(",", ":")))
 
 
 @functools.lru_cache(maxsize=256)
 def _described(text: str) -> Group:
     """Layers share the one object, and with it all that is worked out from it."""
-    description: Description = json.loads(text)
+    description: GroupDescription = json.loads(text)
     group: Group
     if "planar" in description:
         group = _from_planar(description)
@@ -124,7 +126,7 @@ def _described(text: str) -> Group:
     return group
 
 
-def _from_planar(description: Description) -> Group:
+def _from_planar(description: GroupDescription) -> Group:
     rotations, has_mirror = description["planar"]
     bare: Group = planar_group(rotations, 0.0 if has_mirror else None)
     planar, name = bare.planar, bare.name.split()[0]
@@ -145,7 +147,7 @@ def _from_planar(description: Description) -> Group:
     return group
 
 
-def _from_permutations(description: Description) -> Group:
+def _from_permutations(description: GroupDescription) -> Group:
     permutations = np.array(description["permutations"])
     rows = _rows(list(permutations))
     product = np.array([rows[element] for element in range(permutations.shape[1])])

@@ -26,7 +26,7 @@ def _batch_norm(module: Norm) -> nn.Module:
 
 POINTWISE = {"relu": nn.ReLU, "elu": nn.ELU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 # By the class's name in a host's `nn`.
-TWINS: dict[str, Callable[..., nn.Module]] = {
+EQUIVALENTS: dict[str, Callable[..., nn.Module]] = {
     **dict.fromkeys([*CONVOLUTIONS, "Linear"], torch_convolution),
     "InnerBatchNorm": _batch_norm,
     "PointwiseNonLinearity": lambda m: POINTWISE[m._function.__name__](),
