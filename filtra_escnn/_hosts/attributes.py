@@ -11,7 +11,7 @@ from .._conv.geometry import ATTRIBUTES
 from .._math.bases import FILTRA_BASES, HARMONIC
 from .._torch import own_buffers, own_modules
 from .filtra import FiltraBasisExpansion
-from .host import Host
+from .host import Host, is_convolution
 from .layers import (
     EXPANDED,
     attach,
@@ -22,6 +22,7 @@ from .layers import (
     refresh_marker,
 )
 from .protocols import HostLayer
+from .rebasing import host_class
 
 _FIT = "change `weights` and `bias`, or call filtra_escnn.set_base_filters"
 # What cannot be set on a layer of ours, and what to do instead.
@@ -102,8 +103,8 @@ def _took_effect(host: Host, layer: HostLayer, name: str, value: object) -> bool
         vars(layer)["_convolution"] = Convolution(
             convolution.given_geometry, convolution.basis, str(value), convolution.turned
         )
-    elif name in geometry_arguments(host, layer):
-        geometry = geometry_of(host, layer, **{name: value})
+    elif name in geometry_arguments(layer):
+        geometry = geometry_of(layer, **{name: value})
         geometry.require_even_padding()
         changed = Convolution(
             geometry, convolution.basis, convolution.algorithm, convolution.turned
@@ -122,7 +123,8 @@ def _set_on_stock(host: Host, layer: HostLayer, name: str, value: str | bool) ->
     if name == "algorithm" and isinstance(value, str) and value != "dense":
         attach(host, layer, value)
     # A subclass may have its own meaning for the word.
-    is_option = name == "isotropic" and value is True and type(layer) in host.convolutions
+    is_plain = is_convolution(layer) and type(layer) is host_class(host, layer)
+    is_option = name == "isotropic" and value is True and is_plain
     if is_option or (name == "basis" and value in FILTRA_BASES):
         raise AttributeError(f"{name}={value!r} cannot be set on a built layer; {FIXED[name]}")
 

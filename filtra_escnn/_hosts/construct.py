@@ -20,7 +20,7 @@ from .._math.bases import FULL, HARMONIC
 from .attributes import reset_parameters
 from .filtra import FiltraBasisExpansion, basis_refusal, checked_host, size_refusal
 from .harmonic import is_pristine, unshare
-from .host import CONVOLUTIONS, Host, replacing
+from .host import CONVOLUTIONS, Host, is_convolution, layer_name, replacing
 from .layers import attach, refresh_marker
 from .protocols import FieldType, HostLayer
 from .rebasing import IGNORED, IgnoredOptions
@@ -101,7 +101,7 @@ def _options(
     own_algorithm: str | None,
 ) -> Options:
     """What the layer cannot have is an error, or a warning if only a block asked for it."""
-    if not isinstance(layer, host.convolutions):
+    if not is_convolution(layer):
         options = options._replace(isotropic=False)  # A point has no border.
         if options.algorithm == "fourier" and not own_algorithm:
             options = options._replace(algorithm="auto")
@@ -146,7 +146,7 @@ def _build_filtra(
 ) -> None:
     """Fill in a host's layer with a FILTRA basis. The harmonic one is never built."""
     in_type, out_type = _types(arguments)
-    geometry = _checked_geometry(arguments, in_type, CONVOLUTIONS.get(host.layer_name(layer), 0))
+    geometry = _checked_geometry(arguments, in_type, CONVOLUTIONS.get(layer_name(layer), 0))
     _one_group("out_type", host, out_type, geometry.groups)
     basis, interpolation = options.basis, options.interpolation
     if not geometry.dimensions:  # With no taps to rotate, a `Linear` always has every matrix.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from .host import CONVOLUTIONS
+from .host import LAYERS
 from .layers import torch_convolution
 from .modules.protocols import Norm
 
@@ -27,7 +27,7 @@ def _batch_norm(module: Norm) -> nn.Module:
 POINTWISE = {"relu": nn.ReLU, "elu": nn.ELU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 # By the class's name in a host's `nn`.
 EQUIVALENTS: dict[str, Callable[..., nn.Module]] = {
-    **dict.fromkeys([*CONVOLUTIONS, "Linear"], torch_convolution),
+    **dict.fromkeys(LAYERS, torch_convolution),
     "InnerBatchNorm": _batch_norm,
     "PointwiseNonLinearity": lambda m: POINTWISE[m._function.__name__](),
     "R2Upsampling": lambda m: nn.Upsample(m._size, m._scale_factor, m._mode, m._align_corners),

@@ -13,16 +13,12 @@ from . import escnn_elements, escnn_groups
 from .filtra import FiltraBasisExpansion
 from .host import Generator, Host
 from .patches import apply_patches
-from .protocols import HostLayer, Representation, Space
+from .protocols import Representation, Space
 
 
 class Escnn(Host):
     nn = nn
     dimension_attributes = ("d",)
-
-    @property
-    def layers(self) -> tuple[type[HostLayer], ...]:
-        return *self.convolutions, nn.Linear
 
     def space(self, rotations: int, mirror: bool) -> Space:
         return (

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._conv.convolution import Convolution
 from .._conv.convolvers import Expanded
-from .host import Host, host_of
+from .host import Host, is_layer
 from .layers import convolution_of, delegate
 from .loaders import settle
 from .protocols import GeometricTensor, HostLayer
@@ -81,8 +81,7 @@ def which_algorithm(layer: HostLayer, input: Tensor | GeometricTensor) -> Choice
     >>> filtra_escnn.which_algorithm(layer, torch.ones(1, 8, 9, 9))
     Choice(algorithm='dense', reason="algorithm='dense'")
     """
-    host = host_of(layer)
-    if host is None or not isinstance(layer, host.layers):
+    if not is_layer(layer):
         raise TypeError(f"layer is a {type(layer).__name__}; use an R2Conv, R3Conv or Linear")
     convolution = convolution_of(layer)
     if convolution is None:

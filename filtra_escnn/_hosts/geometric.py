@@ -5,18 +5,16 @@ from typing import TypeGuard
 import torch
 
 from . import HOST_NAMES
-from .host import Host, host_of
+from .host import Host, host_of, is_hosts
 from .protocols import FieldType, GeometricTensor
 
 
 def is_field_type(thing: object) -> TypeGuard[FieldType]:
-    host = host_of(thing)
-    return host is not None and isinstance(thing, host.nn.FieldType)
+    return is_hosts(thing, "FieldType")
 
 
 def is_geometric(thing: object) -> TypeGuard[GeometricTensor]:
-    host = host_of(thing)
-    return host is not None and isinstance(thing, host.nn.GeometricTensor)
+    return is_hosts(thing, "GeometricTensor")
 
 
 def is_group_theory(thing: object) -> bool:

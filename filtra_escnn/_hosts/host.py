@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property, wraps
+from functools import wraps
 from types import ModuleType
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from .protocols import FieldType, HostLayer, Representation, Space
 
 # The convolutions that take `basis=`, and their dimensions. A host may lack some.
 CONVOLUTIONS = {"R2Conv": 2, "R2ConvTransposed": 2, "R3Conv": 3, "R3ConvTransposed": 3}
+LAYERS = *CONVOLUTIONS, "Linear"
 OTHER_LAYERS = "R3IcoConv", "R3IcoConvTransposed", "R2PointConv", "R3PointConv", "R2Diffop"
 Generator = tuple[object, np.ndarray]  # A group element, and its action on the plane.
 SAMPLED_ANGLES = np.arange(8) * np.pi / 4  # Where a model over SO(2) or O(2) is measured.
@@ -64,19 +65,6 @@ class Host(ABC):
     @property
     def package(self) -> str:
         return self.nn.__name__.removesuffix(".nn")
-
-    @cached_property
-    def convolutions(self) -> tuple[type[HostLayer], ...]:
-        return tuple(vars(self.nn)[name] for name in CONVOLUTIONS if name in vars(self.nn))
-
-    def layer_name(self, layer: torch.nn.Module) -> str:
-        """Which of the `layers` it is, or derives from."""
-        return next(cls for cls in self.layers if isinstance(layer, cls)).__name__
-
-    @property
-    def layers(self) -> tuple[type[HostLayer], ...]:
-        """The classes that take `basis=`."""
-        return self.convolutions
 
     def is_continuous(self, field_type: FieldType) -> bool:
         return field_type.fibergroup.order() < 0
@@ -157,22 +145,32 @@ def host_of(thing: object) -> Host | None:
     return hosts[0] if hosts else None
 
 
+def is_hosts(thing: object, *names: str) -> bool:
+    """Whether it is of one of these classes in its host's `nn`, or derives from one."""
+    host = host_of(thing)
+    return host is not None and any(isinstance(thing, getattr(host.nn, n, ())) for n in names)
+
+
+def is_layer(module: object) -> TypeGuard[HostLayer]:
+    return is_hosts(module, *LAYERS)
+
+
+def is_convolution(module: object) -> TypeGuard[HostLayer]:
+    return is_hosts(module, *CONVOLUTIONS)
+
+
+def layer_name(layer: HostLayer) -> str:
+    """Which of the `LAYERS` it is, or derives from."""
+    return next(name for name in LAYERS if is_hosts(layer, name))
+
+
 def layers(model: torch.nn.Module) -> Iterator[tuple[str, HostLayer, Host]]:
     """Each layer in a model that takes `basis=`, once, with its name and its host."""
     for name, module in model.named_modules():
-        host = host_of(module)
-        if host is not None and isinstance(module, host.layers) and not is_other_layer(module):
-            yield name, cast(HostLayer, module), host
-
-
-def is_other_layer(module: torch.nn.Module) -> bool:
-    """Whether it is a host's steerable layer that takes no `basis=`."""
-    host = host_of(module)
-    return host is not None and any(
-        isinstance(module, getattr(host.nn, name, ())) for name in OTHER_LAYERS
-    )
+        if (host := host_of(module)) and is_layer(module) and not is_hosts(module, *OTHER_LAYERS):
+            yield name, module, host
 
 
 def convolutions(model: torch.nn.Module) -> Iterator[tuple[str, HostLayer, Host]]:
     """Those of `layers` that are not a `Linear`."""
-    return (entry for entry in layers(model) if isinstance(entry[1], entry[2].convolutions))
+    return (entry for entry in layers(model) if is_convolution(entry[1]))

@@ -19,7 +19,14 @@ from .._math.bases import HARMONIC
 from .._torch import own_buffers
 from .filtra import FiltraBasisExpansion
 from .harmonic import HarmonicBasis, unshare
-from .host import Host, Replacement, host_of, replacing
+from .host import (
+    Host,
+    Replacement,
+    host_of,
+    is_convolution,
+    layer_name,
+    replacing,
+)
 from .protocols import HostLayer
 
 # What a stock layer stores in eval mode. Ours work these out on request.
@@ -48,22 +55,22 @@ def refresh_marker(layer: HostLayer) -> None:
         convolution.basis.was_empty = layer.weights.is_meta
 
 
-def geometry_arguments(host: Host, layer: HostLayer) -> dict[str, object]:
+def geometry_arguments(layer: HostLayer) -> dict[str, object]:
     """By the layer's class: a subclass may use the other names for itself."""
-    if not isinstance(layer, host.convolutions):
+    if not is_convolution(layer):
         return {}
-    names = TRANSPOSED if host.layer_name(layer).endswith("Transposed") else ORDINARY
+    names = TRANSPOSED if layer_name(layer).endswith("Transposed") else ORDINARY
     return {name: vars(layer)[name] for name in names}
 
 
-def geometry_of(host: Host, layer: HostLayer, **changes: object) -> Geometry:
-    given = geometry_arguments(host, layer) | changes
+def geometry_of(layer: HostLayer, **changes: object) -> Geometry:
+    given = geometry_arguments(layer) | changes
     return Geometry.of(given, layer.in_type.gspace.dimensionality)
 
 
 def new_convolution(host: Host, layer: HostLayer, algorithm: str) -> Convolution:
     """One that would run this layer, be it ours or a stock one. The layer is not changed."""
-    geometry, expansion = geometry_of(host, layer), layer.basisexpansion
+    geometry, expansion = geometry_of(layer), layer.basisexpansion
     basis: Basis
     if isinstance(expansion, FiltraBasisExpansion):
         expansion._follow(layer.weights)

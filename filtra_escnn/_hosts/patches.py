@@ -25,7 +25,7 @@ from .modules.wrapping import lean, unless_rewritten
 from .reducers import reducing
 
 CONVOLUTIONS = tuple(f"nn.{name}" for name in hosts.CONVOLUTIONS)
-LAYERS = *CONVOLUTIONS, "nn.Linear"
+LAYERS = tuple(f"nn.{name}" for name in hosts.LAYERS)
 OTHERS = tuple(f"nn.{name}" for name in OTHER_LAYERS)
 SOLUTIONS = tuple(
     f"kernels.irreps_basis.R2{name}Solution"

@@ -6,7 +6,7 @@ import torch
 
 from .._conv.options import HARMONIC, use_basis
 from .._torch import own_buffers, own_modules, own_parameters
-from .host import Host
+from .host import Host, layer_name
 from .layers import EXPANDED, geometry_arguments, geometry_of, marker_of
 from .protocols import HostLayer
 
@@ -28,7 +28,7 @@ class IgnoredOptions(dict[str, object]):
 
 
 def host_class(host: Host, layer: HostLayer) -> type[HostLayer]:
-    return vars(host.nn)[host.layer_name(layer)]
+    return vars(host.nn)[layer_name(layer)]
 
 
 def require_plain_weights(name: str, layer: HostLayer) -> None:
@@ -43,7 +43,7 @@ def empty_like(
     host: Host, layer: HostLayer, basis: str, options: Mapping[str, Option]
 ) -> HostLayer:
     """A layer of the same types and geometry, in another basis."""
-    arguments, geometry = geometry_arguments(host, layer), geometry_of(host, layer)
+    arguments, geometry = geometry_arguments(layer), geometry_of(layer)
     if basis == HARMONIC and geometry.dimensions and geometry.before == geometry.after:
         arguments["padding"] = layer.padding if isinstance(layer.padding, int) else geometry.before
         arguments["dilation"] = geometry.dilation

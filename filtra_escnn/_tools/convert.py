@@ -11,7 +11,7 @@ from torch import Tensor
 from .._conv.options import HARMONIC, HARMONIC_ARGUMENTS, checked_options
 from .._hosts.filtra import basis_refusal, size_refusal
 from .._hosts.geometric import geometric, tensor_of
-from .._hosts.host import Host, convolutions, is_other_layer, layers
+from .._hosts.host import OTHER_LAYERS, Host, convolutions, is_convolution, is_hosts, layers
 from .._hosts.layers import (
     attach,
     fitted_parameters,
@@ -67,16 +67,18 @@ def convert(model: Model, basis: str, **options: Option) -> tuple[Model, dict[st
     # Old parameter → new, so that layers which shared one still do.
     successors: dict[Tensor, torch.nn.Parameter] = {}
     # escnn hashes each basis by value, so a walk over the modules is slow.
-    others = () if basis == HARMONIC else filter(is_other_layer, converted.modules())
-    skipped = {f"{type(module).__name__} has no FILTRA basis" for module in others}
+    parts = () if basis == HARMONIC else converted.modules()
+    skipped = {
+        f"{type(m).__name__} has no FILTRA basis" for m in parts if is_hosts(m, *OTHER_LAYERS)
+    }
     for name, layer, host in layers(converted):
         if basis != HARMONIC and (
             reason := basis_refusal(host, basis, layer.in_type, layer.out_type)
-            or size_refusal(layer.in_type, geometry_of(host, layer).kernel_size)
+            or size_refusal(layer.in_type, geometry_of(layer).kernel_size)
         ):
             skipped.add(reason)
             continue
-        is_linear = not isinstance(layer, host.convolutions)
+        is_linear = not is_convolution(layer)
         if (
             basis == HARMONIC
             and not is_filtra(layer)
@@ -171,7 +173,7 @@ def _refit(
 @at_any_size()
 def _responses(host: Host, layer: HostLayer, runs_forward: bool) -> list[Tensor]:
     """Its filter. Code of its own may read the weights in any way, so then also an output."""
-    stock, geometry = host_class(host, layer), geometry_of(host, layer)
+    stock, geometry = host_class(host, layer), geometry_of(layer)
     own = [vars(layer), *map(vars, type(layer).__mro__[: type(layer).__mro__.index(stock)])]
     if not any("forward" in names or "expand_parameters" in names for names in own):
         return [layer.expand_parameters()[0]]

@@ -1,5 +1,6 @@
 """`models.resnet` and `models.unet`."""
 
+import copy
 import math
 import pickle
 
@@ -24,7 +25,8 @@ each_model = pytest.mark.parametrize("name", NARROW)
 
 def used(model, *size):
     """In eval mode and float64, with the norms' statistics of some images, and random biases."""
-    for name, parameter in model.double().named_parameters():
+    model = copy.deepcopy(model).double()  # escnn's own layers share their bases.
+    for name, parameter in model.named_parameters():
         if "bias" in name:
             torch.nn.init.normal_(parameter, 0.3, 0.2)
     for module in model.modules():
@@ -98,7 +100,8 @@ def test_a_resnet_has_its_depth_and_an_ordinary_ones_channels(depth):
 @pytest.mark.parametrize("small_images,sides", [(True, [33, 17, 9, 5]), (False, [9, 5, 3, 2])])
 def test_a_resnet_gives_its_stages_features(small_images, sides):
     model = models.resnet(ESCNN.space("C4"), 3, None, 50, 1 / 64, small_images)
-    shapes = [tuple(stage.shape) for stage in used(model, 9, 9)(images(model, 33, 33))]
+    model = used(model, 9, 9)
+    shapes = [tuple(stage.shape) for stage in model(images(model, 33, 33))]
     assert shapes == [(2, f.size, n, n) for f, n in zip(model.feature_types, sides, strict=True)]
     filtra_escnn.assert_equivariant(model, out_type=model.feature_types, size=14, samples=2)
 

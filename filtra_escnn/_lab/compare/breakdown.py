@@ -10,7 +10,7 @@ import torch
 
 from ..._hosts import HOST_NAMES
 from ..._hosts.geometric import tensor_of
-from ..._hosts.host import host_of
+from ..._hosts.host import is_hosts, is_layer
 from ..._tools.watching import Nested, leaves, watching
 from .. import steps
 
@@ -96,9 +96,9 @@ class _Stopwatch:
 
 
 def _kind_of(module: torch.nn.Module, outer: str) -> str:
-    host, name = host_of(module), type(module).__name__
-    if outer != BETWEEN and not (host and isinstance(module, host.nn.EquivariantModule)):
+    name = type(module).__name__
+    if outer != BETWEEN and not is_hosts(module, "EquivariantModule"):
         return outer  # A part of a layer, such as its basis.
     is_library = type(module).__module__.partition(".")[0] in ("torch", "filtra_escnn", *HOST_NAMES)
-    is_layer = (host and isinstance(module, host.layers)) or not list(module.children())
-    return name if is_layer or (is_library and name not in CONTAINERS) else BETWEEN
+    is_leaf = is_layer(module) or not list(module.children())
+    return name if is_leaf or (is_library and name not in CONTAINERS) else BETWEEN

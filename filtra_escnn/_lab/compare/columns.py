@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 
 from ..._hosts.geometric import is_geometric
-from ..._hosts.host import host_of
+from ..._hosts.host import is_layer
+from ..._hosts.layers import geometry_of
 from ..._hosts.protocols import HostLayer
 from ..._math.bases import shared_filters
 from ..._tools.copying import copy_model
@@ -17,7 +18,6 @@ from ..contenders import use_contender
 from ..timing import announce, seconds_per_call
 from ..users_code import failure_named
 from .arguments import Arguments, call_of, described, require_memory
-from .errors import strides_of
 from .variant import Variant
 
 BUILDS = 3
@@ -70,8 +70,7 @@ def first_calls(
     inputs: dict[HostLayer, torch.Tensor] = {}
 
     def record(module: torch.nn.Module, arguments: Nested) -> None:
-        host = host_of(module)
-        if host is not None and isinstance(module, host.layers) and module not in inputs:
+        if is_layer(module) and module not in inputs:
             for given in filter(is_geometric, leaves(arguments).values()):
                 like = torch.empty_like(given.tensor, device="meta")
                 sizes = [_bytes_in_and_out(*entry) for entry in (*inputs.items(), (module, like))]
@@ -98,6 +97,6 @@ def first_calls(
 
 
 def _bytes_in_and_out(layer: HostLayer, x: torch.Tensor) -> float:
-    strides = math.prod(strides_of(layer, x.shape))
-    pixels = strides if hasattr(layer, "output_padding") else 1 / strides
+    geometry = geometry_of(layer)
+    pixels = math.prod(geometry.stride) ** (-1 if geometry.output_padding is None else 1)
     return x.nbytes * (1 + pixels * layer.out_type.size / layer.in_type.size)

@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..._hosts.geometric import is_field_type, is_geometric, owner
+from ..._hosts.layers import geometry_of
 from ..._hosts.protocols import FieldType, GeometricTensor, HostLayer
 from ..._tools.calling import declared_types, typical_tensor
 from ..._tools.copying import copy_model
@@ -19,17 +19,13 @@ from .arguments import IMAGES, Arguments, caller_of, samples_for
 from .results import Errors
 
 
-def strides_of(layer: HostLayer, shape: torch.Size) -> list[int]:
-    """One for each side of its input. A `Linear` has none."""
-    return np.broadcast_to(layer.stride, len(shape) - 2).tolist() if shape[2:] else []
-
-
 def layer_error(layer: HostLayer, shape: torch.Size) -> Errors:
-    least = layer.dilation * (layer.kernel_size - 1) + 3 if shape[2:] else 0
+    geometry = geometry_of(layer)
+    least = geometry.span + 2
     # A small input on which the stride falls as it does on the real one.
     size = tuple(
         min(side, least + (side - least) % (2 * stride))
-        for side, stride in zip(shape[2:], strides_of(layer, shape), strict=True)
+        for side, stride in zip(shape[2:], geometry.stride, strict=True)
     )
     return _errors(Measurement(layer, size=size, samples=IMAGES).report)
 

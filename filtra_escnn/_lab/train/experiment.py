@@ -125,7 +125,6 @@ def _settings(run: Run, data: Data) -> dict[str, Setting]:
         "data": data.fingerprint,
         "images": {split: len(images.labels) for split, images in data.splits.items()},
         "size": by(data.size),
-        "input_size": max(data.size),
         "rotate": rotated(run, data),
     }
 

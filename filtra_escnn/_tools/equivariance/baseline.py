@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from ..._hosts.host import host_of
+from ..._hosts.host import is_layer
 from ..._math.waves import axis_directions
 from .actions import IDENTITY, Action, Move
 from .inputs import Inputs, Size
-from .layers import conjugated
+from .steerable import conjugated
 from .subject import ROUNDING, Batch, Subject
 
 STEP = float(np.finfo(np.float32).eps)  # The hosts' bases are this coarse even in float64.
@@ -57,10 +57,8 @@ class Baseline:
         self.subject, self.inputs, self.size = subject, inputs, size
         if size is not None:
             # A model may pool over the image, whose corners change when the waves turn.
-            host = host_of(subject.model)
-            is_layer = host is not None and isinstance(subject.model, host.layers)
             turning = inputs.group.turning_axes[: len(size)][::-1]
-            fades = not is_layer and bool((np.compress(turning, size) == 1).all())
+            fades = not is_layer(subject.model) and bool((np.compress(turning, size) == 1).all())
             self.inputs = inputs = replace(inputs, pivot=self._pivot(size), fades=fades)
         self.outputs = {p: Batch(y.copy(), kind) for p, (y, kind) in self._run(inputs).items()}
 

@@ -12,10 +12,10 @@ from ..._math.waves import transform_image
 from .actions import IDENTITY, Action, Move, Symmetries, generators
 from .baseline import distance, norm
 from .inputs import Inputs
-from .layers import is_off_centre, is_steerable
-from .probes import WRONG, Call, centre_error, innermost_calls, layer_error
+from .probes import WRONG, ModuleCall, centre_error, innermost_calls, layer_error
 from .report import OFF_GRID
 from .sights import Place, Sight, has_weights, observe, record
+from .steerable import is_off_centre, is_steerable
 from .subject import Subject
 
 CHANNELS, PIXELS, BOTH, TURN = "channels", "pixels", "channels and pixels", "turn"
@@ -50,7 +50,7 @@ class Search:
         return record(self.subject, self.inputs)
 
     @cached_property
-    def layers(self) -> list[Call]:
+    def layers(self) -> list[ModuleCall]:
         typed = (sight for sight in self.upright.values() if sight.field_type is not None)
         return [x for x in innermost_calls(self.subject, typed) if is_steerable(x.module)]
 

@@ -10,9 +10,9 @@ from torch import nn
 from ..._checks import by
 from . import breaks as kinds
 from .breaks import OFF_CENTRE, Finding, Search
-from .layers import is_transposed
 from .report import Break, Diagnosis
 from .sizes import nearest_sizes
+from .steerable import is_transposed
 from .subject import Subject, as_array
 
 EXPLANATIONS = {

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ..._hosts.host import host_of
+from ..._hosts.host import is_convolution
 from ..._math.bases import HARMONIC, SMOOTH
 from .baseline import at_pixel
-from .layers import span
 from .measurement import Measurement
-from .probes import Call, border_error, inner_error, innermost_calls
+from .probes import ModuleCall, border_error, inner_error, innermost_calls
 from .report import Culprit, Diagnosis
 from .sights import Sight, observe, record
+from .steerable import span
 
 BORDER, STRIDE, POOL, DETAIL, FILTER = "border", "stride", "square pool", "fine detail", "filter"
 EXPLANATIONS = {
@@ -46,7 +46,7 @@ def culprits(measurement: Measurement) -> tuple[Culprit, ...]:
     if bordered and not _reaches_the_output(measurement, bordered):
         bordered = []
 
-    def causes(call: Call) -> Iterator[tuple[str, str, float]]:
+    def causes(call: ModuleCall) -> Iterator[tuple[str, str, float]]:
         with suppress(Exception):  # It takes only one size, say. No verdict rests on this.
             if call.module in bordered:
                 yield BORDER, ISOTROPIC, border_error(call)
@@ -87,15 +87,8 @@ def _called(culprit: Culprit) -> str:
     return f"model.{culprit.module} ({details})" if culprit.module else details
 
 
-def _is_convolution(module: torch.nn.Module) -> bool:
-    host = host_of(module)
-    return host is not None and isinstance(module, host.convolutions)
-
-
 def _shows_its_border(module: torch.nn.Module) -> bool:
-    return (
-        _is_convolution(module) and not module.isotropic and bool(np.any(vars(module)["padding"]))
-    )
+    return is_convolution(module) and not module.isotropic and bool(np.any(module.padding))
 
 
 def _reaches_the_output(measurement: Measurement, modules: list[torch.nn.Module]) -> bool:
@@ -117,10 +110,10 @@ def _reaches_the_output(measurement: Measurement, modules: list[torch.nn.Module]
     return not all(map(np.allclose, centres, before))
 
 
-def _cause_and_cure(call: Call) -> tuple[str, str]:
+def _cause_and_cure(call: ModuleCall) -> tuple[str, str]:
     module, dimensions = call.module, len(call.x.size)
     kind, stride = type(module).__name__, int(np.max(getattr(module, "stride", None) or 1))
-    if _is_convolution(module):
+    if is_convolution(module):
         if stride > 1 and not module.isotropic:
             return STRIDE, ISOTROPIC
         is_smooth = getattr(module, "basis", HARMONIC) == SMOOTH

@@ -13,8 +13,8 @@ from ..._math.waves import axis_directions, in_dimensions, pixel_positions
 from .actions import IDENTITY, Action, Move
 from .baseline import distance, relative
 from .inputs import InputKind, Inputs
-from .layers import is_transposed, span, stride_and_padding
 from .sights import Sight
+from .steerable import is_transposed, span, stride_and_padding
 from .subject import Subject, as_array, as_tensor
 
 WRONG = 0.5  # A steerable filter's error is far below this, and an ordinary one's far above.
@@ -25,7 +25,7 @@ WINDOW_SIDE = 7
 MOST_PIXELS = 1 << 17  # Of a probe. Only a very long stride needs more.
 
 
-class Call(NamedTuple):
+class ModuleCall(NamedTuple):
     """A module's one input and its one output."""
 
     subject: Subject
@@ -47,13 +47,13 @@ class Call(NamedTuple):
         return as_array(y.tensor if is_geometric(y) else y)
 
 
-def innermost_calls(subject: Subject, sights: Iterable[Sight]) -> list[Call]:
+def innermost_calls(subject: Subject, sights: Iterable[Sight]) -> list[ModuleCall]:
     """Those of the modules within which there is none of these sights but their own."""
-    calls, given = list[Call](), None
+    calls, given = list[ModuleCall](), None
     for sight in sights:
         module, is_output = sight.place[:2]
         if given and module is not None and is_output and module is given.place.module:
-            calls.append(Call(subject, module, given, sight))
+            calls.append(ModuleCall(subject, module, given, sight))
         is_further = given and not is_output and module is given.place.module
         given = None if is_output else given if is_further else sight
     return calls
@@ -75,7 +75,7 @@ def centre_error(
     return relative(gap, distance(upright, upright * 0 + upright.mean(0)))
 
 
-def layer_error(call: Call, matrix: np.ndarray) -> float:
+def layer_error(call: ModuleCall, matrix: np.ndarray) -> float:
     """Of a steerable layer's filter, on plane waves. It is 0 if its group lacks the element."""
     layer, action, size = call.module, call.action(call.x), call.x.size
     if action is None or call.x.field_type is None or not action.includes(matrix):
@@ -98,7 +98,7 @@ def layer_error(call: Call, matrix: np.ndarray) -> float:
     return centre_error(call.action(call.y), matrix, upright, turned, sigma)
 
 
-def inner_error(call: Call, matrix: np.ndarray) -> float:
+def inner_error(call: ModuleCall, matrix: np.ndarray) -> float:
     """Far from any border, on the model's own features, which are turned as a sum of cosines."""
     size, action, sides = call.x.size, call.action(call.x), []
     for side, stride in zip(size, call.strides, strict=True):  # As centred as the real size is.
@@ -116,7 +116,7 @@ def inner_error(call: Call, matrix: np.ndarray) -> float:
     return centre_error(call.action(call.y), matrix, output(IDENTITY), output(matrix))
 
 
-def border_error(call: Call) -> float:
+def border_error(call: ModuleCall) -> float:
     """How much the output changes if the features go on beyond the border, as they are there."""
     margins = [[stride * -(-span(call.module) // stride)] * 2 for stride in call.strides]
     wide, y = call.on(np.pad(call.x.values, [[0, 0], [0, 0], *margins], "edge")), call.y.values

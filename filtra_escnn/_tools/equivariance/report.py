@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from ..._checks import by
 
-Sizes = tuple[tuple[int, ...], ...]
+FoundSizes = tuple[tuple[int, ...], ...]
 NEAR, FAR = 2, 64  # How far sizes are searched for a message, and on request. Both are in pixels.
 OFF_GRID = 0.25  # The usual limit of a truly turned input's error, where no exact test applies.
 NO_EXACT_TEST = (
@@ -73,10 +73,10 @@ class Diagnosis:
     off_centre: bool
     _findings: str
     # The nearest sizes that work within a radius. It is None if no size can mend the model.
-    _search: Callable[[int], Sizes] | None = field(default=None, compare=False, repr=False)
+    _search: Callable[[int], FoundSizes] | None = field(default=None, compare=False, repr=False)
 
     @cached_property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> FoundSizes:
         return self._search(FAR) if self._search else ()
 
     @cached_property

@@ -13,7 +13,7 @@ from ..._hosts.geometric import geometric, is_geometric, tensor_of
 from ..._hosts.protocols import FieldType
 from ..watching import Arguments, Nested, leaves, watching
 from .inputs import Inputs, Size
-from .layers import is_steerable
+from .steerable import is_steerable
 from .subject import Subject, as_array, as_tensor
 
 

@@ -148,10 +148,8 @@ def _steps(subject: Subject, model: Module, inputs: Inputs) -> list[Values]:
     for name, weight in model.named_parameters():
         if weight.requires_grad and not is_lazy(weight):
             noise = torch.randn(weight.shape, generator=random, device="cpu").to(weight)
-            size = weight.abs().mean()
-            steps[name][name] = weight + noise.copysign(weight) * NUDGE * (
-                size if size > TINY else 1
-            )
+            size = mean if (mean := weight.abs().mean()) > TINY else 1
+            steps[name][name] = weight + noise.copysign(weight) * NUDGE * size
     before = {name: x.clone() for name, x in model.named_buffers() if not is_lazy(x)}
     owners = {name: name.rpartition(".")[0] for name in before}
     others = replace(inputs.few(), seed=inputs.seed + 1)

@@ -11,7 +11,7 @@ import numpy as np
 from torch.nn import Module
 
 from ..._hosts.geometric import geometric, is_geometric
-from ..._hosts.host import OTHER_LAYERS, host_of
+from ..._hosts.host import LAYERS, OTHER_LAYERS, is_hosts
 from ..watching import Arguments, Nested, watching
 from .actions import Move
 from .inputs import Size
@@ -21,10 +21,7 @@ SAMPLING = "FourierPointwise", "QuotientFourierPointwise"  # These are equivaria
 
 
 def is_steerable(module: Module | None) -> bool:
-    if (host := host_of(module)) is None:
-        return False
-    others = (getattr(host.nn, name, ()) for name in (*OTHER_LAYERS, *SAMPLING))
-    return isinstance(module, (*host.layers, *others))
+    return is_hosts(module, *LAYERS, *OTHER_LAYERS, *SAMPLING)
 
 
 @contextmanager
