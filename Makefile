@@ -4,7 +4,7 @@ VENV ?= .venv
 # Kept apart from the Triton that torch may pin.
 OLDEST_TRITON := triton==3.6.0; sys_platform == 'linux'
 BIN := $(VENV)/bin
-SOURCES := Makefile pyproject.toml setup.py stand_ins/escnn.txt $(wildcard filtra_escnn/_native/csrc/*) \
+SOURCES := Makefile pyproject.toml stand_ins/escnn.txt \
 	$(wildcard stand_ins/*/*.toml stand_ins/*/*.py stand_ins/lie-learn/lie_learn/representations/SO3/*.py)
 # Little of what is installed is ever imported, so Python compiles that on demand, and keeps it.
 unexport PYTHONDONTWRITEBYTECODE

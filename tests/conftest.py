@@ -24,7 +24,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 # Inductor would compile and load a probe for each instruction set that the processor reports.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 gc.set_threshold(100_000)  # Imports and tracing make millions of objects that stay.
-LONGEST = "test_install.py", "test_examples.py", "test_networks.py", "test_neon.py"
+LONGEST = "test_install.py", "test_examples.py", "test_networks.py"
 
 
 def pytest_collection_modifyitems(items):

@@ -29,7 +29,7 @@ import PIL.Image, tifffile
 PIL.Image.new("L", (5, 4), 7).save("grey.tif", compression="tiff_lzw")
 assert tifffile.imread("grey.tif").sum() == 140
 """
-FILES = "pyproject.toml", "setup.py", "MANIFEST.in", "requirements.txt", "README.md", "LICENSE"
+FILES = "pyproject.toml", "requirements.txt", "README.md", "LICENSE"
 NO_COMPILER = {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
 
 
@@ -44,7 +44,7 @@ def call(*command, cwd, **environment):
 def source(tmp_path):
     """A repository of the files that the package is built from."""
     folder = tmp_path / "source"
-    ignored = shutil.ignore_patterns("*.so", "__pycache__", "build", "*.egg-info")
+    ignored = shutil.ignore_patterns("__pycache__", "build", "*.egg-info")
     for name in "filtra_escnn", "stand_ins":
         shutil.copytree(ROOT / name, folder / name, ignore=ignored)
     for name in FILES:
@@ -88,14 +88,12 @@ def test_the_requirements_and_then_a_wheel_and_other_packages(source, venv, tmp_
     installed = install(venv, "-r", "requirements.txt", cwd=source, **NO_COMPILER)
     assert installed["torch"] == distribution("torch").version
     assert int(installed["numpy"].split(".")[0]) >= 2
-    assert algorithm(venv) == "dense"
+    assert algorithm(venv) == "fourier"
+    call(venv, "-c", READS_A_COMPRESSED_TIFF, cwd=tmp_path)
 
-    quick = tmp_path / "unoptimised-c++"  # Optimising would take most of this test's time.
-    quick.write_text('#!/bin/sh\nexec c++ "$@" -O0\n')
-    quick.chmod(0o755)
     # `build` makes the wheel from the sdist.
-    call(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source, CXX=str(quick))
-    (wheel,) = tmp_path.glob("*-py3-none-*.whl")
+    call(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source, **NO_COMPILER)
+    (wheel,) = tmp_path.glob("*-py3-none-any.whl")
     call(venv, "-m", "pip", "uninstall", "--yes", "filtra-escnn", cwd=tmp_path)
     assert install(venv, wheel, "onnx", "scikit-image", cwd=tmp_path).items() > installed.items()
     call(venv, "-m", "pip", "check", cwd=tmp_path)
@@ -110,8 +108,7 @@ def test_a_git_url_with_the_real_lie_learn(source, venv, tmp_path):
     installed = install(venv, url, cwd=tmp_path, **NO_COMPILER)
     assert "escnn" not in installed and installed["numpy"].startswith("1.")
     install(venv, "--no-deps", "escnn", cwd=tmp_path)
-    call(venv, "-c", READS_A_COMPRESSED_TIFF, cwd=tmp_path)
-    assert algorithm(venv) == "dense"
+    assert algorithm(venv) == "fourier"
 
 
 def test_a_plain_install_leaves_the_hosts_and_numpy_alone():

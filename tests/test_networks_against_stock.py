@@ -11,11 +11,10 @@ from support import ROOT, python, relative_gap
 
 import filtra_escnn
 from filtra_escnn._jit import runtime
-from filtra_escnn._native import native
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(native.INSTRUCTION_SET not in ("avx2", "avx512"), reason="needs AVX2"),
+    pytest.mark.skipif(runtime.TARGET.name not in ("avx2", "avx512"), reason="needs AVX2"),
     pytest.mark.filterwarnings("ignore:.* is off centre"),
 ]
 BASES = "harmonic", "filtra-smooth"
@@ -43,13 +42,10 @@ def test_outputs_and_gradients_are_those_of_stock(tmp_path):
         given = []
         for basis in BASES:
             model, pooled = build(name, basis), {}
-            with (
-                mock.patch.object(native, "run", wraps=native.run) as library,
-                mock.patch.object(runtime, "run", wraps=runtime.run) as generated,
-            ):
+            with mock.patch.object(runtime, "run", wraps=runtime.run) as library:
                 results = step(model, list(model.parameters()), pooled)
-            called = {call.args[0] for call in library.call_args_list + generated.call_args_list}
-            assert called >= {"forward", "input_gradient", "weight_gradient"}, name
+            called = {call.args[0] for call in library.call_args_list}
+            assert called >= {"forward", "gradients"}, name
             reached |= called
             shared, filters = for_stock(model, basis)
             given.append((shared, filters, pooled))
@@ -83,7 +79,7 @@ def test_inductor_compiles_a_network_with_the_kernel_in_it():
     pooled = {}
     expected, *others = results(eager, eager)
     torch.compiler.reset()
-    with mock.patch.object(native, "run", wraps=native.run) as library:
+    with mock.patch.object(runtime, "run", wraps=runtime.run) as library:
         output, *gradients = results(model, torch.compile(model, fullgraph=True))
     assert {call.args[0] for call in library.call_args_list} >= {"forward", "weight_gradient"}
     assert relative_gap(output, expected) < OUTPUTS

@@ -68,6 +68,14 @@ class Kernels:
         self.fill(unknown, {images: first, other: second, unknown: result}, bias)
         return result
 
+    def derivatives(
+        self, unknown: Part, images: Tensor, gradient: Tensor, packed: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Of `solve`, by the images and by the rows. A back end may share work between them."""
+        pair = (images, gradient) if unknown == "y" else (gradient, images)
+        by_images = self.solve(OPERANDS[unknown][0], gradient, packed, None, packed)
+        return by_images, self.solve("rows", *pair)
+
     def finished(self, x: Tensor, packed: Tensor, bias: Tensor | None, finish: Finish) -> Tensor:
         """The convolution and what follows it, which a back end may fuse."""
         return finish.apply(self.solve("y", x, packed, bias, packed))

@@ -87,9 +87,15 @@ class EagerFourier(torch.autograd.Function):
     @staticmethod
     def backward(ctx: _EagerContext, gradient: Tensor) -> tuple[Tensor | None, ...]:
         *saved, packed = ctx.saved_tensors
-        if not torch.is_grad_enabled() and is_eager() and is_ordinary(gradient):
-            return ops.gradients(partial(ctx.kernels.solve, packed=packed), ctx, saved, gradient)
-        return ops.gradients(partial(ops.solve, ctx.kernels.problem), ctx, saved, gradient)
+        kernels = ctx.kernels
+        if torch.is_grad_enabled() or not (is_eager() and is_ordinary(gradient)):
+            return ops.gradients(partial(ops.solve, kernels.problem), ctx, saved, gradient)
+        if not all(ctx.needs_input_grad[:2]):
+            return ops.gradients(partial(kernels.solve, packed=packed), ctx, saved, gradient)
+        by_x, by_rows = kernels.derivatives(ctx.unknown, saved[0], gradient, packed)
+        return ops.gradients(
+            lambda part, *_: by_rows if part == "rows" else by_x, ctx, saved, gradient
+        )
 
 
 def choose(

@@ -23,21 +23,20 @@ class Mode(NamedTuple):
 
 
 @functools.cache
-def folding(size: int, dimensions: int) -> tuple[list[list[int]], np.ndarray]:
-    """The taps that the axes mirror into each other, and their signed sums as a matrix.
+def folding(size: int, dimensions: int) -> np.ndarray:
+    """The signed sums of the taps that the axes mirror into each other, as a matrix.
 
     A planar mode is even or odd along each axis, so it needs only a quarter of those sums.
     """
     halves = [sorted({at, size - 1 - at}) for at in range((size + 1) // 2)]
     taps = np.arange(size**dimensions).reshape([size] * dimensions)
     sets = itertools.product(halves, repeat=dimensions)
-    # In the order of the kernel's butterflies: the smallest first.
     groups = sorted((taps[np.ix_(*axes)].ravel().tolist() for axes in sets), key=len)
     matrix, row = np.zeros((taps.size, taps.size)), 0
     for group in groups:
         matrix[row : row + len(group), group] = hadamard(len(group))
         row += len(group)
-    return groups, matrix
+    return matrix
 
 
 def modes_of_taps(group: Group, size: int) -> list[Mode]:
@@ -61,7 +60,7 @@ def smooth_modes(group: Group, size: int) -> list[Mode]:
 
 def spanning_modes(group: Group, size: int, filters: Mapping[Irrep, np.ndarray]) -> list[Mode]:
     """Independent, sparse modes with the span of each irrep's [filters, irrep size, taps]."""
-    fold = folding(size, group.dimensions)[1]
+    fold = folding(size, group.dimensions)
     fold = fold / np.linalg.norm(fold, axis=1, keepdims=True)
     largest = max(np.abs(some).max(initial=0) for some in filters.values())
     modes = []

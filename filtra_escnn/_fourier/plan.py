@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from .._math.fields import Fields
+from .._math.fields import Copy, FieldKind, Fields
 from .._math.group import Group
 from .modes import Mode, modes_of_taps, smooth_modes
 
@@ -54,6 +54,13 @@ class Plan:
             return self._modes
         return (modes_of_taps if self.uses_taps else smooth_modes)(self.group, self.kernel_size)
 
+    @functools.cached_property
+    def transposed(self) -> "Plan":
+        """From the output's fields to the input's. At stride 1, it gives the input's gradient."""
+        sides = [[_dual(fields) for fields in side] for side in (self.targets, self.sources)]
+        geometry = self.kernel_size, self.dilation, self.groups
+        return Plan("", self.group, sides[0], sides[1], *geometry, True, self._modes)
+
     def generators(self, fields: Fields) -> np.ndarray:
         """The channels of an output field whose rows of the filter determine the others."""
         return np.arange(1 if fields.kind.is_regular else fields.kind.size)
@@ -67,6 +74,15 @@ class Plan:
     def output_size(self, size: Sequence[int], stride: Sides, padding: Sides) -> Sides:
         axes = zip(size, padding, stride, strict=True)
         return tuple((n + 2 * margin - self.span) // step + 1 for n, margin, step in axes)
+
+
+def _dual(fields: Fields) -> Fields:
+    kind = fields.kind
+    if kind.matrices is None:
+        return fields
+    copies = tuple(Copy(irrep, rows.T, columns.T) for irrep, columns, rows in kind.copies)
+    matrices = np.linalg.inv(kind.matrices).swapaxes(1, 2)
+    return fields._replace(kind=FieldKind(kind.size, copies, matrices))
 
 
 def _count_channels(name: str, side: list[Fields]) -> int:

@@ -16,7 +16,7 @@ _serial_numbers = itertools.count()
 
 
 class Code(Value):
-    """A function's address. A call passes each argument as a word, and a checked pointer as three."""
+    """A function's address. Each argument is a word, and a checked pointer is three."""
 
     def __call__(self, *arguments: Argument) -> None:
         self.call("void", *arguments)
@@ -91,4 +91,4 @@ def _argument(kind: type, words: Iterator[Value]) -> Argument:
         return kind.at(word)
     if issubclass(kind, Pointer):
         return kind(word, (next(words), next(words)) if current().target.checked else ())
-    return kind(INT, 0, word.name)
+    return word

@@ -49,11 +49,22 @@ class Pointer:
     def itemsize(self) -> int:
         return BITS[self.element] // 8
 
+    @property
+    def length(self) -> Value:
+        """Of a record's array."""
+        return (self.bounds[1] - self.address) // self.itemsize
+
     def __add__(self: Same, offset: Operand) -> Same:
         moved = copy.copy(self)
         step = offset if isinstance(offset, Value) else int(np.asarray(offset))
         moved.address = self.address + step * self.itemsize
         return moved
+
+    def in_register(self: Same) -> Same:
+        """Otherwise LLVM may work out all the addresses based on it at once, and spill them."""
+        held = copy.copy(self)
+        held.address = emit(INT, 0, f'call i64 asm "", "=r,0"({self.address})')
+        return held
 
     def part(self: Same, start: Operand, length: Operand) -> Same:
         """A buffer of its own within this one."""
@@ -136,10 +147,10 @@ class Bytes(Pointer):
     element, dtype = BYTE, np.int8
 
 
-def on_stack(words: int) -> Ints:
-    """A few words that last until the kernel returns. It must not be called in a loop."""
-    place = current().compute(f"alloca i64, i32 {words}, align 64")
-    return Ints.spanning(emit(INT, 0, f"ptrtoint i64* {place} to i64"), words)
+def on_stack(kind: type[Same], length: int) -> Same:
+    """A few numbers that last until the kernel returns. It must not be called in a loop."""
+    place = current().compute(f"alloca {kind.element}, i32 {length}, align 16")
+    return kind.spanning(emit(INT, 0, f"ptrtoint {kind.element}* {place} to i64"), length)
 
 
 _constants: list[np.ndarray] = []  # Compiled code is never freed, and so neither are they.
@@ -147,5 +158,5 @@ _constants: list[np.ndarray] = []  # Compiled code is never freed, and so neithe
 
 def embedded(kind: type[Same], numbers: np.ndarray) -> Same:
     """Numbers that belong to the kernel's code."""
-    _constants.append(array := np.ascontiguousarray(numbers, kind.dtype))
-    return kind.spanning(constant(array.ctypes.data), array.size)
+    _constants.append(np.ascontiguousarray(numbers, kind.dtype))
+    return kind.spanning(constant(_constants[-1].ctypes.data), numbers.size)

@@ -28,6 +28,10 @@ class Span(NamedTuple):
     length: int
     start: int = 0
 
+    def next(self, length: int) -> "Span":
+        """So many floats after these."""
+        return Span(self.tensor, length, whole_lines(self.start + self.length))
+
 
 class Step(NamedTuple):
     code: int
@@ -119,7 +123,7 @@ def _own_memory(program: _Program, addresses: Ints) -> Floats:
 
 @kernel
 def _run(program: _Program, tensors: Int, *, runtime: openmp.Runtime | None) -> None:
-    team = on_stack(3)
+    team = on_stack(Ints, 3)
     team[0], team[2] = program.words.address, tensors
     memory = _own_memory(program, Ints.spanning(tensors, program.tensors + 1))
     for step in program.steps:

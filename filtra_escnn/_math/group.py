@@ -98,7 +98,8 @@ class Group:
             frame = orthonormal(np.concatenate([commutant @ unit for unit in units]))[0].T
             for copy, first in enumerate(range(0, len(units), len(commutant))):
                 basis = np.hstack([frame[:, first:], -frame[:, :first]])
-                labels[j + copy, k] = Label((j, k), basis)
+                # The first copy's label is the irrep's own, and so must be its matrices.
+                labels[j + copy, k] = Label((j, k), basis if copy else units)
         return dict(sorted(labels.items()))
 
     def irrep(self, label: Irrep) -> np.ndarray:

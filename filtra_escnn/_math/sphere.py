@@ -1,7 +1,7 @@
 """SO(3) and O(3), which no finite group is fine enough to stand for."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -95,6 +95,34 @@ class SphereGroup(Group):
 
     def commutant(self, irrep: Irrep) -> np.ndarray:
         return np.eye(2 * irrep[1] + 1)[None]
+
+    def quadrature(
+        self, degree: int
+    ) -> tuple[np.ndarray, Callable[[np.ndarray, np.ndarray], np.ndarray]]:
+        """A mean over Euler's angles that is exact up to a degree.
+
+        It gives each point's weight, and a function that moves a vector to them all, given a
+        representation's matrices.
+        """
+        whole = round(2 * math.pi / SMALL_TURN)
+        step = next(n for n in (8, 4, 2, 1) if n * degree < whole or n == 1)
+        tilts = range(0, whole // 2 + 1, max(step // 2, 1))
+        moments = legendre.legvander(np.cos(np.array(tilts) * SMALL_TURN), len(tilts) - 1).T
+        shares = np.linalg.solve(moments, np.eye(len(tilts))[0])
+        turns, inversions = range(0, whole, step), 1 + self.has_inversion
+        weights = np.tile(np.repeat(shares, len(turns)), inversions * len(turns))
+
+        def orbit(matrices: np.ndarray, vector: np.ndarray) -> np.ndarray:
+            third, about_z = matrices[self.find(THIRD_OF_A_TURN)], matrices[-1]
+            axes = [(about_z, turns), (third @ about_z @ third.T, tilts), (about_z, turns)]
+            if self.has_inversion:
+                axes.append((matrices[self.find(-np.eye(3))], range(2)))
+            moved = vector[None]
+            for turn, powers in axes:
+                moved = np.concatenate([moved @ np.linalg.matrix_power(turn.T, n) for n in powers])
+            return moved
+
+        return weights / weights.sum(), orbit
 
     def irrep_columns(self, matrices: np.ndarray) -> Iterator[tuple[Irrep, np.ndarray]]:
         """Each copy of an irrep in a field. It grows from a vector that the turns about z fix."""

@@ -1,1 +1,1 @@
-"""The C++ library for the CPU, and its operators. `_fourier` calls the convolution."""
+"""Kernels for the CPU's other operators: the pools, the upsampling and the batch norm."""

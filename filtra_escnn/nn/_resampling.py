@@ -6,12 +6,16 @@ side, and between two along an even side. Both modules weigh pixels by their dis
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .._hosts.modules.wrapping import checked_tensor
 from .._hosts.protocols import FieldType, GeometricTensor
+from .._native.resample import resampled
+from .._native.suitable import can_take, is_large_nchw
+from .._native.taps import Taps
 from ._module import FieldModule
 
 
@@ -28,10 +32,19 @@ class _Resampling(FieldModule):
         return x
 
     def _resampled(self, input: GeometricTensor, fine: Sequence[int], up: bool) -> GeometricTensor:
-        """Dividing by the weights' sum keeps a constant image constant, at its border too."""
-        x = input.tensor
-        total = _weighted_sums(x.new_ones(1, 1, *x.shape[2:]), 1, fine, up)
-        return self._output(input, _weighted_sums(x, self.in_type.size, fine, up) / total)
+        x, channels = input.tensor, self.in_type.size
+        if torch.is_autocast_enabled("cpu") or not can_take(x, is_large_nchw):
+            return self._output(input, _weighted_means(x, channels, fine, up))
+        shape = x.shape
+
+        def torchs_gradient(gradient: Tensor) -> Tensor:
+            zeros = torch.zeros(shape, dtype=gradient.dtype, device="cpu", requires_grad=True)
+            is_traced = torch.is_grad_enabled()
+            with torch.enable_grad():
+                y = _weighted_means(zeros, channels, fine, up)
+            return torch.autograd.grad(y, zeros, gradient, create_graph=is_traced)[0]
+
+        return self._output(input, resampled(x, torchs_gradient, _taps, tuple(fine), up))
 
 
 class Downsample(_Resampling):
@@ -92,6 +105,25 @@ class Upsample(_Resampling):
 
 def _halved(sides: Sequence[int]) -> list[int]:
     return [(side - 1) // 2 + 1 for side in sides]
+
+
+def _taps(shape: torch.Size, fine: Sequence[int], up: bool) -> list[Taps]:
+    """The same means, for the CPU kernel."""
+    axes = []
+    for side, coarse in zip(fine, _halved(fine), strict=True):
+        weights = np.array([1, 2, 1] if side % 2 else [1, 3, 3, 1])
+        sources = np.add.outer(2 * np.arange(coarse) - 1, np.arange(len(weights)))
+        taps = Taps.of(side, sources, weights)
+        taps = taps.transposed() if up else taps
+        totals = np.bincount(taps.targets, taps.factors)
+        axes.append(taps._replace(factors=taps.factors / totals[taps.targets]))
+    return axes
+
+
+def _weighted_means(x: Tensor, channels: int, fine: Sequence[int], up: bool) -> Tensor:
+    """Dividing by the weights' sum keeps a constant image constant, at its border too."""
+    total = _weighted_sums(x.new_ones(1, 1, *x.shape[2:]), 1, fine, up)
+    return _weighted_sums(x, channels, fine, up) / total
 
 
 def _weighted_sums(x: Tensor, channels: int, fine: Sequence[int], up: bool) -> Tensor:

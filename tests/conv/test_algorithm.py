@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import filtra_escnn
 from filtra_escnn import which_algorithm
-from filtra_escnn._native import native
+from filtra_escnn._jit import runtime
 
 
 class Watch(TorchDispatchMode):
@@ -201,11 +201,11 @@ def test_a_mixed_layer_over_the_whole_group_compiles_with_its_kernel(host, trans
 
 
 def test_without_the_compiled_kernel_layers_run_dense(monkeypatch):
-    monkeypatch.setattr(native, "INSTRUCTION_SET", None)
+    monkeypatch.setattr(runtime, "why_unavailable", lambda: "there is no LLVM")
     fields = ESCNN.regular(ESCNN.space("C4"), 32)
     layer = filtra_escnn.R2Conv(fields, fields, 3)
     x = images(layer)
-    assert which_algorithm(layer, x) == ("dense", native.NOT_BUILT)
+    assert which_algorithm(layer, x) == ("dense", "there is no LLVM")
     assert torch.equal(run(layer, x), layer.export()(x))
 
 

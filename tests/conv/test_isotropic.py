@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from fourier_reference import needs_kernel
 from networks import Launches
 from safetensors.torch import load_file
 from scipy.ndimage import gaussian_filter
@@ -114,7 +113,6 @@ def test_a_volume_gets_a_ball_or_a_cylinder(space, axes, name, options):
     assert_close(layer.export()(x), y)
 
 
-@needs_kernel
 @pytest.mark.parametrize("mode", ["circular", "reflect", "replicate"])
 def test_padding_along_a_cylinder_reaches_the_fourier_convolution(mode):
     space = escnn.gspaces.rot2dOnR3(8)

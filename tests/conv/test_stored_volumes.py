@@ -6,7 +6,6 @@ import json
 import pytest
 import torch
 from escnn import group, gspaces, nn
-from fourier_reference import needs_kernel
 from safetensors.torch import load_file
 from support import ROOT, on_a_point, run
 from torch.testing import assert_close
@@ -125,7 +124,6 @@ def test_format_3_gives_its_stored_outputs_and_is_written_as_before(name):
     assert_close(layer.state_dict(), state, rtol=0, atol=0, check_dtype=False)
 
 
-@needs_kernel
 def test_keys_in_format_3_give_their_stored_outputs():
     cases = json.loads((FORMAT_3 / "plans.json").read_text())
     for key, *tensors in cases:

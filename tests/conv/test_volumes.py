@@ -8,7 +8,7 @@ import pytest
 import torch
 from escnn import gspaces, nn
 from escnn.group import change_basis
-from fourier_reference import assert_matches, needs_kernel
+from fourier_reference import assert_matches
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Plain, assert_exports_and_compiles, images, relative_gap, run, with_random_bias
@@ -76,7 +76,6 @@ def require_plans_match_dense(layer, x):
             assert_matches(*pair)
 
 
-@needs_kernel
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in SPACES if name not in QUICK])
 def test_the_plans_of_the_largest_groups(name):
@@ -84,7 +83,6 @@ def test_the_plans_of_the_largest_groups(name):
     require_plans_match_dense(layer, images(layer, 4))
 
 
-@needs_kernel
 @pytest.mark.filterwarnings("ignore:.*off centre")
 @settings(max_examples=25)
 @given(st.data())
@@ -104,7 +102,6 @@ def test_each_plan_matches_dense(data):
     require_plans_match_dense(layer, torch.randn(2, sides[0].size, 5, 6, 7))
 
 
-@needs_kernel
 @pytest.mark.parametrize(
     "name, orders", [("C8", [4, 8]), ("octahedral", [24, 24]), ("SO(3)", [24, 25])]
 )

@@ -69,7 +69,9 @@ def check_every_plan(layer, x):
         layer._convolution = convolution = Convolution(whole.geometry, whole.basis, "fourier")
         convolution.plans = [plan]
         rows = convolution.choose(layer, x, False)[0].expand(layer)[0]
-        assert_matches(dense_filter(rows.detach().double(), plan), exact.filter.detach())
+        assert_matches(
+            dense_filter(rows.detach().double(), plan), exact.expand_parameters()[0].detach()
+        )
         actual = results(layer.train(), x.detach())
         for ours, theirs in zip(actual, expected, strict=True):
             assert_matches(ours, theirs)

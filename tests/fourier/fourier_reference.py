@@ -1,5 +1,6 @@
 """Random convolutions, and their comparison with the reference back end in float64."""
 
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,18 @@ from reference_backend import Reference, dense_filter
 from filtra_escnn._fourier import call
 from filtra_escnn._fourier.keys import plan_from_key
 from filtra_escnn._fourier.problem import Problem
-from filtra_escnn._native import native
+from filtra_escnn._jit import runtime
 
 TOLERANCE = 1e-5
-needs_kernel = pytest.mark.skipif(native.INSTRUCTION_SET is None, reason=native.NOT_BUILT)
+
+
+@contextlib.contextmanager
+def running(target, threads):
+    """Only the kernel gets these threads: the reference would crawl on more threads than cores."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runtime, "TARGET", target)
+        patch.setattr(runtime, "threads_for", lambda values: threads)
+        yield
 
 
 def regular_plan(inputs, outputs, kernel_size):

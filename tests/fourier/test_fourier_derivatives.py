@@ -4,15 +4,14 @@ from unittest import mock
 
 import pytest
 import torch
-from fourier_reference import Case, assert_matches, needs_kernel, refusal
+from fourier_reference import Case, assert_matches, refusal
 from torch import func
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
-from filtra_escnn._native import native
+from filtra_escnn._jit import runtime
 
-pytestmark = needs_kernel
 ALL = (0, 1, 2)
 
 
@@ -130,10 +129,10 @@ def test_unsupported_transforms_are_obstacles(case, transform, reason):
 
 
 def test_a_step_packs_the_weights_once(case):
-    with mock.patch.object(native, "run", wraps=native.run) as kernel:
+    with mock.patch.object(runtime, "run", wraps=runtime.run) as kernel:
         case.output_and_gradients(case.fourier)
     called = [call.args[0] for call in kernel.call_args_list]
-    assert called == ["pack", "forward", "input_gradient", "weight_gradient"]
+    assert called == ["pack", "forward", "gradients"]
 
 
 def test_a_hook_may_hand_saved_tensors_back_with_gaps(case):

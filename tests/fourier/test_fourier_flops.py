@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from fourier_reference import Case, needs_kernel
+from fourier_reference import Case
 from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -13,7 +13,6 @@ def count(function, *arguments):
     return counter
 
 
-@needs_kernel
 @pytest.mark.parametrize("order, share", [(4, 5 / 16), (8, 11 / 64)])
 @pytest.mark.parametrize("stride", [(1, 1), (2, 1)])
 def test_each_operator_counts_its_share_of_the_dense_products(order, share, stride):

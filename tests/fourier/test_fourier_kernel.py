@@ -1,9 +1,6 @@
 """The compiled kernels against a dense convolution in float64."""
 
-import contextlib
 import os
-import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,49 +8,26 @@ from pathlib import Path
 import pytest
 import torch
 from fourier_layers import any_layers, check_every_plan
-from fourier_reference import Case, assert_matches, needs_kernel
+from fourier_reference import Case, assert_matches, running
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ESCNN
 
-from filtra_escnn._native import native
+from filtra_escnn._fourier.cpu import backend, schedule
+from filtra_escnn._fourier.cpu.blocks import cut
+from filtra_escnn._jit import runtime
+from filtra_escnn._jit.compiler import runnable_targets
+from filtra_escnn._jit.language import kernel
 
-pytestmark = needs_kernel
 NCHW, NHWC = FORMATS = torch.contiguous_format, torch.channels_last
 
 
-def build_sixteen_lanes(directory):
-    """The AVX-512 tiles in code that runs anywhere."""
-    compiler = shutil.which("c++") or pytest.skip("needs a C++ compiler")
-    source, target = Path(native.__file__).parent / "csrc/kernel.cpp", directory / "kernel.so"
-    flags = shlex.split(os.environ.get("CXXFLAGS", ""))
-    flags += ["-std=c++17", "-O0", "-shared", "-fPIC", "-w", "-DFILTRA_LANES=16"]
-    subprocess.run([compiler, *flags, source, "-o", target], check=True)
-    return target
+OTHERS = [pytest.param(t, marks=pytest.mark.slow) for t in runnable_targets()[1:]]
 
 
-RUNNABLE = native.runnable_instruction_sets()
-LIBRARIES = [
-    pytest.param(name, marks=[] if name == native.INSTRUCTION_SET else [pytest.mark.slow])
-    for name in RUNNABLE + ["sixteen-generic-lanes"] * ("avx512" not in RUNNABLE)
-]
-
-
-@pytest.fixture(scope="module", params=LIBRARIES)
-def library(request, tmp_path_factory):
-    if request.param not in native.LANES:
-        return native.open_library(build_sixteen_lanes(tmp_path_factory.mktemp("kernel")))
-    return native.open_library(native.library_path(request.param))
-
-
-@contextlib.contextmanager
-def running(library, threads):
-    """Only the kernel gets these threads: the reference would crawl on more threads than cores."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(native, "library", lambda: library)
-        patch.setattr(torch, "get_num_threads", lambda: threads)
-        patch.setattr(native, "VALUES_PER_THREAD", 1)
-        yield
+@pytest.fixture(params=[runtime.TARGET, *OTHERS], ids=lambda target: target.name, scope="module")
+def target(request):
+    return request.param
 
 
 @st.composite
@@ -78,8 +52,8 @@ def cases(draw):
 
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)
 @given(case=cases(), threads=st.integers(1, 3))
-def test_random_layers_match_dense(library, case, threads):
-    with running(library, threads):
+def test_random_layers_match_dense(target, case, threads):
+    with running(target._replace(checked=True), threads):
         case.check()
 
 
@@ -91,11 +65,11 @@ def test_random_layers_match_dense(library, case, threads):
     seed=st.integers(0, 99),
 )
 @pytest.mark.filterwarnings("ignore:.* is off centre")
-def test_every_plan_of_every_layer_matches_dense(library, layer, threads, layout, seed):
+def test_every_plan_of_every_layer_matches_dense(target, layer, threads, layout, seed):
     torch.manual_seed(seed)
     span = layer.dilation * layer.kernel_size
     x = torch.randn(1 + seed % 3, layer.in_type.size, span + 4 + seed % 5, span + 6 + seed % 29)
-    with running(library, threads):
+    with running(target._replace(checked=True), threads):
         check_every_plan(layer, x.contiguous(memory_format=layout))
 
 
@@ -107,22 +81,22 @@ def test_a_17x17_kernel(basis):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_many_fields_on_one_pixel_and_on_many(library, transposed):
+def test_many_fields_on_one_pixel_and_on_many(target, transposed):
     space = ESCNN.space("D8")
     fields = ESCNN.regular(space, 26) + ESCNN.scalars(space, 30)
     cls = ESCNN.nn.R2ConvTransposed if transposed else ESCNN.nn.R2Conv
     layer = cls(fields, fields, 3, padding=1, basis="filtra-smooth", algorithm="fourier")
-    with running(library, threads=3):
+    with running(target, threads=3):
         check_every_plan(layer, torch.randn(1, fields.size, 1, 1))
-    with running(library, threads=1):
+    with running(target, threads=1):
         check_every_plan(layer, torch.randn(1, fields.size, 6, 10))
 
 
-def test_one_pixel_of_a_window_that_is_wider_than_a_tile(library):
+def test_one_pixel_of_a_window_that_is_wider_than_a_tile(target):
     fields = ESCNN.mixed("C8") + ESCNN.mixed("C8")
     options = {"dilation": 30, "groups": 2, "basis": "filtra-smooth", "algorithm": "fourier"}
     layer = ESCNN.nn.R2Conv(fields, fields, 3, **options)
-    with running(library, threads=3):
+    with running(target, threads=3):
         check_every_plan(layer, torch.randn(1, fields.size, 61, 61))
 
 
@@ -154,9 +128,9 @@ BEYOND_ONE_BLOCK = {
 @pytest.mark.parametrize("name", BEYOND_ONE_BLOCK)
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("layout, threads", [(NCHW, 1), (NHWC, 4)])
-def test_layers_beyond_one_block_match_dense(library, name, stride, layout, threads):
+def test_layers_beyond_one_block_match_dense(target, name, stride, layout, threads):
     formats = {"x_format": layout, "grad_format": layout}
-    with running(library, threads):
+    with running(target, threads):
         Case(**BEYOND_ONE_BLOCK[name], **formats, stride=(stride, stride)).check()
 
 
@@ -171,28 +145,28 @@ def test_layers_beyond_one_block_match_dense(library, name, stride, layout, thre
 )
 @pytest.mark.parametrize("layout, threads", [(NCHW, 1), (NHWC, 3)])
 @pytest.mark.filterwarnings("ignore:.* is off centre")
-def test_sums_are_carried_from_band_to_band(library, options, layout, threads):
+def test_sums_are_carried_from_band_to_band(target, options, layout, threads):
     fields = ESCNN.mixed("C8") + ESCNN.mixed("C8")
     layer = ESCNN.nn.R2Conv(fields, fields, **options, basis="filtra-smooth", algorithm="fourier")
     x = torch.randn(1, fields.size, 49, 171).contiguous(memory_format=layout)
-    with running(library, threads):
+    with running(target, threads):
         check_every_plan(layer, x)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-def test_same_inputs_and_threads_give_the_same_bits(library, stride):
+def test_same_inputs_and_threads_give_the_same_bits(target, stride):
     case = Case(batch=12, size=(20, 20), stride=(stride, stride))
-    with running(library, threads=3):
+    with running(target, threads=3):
         first, *others = (case.output_and_gradients(case.fourier) for _ in range(4))
     for other in others:
         assert all(map(torch.equal, first, other))
 
 
 @pytest.mark.parametrize("layout", FORMATS)
-def test_a_nan_reaches_only_the_pixels_that_see_it(library, layout):
+def test_a_nan_reaches_only_the_pixels_that_see_it(target, layout):
     case = Case(batch=3, x_format=layout)
     case.x[1, :, 2, 0] = case.x[1, :, 0, -1] = torch.nan
-    with running(library, threads=1):
+    with running(target, threads=1):
         y = case.fourier(*case.operands)
     assert torch.equal(y.isnan(), case.dense(*case.operands).isnan())
 
@@ -267,9 +241,30 @@ for layout in (torch.contiguous_format, torch.channels_last):
 
 
 @pytest.mark.skipif(not os.access("/proc/self/clear_refs", os.W_OK), reason="needs Linux's /proc")
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="the sanitizer adds memory")
 @pytest.mark.slow
 def test_scratch_is_far_smaller_than_a_64_mib_batch():
     command = [sys.executable, "-c", PEAK_MEMORY]
     output = subprocess.check_output(command, cwd=Path(__file__).parent, text=True)
     assert max(map(int, output.split())) < 8 * 1024
+
+
+def test_no_code_depends_on_the_batch_the_image_or_the_number_of_fields(monkeypatch):
+    def check(**sizes):
+        for stride in 1, 2:
+            Case(**sizes, stride=(stride, stride)).check()
+
+    check(size=(9, 9))
+    monkeypatch.delattr(kernel, "_generate")
+    check(in_orbits=5, out_orbits=7, batch=3, size=(40, 17))
+
+
+@pytest.mark.parametrize("name", ["margin", "spacing", "output_spacing"])
+def test_a_wrong_size_of_the_scratch_is_caught(monkeypatch, name):
+    def too_small(*arguments):
+        return cut(*arguments)._replace(**{name: 0})
+
+    monkeypatch.setattr(schedule, "cut", too_small)
+    monkeypatch.setattr(backend, "_program", backend._program.__wrapped__)
+    case = Case()
+    with running(runtime.TARGET._replace(checked=True), 1), pytest.raises(IndexError):
+        case.fourier(*case.operands)

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from fourier_reference import Case, needs_kernel
+from fourier_reference import Case
 
 from filtra_escnn._fourier.keys import plan_from_key
 
@@ -24,7 +24,6 @@ def test_a_plan_survives_copying(duplicate):
     np.testing.assert_equal(facts(duplicate(plan)), facts(plan))
 
 
-@needs_kernel
 def test_the_default_device_does_not_matter():
     case = Case()
     with torch.device("meta"):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from fourier_reference import Case, needs_kernel, refusal
+from fourier_reference import Case, refusal
 from support import ESCNN
 
 from filtra_escnn import which_algorithm
@@ -64,7 +64,6 @@ def test_the_operators_check_the_plan(key):
         torch.ops.filtra_escnn.fourier_conv2d(*CASE.operands, key, CASE.stride, CASE.padding)
 
 
-@needs_kernel
 def test_obstacles_are_named():
     x = CASE.x
     assert refusal(x) is None

@@ -5,11 +5,12 @@ import pytest
 import torch
 from escnn import gspaces
 from escnn.group import cyclic_group
-from fourier_reference import needs_kernel, regular_plan, why_dense
+from fourier_reference import regular_plan, why_dense
 from support import ESCNN
 
 from filtra_escnn import R2Conv, which_algorithm
-from filtra_escnn._native import native
+from filtra_escnn._jit import runtime
+from filtra_escnn._jit.compiler import AVX2, AVX512, NEON, SSE
 
 
 def reason(
@@ -24,12 +25,7 @@ def reason(
 
 @pytest.fixture(autouse=True)
 def avx2(monkeypatch):
-    """Only the rule is told so. The library stays one that this processor can run."""
-    if native.INSTRUCTION_SET is not None:
-        library = native.library()
-        monkeypatch.setattr(native, "library", lambda: library)
-    monkeypatch.setattr(native, "INSTRUCTION_SET", "avx2")
-    monkeypatch.setattr(native, "NARROWEST", "portable")
+    monkeypatch.setattr(runtime, "TARGET", AVX2)
 
 
 @pytest.mark.parametrize("order", [4, 8])
@@ -74,8 +70,7 @@ def test_many_channels_on_few_pixels_take_the_kernel(channels, size, training):
     assert reason(4, channels, channels, 3, 1, size, training=training) is None
 
 
-@needs_kernel
-@pytest.mark.parametrize("instruction_set", ["avx2", "avx512"])
+@pytest.mark.parametrize("target", [AVX2, AVX512], ids=lambda target: target.name)
 @pytest.mark.parametrize(
     "space, fields, size, shape, algorithm",
     [
@@ -87,15 +82,14 @@ def test_many_channels_on_few_pixels_take_the_kernel(channels, size, training):
     ],
     ids=str,
 )
-def test_every_dimension(monkeypatch, instruction_set, space, fields, size, shape, algorithm):
-    monkeypatch.setattr(native, "INSTRUCTION_SET", instruction_set)
+def test_every_dimension(monkeypatch, target, space, fields, size, shape, algorithm):
+    monkeypatch.setattr(runtime, "TARGET", target)
     types = [ESCNN.regular(space, fields)] * 2
     cls = {2: ESCNN.nn.Linear, 4: R2Conv, 5: ESCNN.nn.R3Conv}[len(shape)]
     layer = cls(*types, *[size][: len(shape) - 2], basis="filtra-smooth")
     assert which_algorithm(layer, torch.empty(shape)).algorithm == algorithm
 
 
-@needs_kernel
 @pytest.mark.parametrize("stride, algorithm", [(2, "fourier"), (4, "dense")])
 def test_a_narrow_layer_loses_at_a_long_stride(stride, algorithm):
     fields = [ESCNN.regular(ESCNN.space("D4"), count) for count in (2, 4)]
@@ -117,10 +111,10 @@ def test_on_arm_only_a_large_saving_counts(monkeypatch, group, basis, fields, si
     fields = ESCNN.regular(ESCNN.space(group), fields)
     layer, x = R2Conv(fields, fields, 3, basis=basis), torch.empty(8, fields.size, size, size)
     assert which_algorithm(layer, x).algorithm == "fourier"
-    monkeypatch.setattr(native, "NARROWEST", "neon")
+    monkeypatch.setattr(runtime, "TARGET", NEON)
     assert on_arm in which_algorithm(layer, x).reason
 
 
-def test_the_portable_build_is_never_chosen(monkeypatch):
-    monkeypatch.setattr(native, "INSTRUCTION_SET", "portable")
+def test_an_x86_processor_without_avx2_runs_dense(monkeypatch):
+    monkeypatch.setattr(runtime, "TARGET", SSE)
     assert "AVX2" in reason(8, 512, 512, 3, 32, 14)

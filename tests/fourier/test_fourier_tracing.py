@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-from fourier_reference import Case, needs_kernel, why_dense
+from fourier_reference import Case, why_dense
 from torch._dynamo.testing import CompileCounterWithBackend
 
-pytestmark = needs_kernel
 FORMATS = torch.contiguous_format, torch.channels_last
 
 

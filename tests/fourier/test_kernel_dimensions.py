@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 import torch
-from fourier_reference import assert_matches, needs_kernel
+from fourier_reference import assert_matches, running
 from hypothesis import given
 from hypothesis import strategies as st
 from reference_backend import Reference
@@ -14,12 +14,10 @@ from scipy.linalg import block_diag
 from filtra_escnn._fourier.backends import BACKENDS
 from filtra_escnn._fourier.plan import Plan
 from filtra_escnn._fourier.problem import CHANNELS_LAST, Problem
+from filtra_escnn._jit import runtime
 from filtra_escnn._math.fields import regular_kind, sort_fields
 from filtra_escnn._math.group import Group
 from filtra_escnn._math.planar import planar_group
-from filtra_escnn._native import native
-
-pytestmark = needs_kernel
 
 
 @functools.cache
@@ -43,11 +41,18 @@ def check(plan, batch, size, stride=(1, 1, 1), padding=(1, 1, 1), channels_last=
         x, y = (t.contiguous(memory_format=CHANNELS_LAST[3]) for t in (x, y))
     ours = BACKENDS["cpu"].kernels(problem)
     exact = Reference().kernels(problem._replace(dtype=torch.float64))
-    for unknown, *known in ("y", x, rows, torch.randn(y.shape[1])), ("x", y, rows), ("rows", x, y):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(native, "threads_for", lambda values: threads)
-            actual = ours.solve(unknown, *known)
-        assert_matches(actual, exact.solve(unknown, *(t.double() for t in known)))
+    wanted = {}
+    with running(runtime.TARGET._replace(checked=True), threads):
+        for unknown, *known in ("y", x, rows), ("x", y, rows), ("rows", x, y):
+            wanted[unknown] = exact.solve(unknown, *(t.double() for t in known))
+            assert_matches(ours.solve(unknown, *known), wanted[unknown])
+        bias = torch.randn(y.shape[1])
+        expected = exact.solve("y", x.double(), rows.double(), bias.double())
+        assert_matches(ours.solve("y", x, rows, bias), expected)
+        for unknown, other, *images in ("y", "x", x, y), ("x", "y", y, x):
+            by_images, by_rows = ours.derivatives(unknown, *images, ours.pack(rows))
+            assert_matches(by_images, wanted[other])
+            assert_matches(by_rows, wanted["rows"])
 
 
 @given(st.data())

@@ -6,15 +6,14 @@ import sys
 
 import pytest
 import torch
-from fourier_reference import assert_matches, needs_kernel
+from fourier_reference import assert_matches
 from support import ESCNN, run
 
 import filtra_escnn
 from filtra_escnn._fourier.backend import Kernels
 from filtra_escnn._fourier.cpu.backend import Cpu
-from filtra_escnn._native import native
+from filtra_escnn._jit import runtime
 
-pytestmark = needs_kernel
 INPUTS = {
     "plain": lambda x: x,
     "channels-last": lambda x: x.contiguous(memory_format=torch.channels_last),
@@ -68,9 +67,9 @@ def test_the_algorithm_is_chosen_again_when_anything_that_it_depends_on_changes(
 
 
 def test_the_packed_weights_outlast_a_change_of_shape(layer, monkeypatch):
-    called, run_kernel = [], native.run
+    called, run_kernel = [], runtime.run
     monkeypatch.setattr(
-        native, "run", lambda name, call: called.append(name) or run_kernel(name, call)
+        runtime, "run", lambda name, *rest: called.append(name) or run_kernel(name, *rest)
     )
     for size in 5, 6, 5:
         run(layer, torch.randn(2, layer.in_type.size, size, size))

@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 from escnn import group, gspaces, nn
-from fourier_reference import assert_matches, needs_kernel
+from fourier_reference import assert_matches
 from support import (
     FILTRA_BASES,
     Plain,
@@ -81,7 +81,6 @@ def test_it_follows_a_block_whatever_the_algorithm():
         linear("SO2", "filtra-smooth", algorithm="fourier")
 
 
-@needs_kernel
 @pytest.mark.parametrize(
     "name, basis",
     [*((n, "filtra") for n in ("C2", "C8", "D3", "D4", *PRODUCTS)), ("C8", "harmonic")],
@@ -194,7 +193,6 @@ def test_export_and_compile():
     assert filtra_escnn.equivariance_error(model.layer).on_grid < 1e-5
 
 
-@needs_kernel
 def test_a_fast_export_between_regular_fields():
     space = gspaces.no_base_space(group.dihedral_group(3))
     fields = space.type(*[space.regular_repr] * 2)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from fourier_reference import assert_matches, needs_kernel
+from fourier_reference import assert_matches
 from numpy.testing import assert_allclose
 from reference_backend import Reference
 from scipy.linalg import block_diag
@@ -52,6 +52,13 @@ def quaternions(action):
     return generated("the quaternions", [i, j], [*signs, lambda g: g], action)
 
 
+def skewed_quaternions(action):
+    """The same in a basis where i, j and k do not permute the axes."""
+    group, basis = quaternions(action), np.linalg.qr(np.vander([1.0, 2, 3, 4]))[0]
+    irreps = {**group.irreps, (0, 4): basis.T @ group.irreps[0, 4] @ basis}
+    return Group(group.name, group.matrices, group.product, group.generators, irreps)
+
+
 def mixed_fields(group):
     regular = regular_kind(group).at(group, group.generators)
     irreps = [psi[group.generators] for psi in group.irreps.values()]
@@ -94,9 +101,9 @@ def test_a_turn_about_the_depth_turns_each_plane_of_a_filter(interpolation):
     assert_allclose(transform(block_diag(rotation(0.4), 1)), np.kron(np.eye(4), planar), atol=1e-12)
 
 
-@needs_kernel
 @pytest.mark.parametrize(
-    "make, whole_filter", list(itertools.product([cube, quaternions], [False, True]))
+    "make, whole_filter",
+    list(itertools.product([cube, quaternions, skewed_quaternions], [False, True])),
 )
 def test_the_cpu_kernel_takes_irreps_of_any_size(make, whole_filter):
     group = make(lambda g: np.eye(2))  # It moves the channels, and no pixel.

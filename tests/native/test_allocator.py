@@ -26,10 +26,7 @@ print(held, mib() - before)
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-@pytest.mark.skipif(
-    "MALLOC_TRIM_THRESHOLD_" in os.environ or "asan" in os.environ.get("LD_PRELOAD", ""),
-    reason="the allocator has been told to keep memory",
-)
+@pytest.mark.skipif("MALLOC_TRIM_THRESHOLD_" in os.environ, reason="the allocator keeps memory")
 def test_freed_arrays_go_back_to_the_system():
     held, kept = map(int, python("-c", SCRIPT, fresh=True).split())
     assert held > 40 and kept < 10

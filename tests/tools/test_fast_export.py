@@ -6,7 +6,6 @@ import pickle
 import pytest
 import torch
 import torch.nn.functional as F
-from fourier_reference import needs_kernel
 from steps import Steps
 from support import ESCNN, ROOT, images, python, run, with_random_bias
 from test_export_examples import operators, scrambled
@@ -15,18 +14,16 @@ from torch.testing import assert_close
 from filtra_escnn import export
 from filtra_escnn._conv.fixed import FixedConvolution
 from filtra_escnn._jit import runtime
-from filtra_escnn._native import native
+from filtra_escnn._jit.compiler import runnable_targets
 
-pytestmark = needs_kernel
 nn, CLOSE = ESCNN.nn, {"atol": 2e-5, "rtol": 1e-4}
 STORED = [ROOT / f"tests/format_{number}/fast_export.pt" for number in (1, 2)]
 
 
 @pytest.fixture
 def kernel_calls(monkeypatch):
-    calls = []
-    for each in native, runtime:
-        monkeypatch.setattr(each, "run", lambda *a, run=each.run: calls.append(a[0]) or run(*a))
+    calls, run = [], runtime.run
+    monkeypatch.setattr(runtime, "run", lambda *a: calls.append(a[0]) or run(*a))
     return calls
 
 
@@ -180,11 +177,9 @@ def test_bad_arguments(block):
 
 
 @pytest.mark.parametrize("path", STORED, ids=["format 1", "format 2"])
-@pytest.mark.parametrize("instruction_set", native.runnable_instruction_sets())
-def test_a_stored_file_runs_under_every_instruction_set(
-    path, instruction_set, monkeypatch, kernel_calls
-):
-    monkeypatch.setattr(native, "INSTRUCTION_SET", instruction_set)
+@pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)
+def test_a_stored_file_runs_under_every_instruction_set(path, target, monkeypatch, kernel_calls):
+    monkeypatch.setattr(runtime, "TARGET", target)
     quick, x, expected = torch.load(path, weights_only=False)
     assert_close(quick(x), expected, **CLOSE)
     assert {"forward", "input_gradient"} < set(kernel_calls)

@@ -6,7 +6,6 @@ import io
 import escnn
 import pytest
 import torch
-from fourier_reference import needs_kernel
 from steps import Steps
 from support import E2CNN, ESCNN, ROOT, Plain, images, on_a_point, run, with_random_bias
 from torch.testing import assert_close
@@ -14,7 +13,6 @@ from torch.testing import assert_close
 from filtra_escnn import export
 from filtra_escnn._conv.fixed import FixedConvolution
 
-pytestmark = needs_kernel
 nn, CLOSE = ESCNN.nn, {"atol": 2e-5, "rtol": 1e-4}
 
 

@@ -1,23 +1,26 @@
 """Checked tensors in, pointers out."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from ..._native import native
+from ..._jit import runtime
+from ..._jit.compiler import Target
+from ..._jit.program import Program, Span
 from ..._native.suitable import holds_floats
 from ..backend import Backend, Finish, Kernels
 from ..plan import Plan
 from ..problem import Part, Problem, format_of
-from . import rule
-from .programs import programs_of
-from .tables import tables_of
+from . import gradients, packing, rule
+from .schedule import Schedule
+from .weights import weights_of
 
-FUNCTIONS = {"y": "forward", "x": "input_gradient", "rows": "weight_gradient"}
-Entry = TypeVar("Entry")
+NAMES = {"y": "forward", "x": "input_gradient", "rows": "weight_gradient"}
+NOTHING = Finish(None, False)
+SPARE = Span(5, 0)  # The scratch follows five tensors.
 
 
 class Cpu(Backend):
@@ -29,19 +32,18 @@ class Cpu(Backend):
     def refusal(self, problem: Problem) -> str | None:
         if problem.dtype != torch.float32:
             return f"the kernel computes in torch.float32, and the input is {problem.dtype}"
-        return native.NOT_BUILT if native.INSTRUCTION_SET is None else None
+        return rule.why_unproven(problem.plan.key) or runtime.why_unavailable()
 
     def why_slower(self, problem: Problem, expands: bool) -> str | None:
         return rule.why_slower(problem, expands)
 
     def why_dense(self, problem: Problem, expands: bool) -> str | None:
-        refusal = self.refusal(problem)
-        if refusal == native.NOT_BUILT and not self.why_slower(problem, expands):
-            native.warn_once_that_it_is_missing()
-        return refusal or self.why_slower(problem, expands)
+        # A layer that would not gain has no need of a proof, nor of LLVM.
+        slower = problem.dtype == torch.float32 and self.why_slower(problem, expands)
+        return slower or self.refusal(problem)
 
     def multiplications(self, plan: Plan) -> int:
-        return programs_of(plan).multiplications
+        return weights_of(plan).count
 
     def best_plan(self, plans: Sequence[Plan]) -> Plan:
         return plans[rule.cheapest(*[plan.key for plan in plans]) if len(plans) > 1 else 0]
@@ -50,39 +52,15 @@ class Cpu(Backend):
 class _CpuKernels(Kernels):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        plan, stride = problem.plan, problem.stride
-        self._tables = tables_of(plan)
-        self._packed_size = native.library().filtra_packed_floats(self._tables.address)
-        # A value that is pooled takes as long as 16 multiplications, and a weight as 16 pixels.
+        self._weights = weights_of(problem.plan).count
         pixels = problem.batch * math.prod(problem.out_size)
-        self._values = rule.work_per_pixel(plan) * (pixels + 16) // 16
-        axes = [
-            native.Axis(plan.kernel_size, plan.dilation, *window)
-            for window in zip(stride, problem.padding, strict=True)
-        ]
-        self._template = call = native.Convolving(self._tables.address, batch=problem.batch)
-        call.axes[:] = _as_volume(axes, native.Axis(1, 1, 1, 0))
-        x, y = self.shapes["x"], self.shapes["y"]
-        for images, shape in (call.input, x), (call.output, y), (call.residual, y):
-            _, images.channels, *sides = shape
-            images.sides[:] = _as_volume(sides, 1)
-            # Where the two formats are the same, take the one that is quicker to read.
-            is_last = problem.channels_last and images.channels > 1
-            images.channels_last = is_last or math.prod(sides) == 1
-        # The kernels write neither pixels that no tap reads, nor rows that the others determine.
-        skips_pixels = (
-            plan.kernel_size < max(stride, default=1)
-            or math.gcd(math.prod(stride), plan.dilation) > 1
-        )
-        self._needs_zeros = {"y": False, "x": skips_pixels, "rows": plan.whole_filter}
+        self._values = rule.work_per_pixel(problem.plan) * (pixels + 16) // 16
 
     def pack(self, rows: Tensor) -> Tensor:
         self._check("rows", rows, self.shapes["rows"])
-        rows, packed = rows.contiguous(), rows.new_empty(self._packed_size)
-        call = native.Convolving.from_buffer_copy(self._template)
-        call.filter, call.packed = _address(rows), packed.data_ptr()
-        call.threads = torch.get_num_threads()
-        native.run("pack", call)
+        rows, packed = _backed(rows.contiguous()), rows.new_empty(self._weights)
+        threads = runtime.threads_for(4 * rows.numel())
+        runtime.run("pack", _packing(self.problem.plan, runtime.TARGET, threads), rows, packed)
         return packed
 
     def fill(
@@ -90,29 +68,36 @@ class _CpuKernels(Kernels):
         unknown: Part,
         parts: Mapping[Part, Tensor],
         bias: Tensor | None,
-        finish: Finish | None = None,
+        finish: Finish = NOTHING,
     ) -> None:
-        if self._needs_zeros[unknown]:
-            parts[unknown].zero_()
-        call, copies = native.Convolving.from_buffer_copy(self._template), []
-        for images, tensor in (call.input, parts["x"]), (call.output, parts["y"]):
-            if tensor is parts[unknown]:
-                images.data = tensor.data_ptr()
-            else:
-                copies.append(_point(images, tensor))  # They must outlive the call.
-        if unknown == "rows":
-            call.filter = parts["rows"].data_ptr()
-        else:
-            call.packed = parts["rows"].data_ptr()
+        x, y, residual = _gapless(parts["x"]), _gapless(parts["y"]), finish.residual
         if bias is not None:
-            call.bias = _address(bias := bias.contiguous())
-        if finish is not None:
-            call.rectifies = finish.rectifies
-            if finish.residual is not None:
-                copies.append(finish.residual.contiguous(memory_format=self.format))
-                call.residual.data = _address(copies[-1])
-        call.threads = native.threads_for(self._values)
-        native.run(FUNCTIONS[unknown], call)
+            bias = _backed(bias.contiguous())
+        if residual is not None:
+            residual = _backed(residual.contiguous(memory_format=self.format))
+        program = _program(
+            self.problem,
+            unknown,
+            (not x.is_contiguous(), not y.is_contiguous()),
+            (bias is not None, residual is not None, finish.rectifies),
+            runtime.TARGET,
+            runtime.threads_for(self._values),
+        )
+        runtime.run(NAMES[unknown], program, x, y, parts["rows"], bias, residual)
+
+    def derivatives(
+        self, unknown: Part, images: Tensor, gradient: Tensor, packed: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if self.problem.batch == 0:
+            return super().derivatives(unknown, images, gradient, packed)
+        images, gradient = _gapless(images), _gapless(gradient)
+        x, y = (images, gradient) if unknown == "y" else (gradient, images)
+        by_images, by_rows = torch.empty_like(images), packed.new_empty(self.shapes["rows"])
+        formats = not x.is_contiguous(), not y.is_contiguous()
+        threads = runtime.threads_for(2 * self._values)
+        program = _derivatives(self.problem, unknown, formats, runtime.TARGET, threads)
+        runtime.run("gradients", program, x, y, packed, by_images, by_rows)
+        return by_images, by_rows
 
     def finished(self, x: Tensor, packed: Tensor, bias: Tensor | None, finish: Finish) -> Tensor:
         shape, residual = self.shapes["y"], finish.residual
@@ -126,21 +111,58 @@ class _CpuKernels(Kernels):
         return y
 
 
-def _as_volume(axes: list[Entry], single: Entry) -> list[Entry]:
-    """An image's first axis is always the slices."""
-    return [*axes[:1], *[single] * (3 - len(axes)), *axes[1:]]
+@functools.lru_cache(maxsize=1024)
+def _packing(plan: Plan, target: Target, threads: int) -> Program:
+    rows, weights = Span(0, math.prod(plan.rows_shape)), Span(1, weights_of(plan).count)
+    return Program(target, [packing.step(plan, target, threads, rows, weights, adjoint=False)], 2)
 
 
-def _point(struct: native.Images, images: Tensor) -> Tensor:
-    """At images without gaps, in one of the two formats. Only slices and broadcasts are copied."""
+@functools.lru_cache(maxsize=1024)
+def _program(
+    problem: Problem,
+    unknown: Part,
+    formats: tuple[bool, bool],
+    ending: tuple[bool, bool, bool],
+    target: Target,
+    threads: int,
+) -> Program:
+    """It takes x, y, the rows or the packed weights, the bias and the residual."""
+    schedule, plan = Schedule(problem, formats, target, threads), problem.plan
+    inputs, outputs = problem.numbers()
+    x, y, weights = Span(0, inputs), Span(1, outputs), Span(2, weights_of(plan).count)
+    if unknown == "y":
+        bias, residual = Span(3, plan.groups * plan.out_size), Span(4, outputs)
+        has_bias, has_residual, rectifies = ending
+        given = bias if has_bias else None, residual if has_residual else None
+        steps = schedule.forward(x, y, weights, *given, rectifies)
+    elif unknown == "x":
+        steps = gradients.of_input(schedule, x, y, weights, SPARE)
+    else:
+        steps = gradients.of_rows(schedule, x, y, Span(2, math.prod(plan.rows_shape)), SPARE)
+    return Program(target, steps, 5)
+
+
+@functools.lru_cache(maxsize=1024)
+def _derivatives(
+    problem: Problem, unknown: Part, formats: tuple[bool, bool], target: Target, threads: int
+) -> Program:
+    """It takes x, y, the packed weights, and the derivatives by the images and by the rows."""
+    schedule, plan = Schedule(problem, formats, target, threads), problem.plan
+    inputs, outputs = problem.numbers()
+    given = Span(0, inputs), Span(1, outputs), Span(2, weights_of(plan).count)
+    found = Span(3, inputs if unknown == "y" else outputs), Span(4, math.prod(plan.rows_shape))
+    both = gradients.of_both if unknown == "y" else gradients.of_a_transposed_layer
+    return Program(target, both(schedule, *given, *found, SPARE), 5)
+
+
+def _gapless(images: Tensor) -> Tensor:
+    """In one of the two formats. Only slices and broadcasts are copied."""
     if not images.is_contiguous():
         images = images.contiguous(memory_format=format_of(images))
-    is_last = not images.is_contiguous() or math.prod(images.shape[2:]) == 1
-    struct.data, struct.channels_last = _address(images), is_last
-    return images
+    return _backed(images)
 
 
-def _address(tensor: Tensor) -> int:
+def _backed(tensor: Tensor) -> Tensor:
     # Sharded training frees a parameter's storage and leaves its shape as it was.
     needed = tensor.itemsize * tensor.storage_offset() + tensor.nbytes
     held = tensor.untyped_storage().nbytes()
@@ -148,4 +170,4 @@ def _address(tensor: Tensor) -> int:
         raise ValueError(
             f"a {list(tensor.shape)} tensor needs {needed} bytes of storage, but has {held}"
         )
-    return tensor.data_ptr()
+    return tensor

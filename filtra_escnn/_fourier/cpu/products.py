@@ -33,7 +33,6 @@ def _products(*tables: list | np.ndarray, parts: list | np.ndarray, paired: int 
 
 
 _SAME, _TURN = [[1, 0], [0, 1]], [[0, -1], [1, 0]]
-# csrc/butterflies.h makes the inputs of these two itself, in the same order.
 GAUSS = _products(
     [[1, 1], [0, 1], [1, 0]],
     [[1, 0], [1, 1], [-1, 1]],

@@ -4,16 +4,20 @@ Costs are picoseconds on two cores. They were fitted to the sweep in benchmarks/
 with a wrong choice of the kernel counting eight times as much as a wrong choice of dense.
 """
 
+import functools
+import operator
 from typing import NamedTuple
 
 import torch
 
-from ..._native import native
+from ..._jit import runtime
 from ..._torch import bfloat16_instructions, run_while_compiling
 from ..keys import plan_from_key
 from ..plan import Plan
 from ..problem import Problem, product
-from .programs import programs_of
+from .matrices import matrices_of
+from .proof import why_wrong
+from .weights import weights_of
 
 STEP_COST = 1.8  # A load or a store of the programs, in multiplications.
 # For a processor on which nothing was timed. Winograd's method could save dense up to this factor.
@@ -98,8 +102,22 @@ KERNEL = {
 @run_while_compiling
 def counts(key: str) -> tuple[int, int]:
     """The multiplications for each pixel, and the loads and stores of the other steps."""
-    programs = programs_of(plan_from_key(key))
-    return programs.multiplications, programs.steps
+    return _counts(plan_from_key(key))
+
+
+@functools.lru_cache(maxsize=1024)
+def _counts(plan: Plan) -> tuple[int, int]:
+    matrices = matrices_of(plan)
+    costs = [source.on_images.cost for source in matrices.sources] + [
+        t.cost for t in matrices.targets
+    ]
+    counts = [len(fields.channels) for fields in plan.sources + plan.targets]
+    return weights_of(plan).count, plan.groups * sum(map(operator.mul, costs, counts))
+
+
+@run_while_compiling
+def why_unproven(key: str) -> str | None:
+    return why_wrong(matrices_of(plan_from_key(key)))
 
 
 @run_while_compiling
@@ -111,8 +129,8 @@ def cheapest(*keys: str) -> int:
 
 def work_per_pixel(plan: Plan) -> int:
     """In multiplications."""
-    programs = programs_of(plan)
-    return programs.multiplications + int(STEP_COST * programs.steps)
+    multiplications, steps = _counts(plan)
+    return multiplications + int(STEP_COST * steps)
 
 
 @run_while_compiling
@@ -123,13 +141,13 @@ def _leaves_no_doubt(key: str) -> bool:
 
 def why_slower(problem: Problem, expands: bool) -> str | None:
     plan, pixels = problem.plan, problem.batch * product(problem.out_size)
-    if native.INSTRUCTION_SET == "portable":
+    if runtime.TARGET.name == "sse":
         return "the kernel has been measured to win only on x86 processors with AVX2"
     if pixels == 0 or _entries(plan) * (pixels + 16) < LEAST_WORK[expands]:
         return "the convolution is too small to repay the call to the kernel"
-    if native.NARROWEST == "neon" and not _leaves_no_doubt(plan.key):
+    if runtime.TARGET.name == "neon" and not _leaves_no_doubt(plan.key):
         return "on Arm, the kernel saves too few multiplications to be sure of a gain"
-    lanes = 16 if native.INSTRUCTION_SET == "avx512" else 8
+    lanes = max(runtime.TARGET.lanes, 8)
     dense = _dense_cost(problem, DENSE[expands], lanes)
     margin = MARGINS[expands][min(plan.in_size, plan.out_size) <= NARROW]
     if 10 * dense <= margin * _kernel_cost(problem, KERNEL[expands], lanes):
