@@ -95,8 +95,11 @@ class Program:
         """The caller vouches for the tensors' sizes. The first holds floats."""
         if scratch is None:
             scratch = first.new_empty(self.scratch)
-        addresses = [t if t is None else t.data_ptr() for t in (first, *others, scratch)]
-        self._run(self._stored.address, self._addresses(*addresses))
+        addresses = self._addresses()
+        for number, tensor in enumerate((first, *others, scratch)):
+            if tensor is not None:
+                addresses[number] = tensor.data_ptr()
+        self._run(self._stored.address, addresses)
         if self.target.checked and STRAYS[0]:
             STRAYS[:] = 0
             raise IndexError("a kernel tried to read or write outside a buffer")

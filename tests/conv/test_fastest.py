@@ -36,6 +36,11 @@ class Clock:
             fill(kernels, unknown, parts, bias)
             self.after(unknown, parts[unknown])
 
+        def watched_derivatives(kernels, *arguments, derivatives=_CpuKernels.derivatives):
+            by_x, by_rows = derivatives(kernels, *arguments)
+            self.after("x", by_x), self.after("rows", by_rows)
+            return by_x, by_rows
+
         def counted_trial(*arguments):
             self.trials += 1
             return trial(*arguments)
@@ -43,6 +48,7 @@ class Clock:
         self.perf_counter, self.cost, self.after = lambda: self.now, lambda plan: 1, lambda *_: None
         monkeypatch.setattr(Dense, "convolve", timed_convolve)
         monkeypatch.setattr(_CpuKernels, "fill", timed_fill)
+        monkeypatch.setattr(_CpuKernels, "derivatives", watched_derivatives)
         monkeypatch.setattr(fastest, "_trial", counted_trial)
         monkeypatch.setattr(fastest, "time", self)
         monkeypatch.setattr(rule, "LEAST_WORK", dict.fromkeys([False, True], 10**7))

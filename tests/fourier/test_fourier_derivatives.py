@@ -141,4 +141,5 @@ def test_a_hook_may_hand_saved_tensors_back_with_gaps(case):
 
     with torch.autograd.graph.saved_tensors_hooks(with_gaps, lambda tensor: tensor):
         actual = case.output_and_gradients(case.fourier)
-    assert all(map(torch.equal, actual, case.output_and_gradients(case.fourier)))
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda tensor: tensor):
+        assert all(map(torch.equal, actual, case.output_and_gradients(case.fourier)))

@@ -41,18 +41,23 @@ def test_the_papers_backbone_takes_the_kernel(order, narrowing, inputs, outputs,
         ((4, 8, 8, 3, 1, 8), "too small"),
         ((4, 32, 32, 3, 1, 8), "too few channels or pixels"),
         ((4, 64, 64, 3, 0, 14), "too small"),
-        ((4, 8, 8, 3, 32, 128), "too few channels"),
-        ((4, 512, 1024, 1, 1, 1), "too few channels or pixels"),
-        ((8, 128, 8, 5, 2, 128), "too few channels"),
     ],
 )
-def test_small_and_narrow_layers_run_dense(layer, words):
+def test_small_layers_run_dense(layer, words):
     assert words in reason(*layer)
 
 
-def test_a_narrow_layer_gains_only_where_dense_has_to_reorder_it():
-    assert reason(4, 40, 60, 1, 64, 28) is None
-    assert "too few channels" in reason(4, 40, 60, 1, 64, 28, torch.channels_last)
+@pytest.mark.parametrize(
+    "layer",
+    [
+        (4, 8, 8, 3, 32, 128),
+        (8, 128, 8, 5, 2, 128),
+        (4, 40, 60, 1, 64, 28),
+        (4, 40, 60, 1, 64, 28, torch.channels_last),
+    ],
+)
+def test_narrow_layers_with_many_pixels_take_the_kernel(layer):
+    assert reason(*layer) is None
 
 
 @pytest.mark.parametrize(
@@ -90,12 +95,16 @@ def test_every_dimension(monkeypatch, target, space, fields, size, shape, algori
     assert which_algorithm(layer, torch.empty(shape)).algorithm == algorithm
 
 
-@pytest.mark.parametrize("stride, algorithm", [(2, "fourier"), (4, "dense")])
-def test_a_narrow_layer_loses_at_a_long_stride(stride, algorithm):
-    fields = [ESCNN.regular(ESCNN.space("D4"), count) for count in (2, 4)]
-    layer = R2Conv(*fields, 5, stride=stride, basis="filtra-smooth").eval()
+@pytest.mark.parametrize(
+    "group, fields, layout, algorithm",
+    [("D4", 2, torch.contiguous_format, "fourier"), ("C4", 1, torch.channels_last, "dense")],
+)
+def test_only_the_narrowest_layers_lose_at_a_long_stride(group, fields, layout, algorithm):
+    types = [ESCNN.regular(ESCNN.space(group), count) for count in (fields, 4)]
+    layer = R2Conv(*types, 5, stride=4, basis="filtra-smooth").eval()
+    x = torch.empty(8, layer.in_type.size, 129, 129, memory_format=layout)
     with torch.no_grad():
-        assert which_algorithm(layer, torch.empty(8, 16, 129, 129)).algorithm == algorithm
+        assert which_algorithm(layer, x).algorithm == algorithm
 
 
 @pytest.mark.parametrize(

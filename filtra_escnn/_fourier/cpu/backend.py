@@ -58,7 +58,7 @@ class _CpuKernels(Kernels):
 
     def pack(self, rows: Tensor) -> Tensor:
         self._check("rows", rows, self.shapes["rows"])
-        rows, packed = _backed(rows.contiguous()), rows.new_empty(self._weights)
+        rows, packed = _gapless(rows, torch.contiguous_format), rows.new_empty(self._weights)
         threads = runtime.threads_for(4 * rows.numel())
         runtime.run("pack", _packing(self.problem.plan, runtime.TARGET, threads), rows, packed)
         return packed
@@ -72,9 +72,9 @@ class _CpuKernels(Kernels):
     ) -> None:
         x, y, residual = _gapless(parts["x"]), _gapless(parts["y"]), finish.residual
         if bias is not None:
-            bias = _backed(bias.contiguous())
+            bias = _gapless(bias, torch.contiguous_format)
         if residual is not None:
-            residual = _backed(residual.contiguous(memory_format=self.format))
+            residual = _gapless(residual, self.format)
         program = _program(
             self.problem,
             unknown,
@@ -155,14 +155,10 @@ def _derivatives(
     return Program(target, both(schedule, *given, *found, SPARE), 5)
 
 
-def _gapless(images: Tensor) -> Tensor:
-    """In one of the two formats. Only slices and broadcasts are copied."""
-    if not images.is_contiguous():
-        images = images.contiguous(memory_format=format_of(images))
-    return _backed(images)
-
-
-def _backed(tensor: Tensor) -> Tensor:
+def _gapless(tensor: Tensor, memory_format: torch.memory_format | None = None) -> Tensor:
+    """By default in either format, so that only slices and broadcasts are copied."""
+    if memory_format is not None or not tensor.is_contiguous():
+        tensor = tensor.contiguous(memory_format=memory_format or format_of(tensor))
     # Sharded training frees a parameter's storage and leaves its shape as it was.
     needed = tensor.itemsize * tensor.storage_offset() + tensor.nbytes
     held = tensor.untyped_storage().nbytes()

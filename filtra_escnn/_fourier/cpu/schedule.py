@@ -96,8 +96,12 @@ class Schedule:
         count = min(max(least, 1, self.threads // max(1, self.pixels // FEW_PIXELS)), self.threads)
         parts = divide(self.plan, use, ways, -(-count // self.plan.groups), self.target)
         threads = -(-self.threads // len(parts.parts)) if count > 1 else self.threads
-        planes = math.prod(axis.phases for axis in self.axes) * parts.inputs + parts.slots
-        most = min(max(BLOCK_FLOATS // planes, SMALLEST_BLOCK), LARGEST_BLOCK)
+        phases = math.prod(axis.phases for axis in self.axes)
+        has_halo = phases == 1 and any(axis.halo for axis in self.axes)
+        smallest = SMALLEST_BLOCK if has_halo else FEW_PIXELS * (1 + (phases <= 4))
+        most = min(
+            max(BLOCK_FLOATS // (phases * parts.inputs + parts.slots), smallest), LARGEST_BLOCK
+        )
         shape = self.axes, self.problem.batch, (self.x, self.y), most
         return parts, cut(*shape, threads, self.target.lanes, use == "backward"), threads
 
