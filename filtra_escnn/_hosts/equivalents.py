@@ -8,7 +8,7 @@ from torch import nn
 
 from .host import LAYERS
 from .layers import torch_convolution
-from .modules.protocols import Norm
+from .modules.module_types import Norm
 
 
 def _batch_norm(module: Norm) -> nn.Module:

@@ -6,7 +6,7 @@ from torch import Tensor
 from ..._basis.basis import without_autocast
 from ..protocols import Representation, Space
 from .channels import Channels, attribute, attribute_name, by_name, by_size, like, mixed, sizes_of
-from .protocols import Key, Norm
+from .module_types import Key, Norm
 
 
 def norm_batch_norm(module: Norm, x: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..._torch import is_eager, transforms_are_active
-from .protocols import Branching, Key, Partitioned
+from .module_types import Branching, Key, Partitioned
 
 FEWEST_PIXELS = 16  # Below this many, a product for each field is slower than one for them all.
 

@@ -19,7 +19,7 @@ from ..._native import batch_norm as cpu_batch_norm
 from . import split_batch_norm
 from .batch_norms import count_batch, track
 from .channels import Channels, by_size, like
-from .protocols import InnerBatchNorm
+from .module_types import InnerBatchNorm
 
 Norm = nn.BatchNorm3d
 

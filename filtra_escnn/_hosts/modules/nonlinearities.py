@@ -9,7 +9,7 @@ from torch import Tensor
 from ..host import Host, replacing
 from ..protocols import GeometricTensor
 from .channels import Channels, FieldSet, by_size, lengths, like, mixed, sizes_of
-from .protocols import Dropout, GatedByInput, GatedByOwnFields, Module, Nonlinearity
+from .module_types import Dropout, GatedByInput, GatedByOwnFields, Module, Nonlinearity
 from .wrapping import checked_tensor, shared_points
 
 GATES = "gate"  # The hosts' key for them.

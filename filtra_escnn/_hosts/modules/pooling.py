@@ -7,7 +7,7 @@ from ... import _torch
 from ..._native import max_pool as native_pool
 from ..._native import resample
 from .channels import Channels, FieldSet, by_size, lengths, sizes_of
-from .protocols import (
+from .module_types import (
     AveragePool,
     BlurredMaxPool,
     Fieldwise,

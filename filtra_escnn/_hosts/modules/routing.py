@@ -8,7 +8,7 @@ from torch import Tensor
 from ..host import Host, replacing
 from ..protocols import GeometricTensor
 from .channels import attribute, by_name, index_of, like
-from .protocols import Branching, Disentangling, Merging
+from .module_types import Branching, Disentangling, Merging
 from .wrapping import points_of, shared_points
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..host import Host, Replacement
 from ..protocols import FieldType, GeometricTensor
-from .protocols import Module
+from .module_types import Module
 
 M = TypeVar("M", bound=Module)
 

@@ -20,7 +20,7 @@ IMAGES, VOLUMES = 8, 2  # The batch on which equivariance is measured.
 OTHER_MEMORY = 1.5  # A training step's peak, over the inputs and outputs of its convolutions.
 
 
-class Arguments:
+class Examples:
     def __init__(self, given: Nested, device: torch.device) -> None:
         self._given, self.device = given if type(given) is tuple else (given,), device
         found = [(leaf, tensor_of(leaf)) for leaf in leaves(self._given).values()]
@@ -33,7 +33,7 @@ class Arguments:
                 "of the model's arguments"
             )
 
-    def __deepcopy__(self, memo: dict) -> "Arguments":
+    def __deepcopy__(self, memo: dict) -> "Examples":
         return self  # Every copy of a model is called on the same ones.
 
     def passed_to(self, model: torch.nn.Module, *tensors: Tensor) -> Nested:
@@ -74,14 +74,14 @@ def require_memory(shapes: list[list[int]], sizes: Sequence[float], device: torc
         )
 
 
-def caller_of(model: torch.nn.Module, x: Arguments) -> Caller:
+def caller_of(model: torch.nn.Module, x: Examples) -> Caller:
     """The model, as a function of plain tensors that stand in for those of the arguments."""
     pairs = zip(x.tensors, x.types, strict=True)
     guesses = [None if given else _likely_type(model, tensor) for tensor, given in pairs]
     return Caller(partial(x.passed_to, model), *guesses)
 
 
-def call_of(model: torch.nn.Module, x: Arguments) -> Callable[[], Nested]:
+def call_of(model: torch.nn.Module, x: Examples) -> Callable[[], Nested]:
     dtype = next((layer.weights.dtype for layer in named_layers(model).values()), None)
     tensors = [t.to(dtype=dtype) if t.is_floating_point() else t for t in x.tensors]
     return partial(caller_of(model, x), *tensors)

@@ -17,7 +17,7 @@ from ..building import Builder, named_layers
 from ..contenders import use_contender
 from ..timing import announce, seconds_per_call
 from ..users_code import failure_named
-from .arguments import Arguments, call_of, described, require_memory
+from .arguments import Examples, call_of, described, require_memory
 from .variant import Variant
 
 BUILDS = 3
@@ -29,7 +29,7 @@ class Column(NamedTuple):
     build_seconds: list[float]
 
 
-def build_columns(build: Builder, x: Arguments, notes: list[str]) -> dict[str, Column]:
+def build_columns(build: Builder, x: Examples, notes: list[str]) -> dict[str, Column]:
     columns: dict[str, Column] = {}
 
     def built(name: str, seconds: list[float]) -> torch.nn.Module:
@@ -64,7 +64,7 @@ def build_columns(build: Builder, x: Arguments, notes: list[str]) -> dict[str, C
 
 @torch.no_grad()
 def first_calls(
-    model: torch.nn.Module, contender: str, x: Arguments, notes: list[str]
+    model: torch.nn.Module, contender: str, x: Examples, notes: list[str]
 ) -> dict[str, torch.Tensor]:
     """Call the model in each mode, which may build layers. It returns each layer's input."""
     inputs: dict[HostLayer, torch.Tensor] = {}

@@ -15,7 +15,7 @@ from ..._tools.equivariance import EquivarianceReport
 from ..._tools.equivariance.measurement import Measurement
 from ..._tools.equivariance.report import PROVES_NOTHING
 from ..._tools.watching import Nested, leaves, watching
-from .arguments import IMAGES, Arguments, caller_of, samples_for
+from .arguments import IMAGES, Examples, caller_of, samples_for
 from .results import Errors
 
 
@@ -31,7 +31,7 @@ def layer_error(layer: HostLayer, shape: torch.Size) -> Errors:
 
 
 def model_error(
-    model: torch.nn.Module, x: Arguments, invariant: bool, notes: list[str]
+    model: torch.nn.Module, x: Examples, invariant: bool, notes: list[str]
 ) -> Errors | None:
     try:
         posed = _Posed(copy_model(model), x).eval()
@@ -60,7 +60,7 @@ def _errors(report: EquivarianceReport) -> Errors:
 class _Posed(torch.nn.Module):
     """The model as a function of the inputs that a rotation changes."""
 
-    def __init__(self, model: torch.nn.Module, x: Arguments) -> None:
+    def __init__(self, model: torch.nn.Module, x: Examples) -> None:
         super().__init__()
         self.model, self.x, self.call = model, x, caller_of(model, x)
         self.out_type = getattr(model, "out_type", None)

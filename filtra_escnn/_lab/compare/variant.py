@@ -10,14 +10,14 @@ from ..._tools.watching import Nested
 from .. import steps
 from ..building import named_layers
 from ..timing import peak_bytes
-from .arguments import Arguments, call_of
+from .arguments import Examples, call_of
 from .breakdown import seconds_by_kind
 
 
 class Variant:
     """A model whose layers all have one algorithm, and its inputs."""
 
-    def __init__(self, model: torch.nn.Module, x: Arguments, algorithm: str) -> None:
+    def __init__(self, model: torch.nn.Module, x: Examples, algorithm: str) -> None:
         self.model, self.x, self.layers = model, x, named_layers(model)
         for layer in self.layers.values():
             layer.algorithm = algorithm
