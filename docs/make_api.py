@@ -26,8 +26,10 @@ INTRODUCTION = """\
 
 # API reference
 
-These are the public names of `filtra_escnn`. "The host" is the library that a model is written in:
-escnn or e2cnn. [The layer](layer.md) describes the arguments that the host's own classes gain."""
+These are the public names of `filtra_escnn`. `help()` shows each with an example.
+[The layer](layer.md) describes the arguments that escnn's and e2cnn's own classes gain."""
+# Functions return these, so nobody needs their constructors.
+RETURNED = {"models.ResNet", "models.UNet", "EquivarianceReport", "AngleReport"}
 WIDTH = 100
 
 
@@ -40,8 +42,6 @@ def signature(name: str, function: object) -> str:
 
 def paragraph(text: str) -> str:
     """One paragraph of a Google-style docstring, in Markdown."""
-    if text.startswith(">>>"):
-        return f"```pycon\n{text}\n```"
     title, _, body = text.partition(":\n")
     if title not in ("Args", "Attributes", "Raises", "Returns"):
         return text
@@ -49,7 +49,7 @@ def paragraph(text: str) -> str:
     if title == "Returns":
         return f"**Returns.** {body}"
     entries = re.sub(r"^(\w+):", r"- `\1`:", body.replace("\n    ", "\n  "), flags=re.MULTILINE)
-    return f"**{title.replace('Args', 'Arguments')}**\n\n{entries}"
+    return entries if title == "Args" else f"**{title}**\n\n{entries}"
 
 
 def members(cls: type) -> list[str]:
@@ -67,21 +67,20 @@ def entry(name: str) -> list[str]:
     thing = attrgetter(name)(filtra_escnn)
     is_class = inspect.isclass(thing)
     parts = [f"### `{name}`"]
-    if not (is_class and name.startswith("models.")):  # Their functions build those.
+    if name not in RETURNED:
         parts.append(f"```text\n{signature(name, thing.__init__ if is_class else thing)}\n```")
-    parts += map(paragraph, inspect.cleandoc(thing.__doc__).split("\n\n"))
+    texts = inspect.cleandoc(thing.__doc__).split("\n\n")
+    parts += [paragraph(text) for text in texts if not text.startswith(">>>")]
     if is_class and (lines := members(thing)):
         parts += ["**Members**", "\n".join(lines)]
     return parts
 
 
 def page() -> str:
-    contents, parts = ["| Topic | Names |", "|---|---|"], []
+    parts = [INTRODUCTION]
     for topic, names in TOPICS.items():
-        links = (f"[`{name}`](#{name.lower().replace('.', '')})" for name in names)
-        contents.append(f"| {topic} | {', '.join(links)} |")
         parts += [f"## {topic}", *(part for name in names for part in entry(name))]
-    return "\n\n".join([INTRODUCTION, "\n".join(contents), *parts]) + "\n"
+    return "\n\n".join(parts) + "\n"
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ class Choice(NamedTuple):
 def which_algorithm(layer: HostLayer, input: Tensor | GeometricTensor) -> Choice:
     """Say whether a layer runs the dense convolution or the Fourier one on an input, and why.
 
-    With algorithm="fastest", it holds the trial that the first such call would.
+    With algorithm="fastest", it times both algorithms, as the first such call would.
 
     Args:
         layer: an `R2Conv` or an `R3Conv`, transposed or not, or a `Linear`.
