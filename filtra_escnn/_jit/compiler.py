@@ -49,6 +49,8 @@ def compiler_for(target: Target) -> Callable[[str, str], int]:
     llvm.initialize_native_asmprinter()
     llvm.check_jit_execution()
     triple, context = llvm.get_process_triple(), llvm.create_context()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")):
+        raise RuntimeError(f"it is written for x86-64 and AArch64, and this is {triple}")
     features = llvm.get_host_cpu_features().flatten() + target.without
     machine = llvm.Target.from_triple(triple).create_target_machine(
         llvm.get_host_cpu_name(), features, opt=1 if target.checked else 2, jit=True

@@ -14,6 +14,9 @@ from filtra_escnn._jit import compiler, runtime
 WIDE = Case(order=8, in_orbits=32, out_orbits=48, batch=8, size=(14, 14))
 FAULTS = {
     "no llvmlite": lambda: mock.patch.dict("sys.modules", {"llvmlite.binding": None}),
+    "another processor": lambda: mock.patch(
+        "llvmlite.binding.get_process_triple", return_value="riscv64-unknown-linux-gnu"
+    ),
     "no executable memory": lambda: mock.patch(
         "llvmlite.binding.check_jit_execution", side_effect=PermissionError("it is forbidden")
     ),
