@@ -9,7 +9,8 @@ SOURCES := Makefile pyproject.toml stand_ins/escnn.txt \
 # Little of what is installed is ever imported, so Python compiles that on demand, and keeps it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-quick-and-slow test-oldest-triton lint benchmark gpu gpu-deps
+.PHONY: demo test test-all test-quick-and-slow test-oldest-triton test-windows test-arm \
+	lint benchmark gpu gpu-deps
 
 demo: $(VENV)/demo-ready
 	$(BIN)/filtra train --architecture small --width 1 --epochs 4 --out out/demo
@@ -27,6 +28,46 @@ test-quick-and-slow: $(VENV)/test-ready
 
 test-oldest-triton: $(VENV)/test-ready $(VENV)/oldest-triton-ready
 	PYTHONPATH=$(VENV)/oldest-triton $(BIN)/pytest tests/fourier/test_triton_sass.py
+
+# Windows's own Python and torch, under Wine, with numpy 1, whose integers have 32 bits there.
+# Wine's C library lacks functions that numpy calls, and Intel's OpenMP cannot read Wine's topology.
+WINE := WINEPREFIX=$(abspath .venv-windows/wine) WINEDEBUG=-all KMP_AFFINITY=disabled \
+	WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml=" OMP_NUM_THREADS=2 OMP_WAIT_POLICY=PASSIVE wine
+# This Python cannot write to a file of the host's, so it gets pipes.
+windows = set -o pipefail; true | $(WINE) .venv-windows/python/python.exe -m $(1) 2>&1 | cat
+WINDOWS_TESTS := tests/jit tests/native tests/fourier/test_fourier_kernel.py \
+	tests/fourier/test_kernel_dimensions.py
+
+test-windows: SHELL := bash
+test-windows: .venv-windows/ready
+	$(WINE) winecfg -v win10
+	$(call windows,pytest tests/jit/test_every_kernel.py)
+	$(call windows,filtra_escnn compare $(COMPARE_cpu) --out out/windows/compare)
+	rm -rf out/windows/train
+	$(call windows,filtra_escnn train $(TRAIN_cpu) --out out/windows/train)
+	$(call windows,pytest -m "not slow" $(WINDOWS_TESTS))
+
+# An AArch64 Python, under qemu. Its torch is the oldest that the package allows.
+ARM := qemu-aarch64 -cpu cortex-a72 -L .venv-arm/python/aarch64-conda-linux-gnu/sysroot \
+	.venv-arm/python/bin/python
+
+test-arm: .venv-arm/ready
+	$(ARM) -m pytest tests/jit/test_every_kernel.py
+
+.venv-windows/ready: CONDA = --platform win-64
+.venv-windows/ready: WHEELS = --python-platform windows --target $(@D)/python/Lib/site-packages \
+	"$(TORCH)" "numpy<2" --extra examples
+.venv-arm/ready: CONDA = --platform linux-aarch64 "sysroot_linux-aarch64>=2.28" libstdcxx
+.venv-arm/ready: WHEELS = --python-platform aarch64-manylinux_2_28 \
+	--target $(@D)/python/lib/python3.11/site-packages torch==2.7.1
+# Unlike pip, uv reads the conditions on requirements as the other platform would.
+.venv-windows/ready .venv-arm/ready: pyproject.toml stand_ins/escnn.txt
+	rm -rf $(@D)
+	micromamba create -qy --no-pyc -c conda-forge -p $(abspath $(@D))/python $(CONDA) python=3.11
+	$(PYTHON) -m pip install --target $(@D)/uv uv
+	$(@D)/uv/bin/uv pip install --python $(PYTHON) --python-version 3.11 $(WHEELS) \
+		-r pyproject.toml --extra e2cnn -r stand_ins/escnn.txt pytest hypothesis
+	touch $@
 
 lint: $(VENV)/test-ready
 	$(BIN)/ruff check .
