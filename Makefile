@@ -54,9 +54,10 @@ ARM := qemu-aarch64 -cpu cortex-a72 -L .venv-arm/python/aarch64-conda-linux-gnu/
 test-arm: .venv-arm/ready
 	$(ARM) -m pytest tests/jit/test_every_kernel.py
 
+# typer needs pydantic, whose later versions call a library that Wine 8 lacks.
 .venv-windows/ready: CONDA = --platform win-64
 .venv-windows/ready: WHEELS = --python-platform windows --target $(@D)/python/Lib/site-packages \
-	"$(TORCH)" "numpy<2" --extra examples
+	"$(TORCH)" "numpy<2" "pydantic<2.7" --extra examples
 .venv-arm/ready: CONDA = --platform linux-aarch64 "sysroot_linux-aarch64>=2.28" libstdcxx
 .venv-arm/ready: WHEELS = --python-platform aarch64-manylinux_2_28 \
 	--target $(@D)/python/lib/python3.11/site-packages torch==2.7.1
