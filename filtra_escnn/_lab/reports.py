@@ -20,6 +20,8 @@ DPI = 130
 REPORT_FILES = ["results.json", "results.md"]
 REPORT_FILES += [f"{name}.png" for name in ("curves", "errors", "filters", "layers")]
 EARLIER = "earlier"
+# A line under the header. Windows writes to a file in an encoding that has no "─".
+RULE = box.Box(str(box.SIMPLE_HEAD).replace("─", "-"))
 
 
 class Table(NamedTuple):
@@ -39,7 +41,7 @@ def as_text(report: Report) -> str:
         if isinstance(part, str):
             console.print(part, soft_wrap=True)
             continue
-        table = rich.table.Table(box=box.SIMPLE_HEAD)
+        table = rich.table.Table(box=RULE)
         for position, name in enumerate(part.header):
             table.add_column(name, justify="right" if position else "left", overflow="fold")
         for row in part.rows:

@@ -1,5 +1,7 @@
 """What both commands do alike."""
 
+import io
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,13 @@ import pytest
 def test_bad_input_gets_one_line(filtra, line, cause):
     message, printed = filtra(line)  # `sys.exit` prints a string, and exits with 1.
     assert cause in message and "\n" not in message and not printed
+
+
+def test_a_report_is_printed_in_a_windows_encoding(filtra, undrawn, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    status, _ = filtra("train --data ramp.npz --epochs 1 --width 0.0625 --basis plain --out 图")
+    printed = sys.stdout.buffer.getvalue().decode("cp1252")
+    assert status == 0 and "9×9" in printed and "-----" in printed and "\\u56fe" in printed
 
 
 @pytest.mark.slow

@@ -20,6 +20,8 @@ app.command("train")(train_command)
 
 def main() -> None:
     warnings.filterwarnings("ignore", message=".*py3nj")  # It is for SO(3) alone.
+    # The output's encoding may lack a character of a path or a name.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="filtra")
     # torch raises RuntimeError when it cannot allocate a tensor.
