@@ -12,10 +12,13 @@ from ._conv.fixed import FixedConvolution
 from ._hosts.filtra import FiltraBasisExpansion
 from ._hosts.protocols import HostGroup, Representation
 from ._math.planar import planar_group
+from ._native.channelwise import Channelwise, Concatenation, GroupMaximum
 from ._native.pools import CompiledPool
+from ._native.runs import NativeRun
 
 # The modules of a fast export.
-FixedConvolution.__module__ = CompiledPool.__module__ = __name__
+for _module in FixedConvolution, CompiledPool, Channelwise, Concatenation, GroupMaximum, NativeRun:
+    _module.__module__ = __name__
 
 
 def irrep(group: HostGroup, irrep_id: tuple[int, ...]) -> Representation:

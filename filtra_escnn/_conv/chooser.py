@@ -53,6 +53,12 @@ class Chooser:
         reason = "algorithm='fourier'" if is_required else "it is faster at this shape"
         return found, untimed + reason
 
+    def by_kernel(self, layer: Layer, x: Tensor) -> Convolver | str:
+        """Whatever the rule would say."""
+        if isinstance(self.plans, str) or x.dim() != 2 + self.geometry.dimensions:
+            return "the kernel cannot take it"
+        return self._fourier(layer, x, self.plans, "fourier")
+
     def _candidate(self, layer: Layer, x: Tensor, plan: Plan) -> Convolver | str:
         return self._fourier(layer, x, [plan], "fastest")
 

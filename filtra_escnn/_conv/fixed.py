@@ -1,7 +1,8 @@
 """A layer of a fast export: weights that no longer train, with what follows them fused in."""
 
 from collections.abc import Hashable
-from typing import NamedTuple, NoReturn, TypedDict
+from functools import partial
+from typing import NamedTuple, TypedDict
 
 import torch
 from torch import Tensor
@@ -11,8 +12,10 @@ from torch.nn import Parameter
 from .._basis.basis import Layer
 from .._fourier import call
 from .._fourier.backend import Finish
+from .._fourier.cpu.staging import convolution_steps, joins_runs
 from .._fourier.keys import plan_from_key
-from .._torch import is_eager, own_buffers
+from .._native.stage import Planned, Stage
+from .._torch import is_eager, own_buffers, own_parameters
 from .chooser import Chooser
 from .convolvers import Convolver, Fourier
 from .frozen import Frozen, freeze
@@ -48,7 +51,7 @@ class Prepared(NamedTuple):
     frozen: Frozen | None
 
 
-class FixedConvolution(Layer):
+class FixedConvolution(Layer, Stage):
     """Its `record` tells a checkpoint whose weights mean the same from any other."""
 
     bias: Tensor
@@ -105,6 +108,35 @@ class FixedConvolution(Layer):
             self._prepared = prepared
         return prepared
 
+    def plan(self, *shapes: torch.Size) -> Planned | None:
+        """The second shape is the residual's."""
+        x = torch.empty((), device="cpu", dtype=torch.float32).expand(shapes[0])
+        found = self._chooser.by_kernel(self, x)
+        if not isinstance(found, Fourier) or not joins_runs(problem := found.call.problem):
+            return None
+        sides = problem.shapes()["x"], problem.shapes()["y"]
+        given, shape = map(torch.Size, sides[::-1] if problem.transposed else sides)
+        if shapes != (given, shape)[: len(shapes)] or self._chooser.geometry.pads_first:
+            return None
+
+        parameters = own_parameters(self)
+
+        def constants() -> tuple[Tensor, Tensor] | None:
+            last = self._prepared
+            frozen = freeze(self, found, last.frozen)
+            if frozen is None or any(p.requires_grad for p in parameters.values() if p is not None):
+                return None
+            if frozen is not last.frozen:
+                self._prepared = last._replace(frozen=frozen)
+            _, bias, packed = frozen.operands
+            if packed is None or bias is None:
+                return None
+            return (packed, bias) if (bias.shape, bias.dtype) == (shape[1:2], x.dtype) else None
+
+        return Planned(
+            shape, partial(convolution_steps, problem, self.description["rectifies"]), constants
+        )
+
     def _weights_of(self, kernel: Tensor) -> Tensor:
         """Those that give a filter, as torch's convolutions take it."""
         dense, exact = self._chooser.dense, kernel.detach().cpu().double()
@@ -150,11 +182,6 @@ class FixedConvolution(Layer):
     def extra_repr(self) -> str:
         description = self.description
         return f"algorithm={description['algorithm']!r}, relu={description['rectifies']}"
-
-    def __prepare_scriptable__(self) -> NoReturn:
-        raise TypeError(
-            "TorchScript cannot hold a fast export; script the default one, export(model, x)"
-        )
 
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k not in ("_span", "_chooser", "_prepared")}

@@ -33,6 +33,9 @@ class Span(NamedTuple):
         return Span(self.tensor, length, whole_lines(self.start + self.length))
 
 
+ABSENT = Span(0, 0)
+
+
 class Step(NamedTuple):
     code: int
     job: Stored
@@ -113,7 +116,7 @@ def whole_lines(floats: int) -> int:
 
 
 def _stored(step: Step) -> Stored:
-    spans = [*step.operands, *[Span(0, 0)] * (MOST_OPERANDS - len(step.operands))]
+    spans = [*step.operands, *[ABSENT] * (MOST_OPERANDS - len(step.operands))]
     operands = _Operand.table(**dict(zip(Span._fields, zip(*spans, strict=True), strict=True)))
     sizes = {"tasks": step.tasks, "threads": step.threads, "scratch": whole_lines(step.scratch)}
     return _Step.of(code=step.code, job=step.job, operands=operands, **sizes)

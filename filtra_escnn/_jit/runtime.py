@@ -34,6 +34,12 @@ def threads_for(values: int) -> int:
     return max(1, min(values // VALUES_PER_THREAD, torch.get_num_threads()))
 
 
-def run(name: str, program: Program, first: Tensor, *others: Tensor | None) -> None:
+def run(
+    name: str,
+    program: Program,
+    first: Tensor,
+    *others: Tensor | None,
+    scratch: Tensor | None = None,
+) -> None:
     """Every kernel is called through here, by a name that a profile or a test can watch."""
-    program(first, *others)
+    program(first, *others, scratch=scratch)

@@ -64,6 +64,10 @@ class Value:
             cast = "sitofp" if is_real else "fptosi"
         return emit(element, self.width, f"{cast} {self} to {type_name(element, self.width)}")
 
+    def as_floats(self) -> "Value":
+        """With the same bits."""
+        return emit(FLOAT, self.width, f"bitcast {self} to {type_name(FLOAT, self.width)}")
+
     def repeated(self, width: int) -> "Value":
         if self.width == width:
             return self

@@ -23,7 +23,7 @@ STORED = [ROOT / f"tests/format_{number}/fast_export.pt" for number in (1, 2)]
 @pytest.fixture
 def kernel_calls(monkeypatch):
     calls, run = [], runtime.run
-    monkeypatch.setattr(runtime, "run", lambda *a: calls.append(a[0]) or run(*a))
+    monkeypatch.setattr(runtime, "run", lambda *a, **k: calls.append(a[0]) or run(*a, **k))
     return calls
 
 
@@ -49,14 +49,15 @@ def block():
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("shape", [(1, 64, 31, 31), (3, 64, 9, 14), (2, 64, 5, 230)], ids=str)
-def test_a_residual_block_is_two_calls_of_the_kernel(block, kernel_calls, shape, layout):
+def test_a_residual_block_is_one_run_or_two_calls_of_the_kernel(block, kernel_calls, shape, layout):
     model, quick = block
     x = torch.randn(shape).contiguous(memory_format=layout)
     x[0, 0, 0, 0] = torch.nan
     expected = copy.deepcopy(model).double()(x.double()).float()
     quick(x), kernel_calls.clear()
     assert_close(quick(x), expected, **CLOSE, equal_nan=True)
-    assert operators(quick) == [] and kernel_calls[:2] == ["forward"] * 2
+    expected = ["run"] if layout == torch.contiguous_format else ["forward"] * 2
+    assert operators(quick) == [] and kernel_calls[: len(expected)] == expected
     assert ("max_pool" in kernel_calls) == (x.is_contiguous() and x.numel() > 2**15)
 
 

@@ -53,8 +53,7 @@ class _CpuKernels(Kernels):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._weights = weights_of(problem.plan).count
-        pixels = problem.batch * math.prod(problem.out_size)
-        self._values = rule.work_per_pixel(problem.plan) * (pixels + 16) // 16
+        self._values = rule.values(problem)
 
     def pack(self, rows: Tensor) -> Tensor:
         self._check("rows", rows, self.shapes["rows"])

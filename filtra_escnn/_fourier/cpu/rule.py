@@ -48,6 +48,11 @@ def work_per_pixel(plan: Plan) -> int:
     return multiplications + int(STEP_COST * steps)
 
 
+def values(problem: Problem) -> int:
+    """The work, in values of a pool. One takes 16 products, and a weight takes 16 pixels."""
+    return work_per_pixel(problem.plan) * (problem.batch * product(problem.out_size) + 16) // 16
+
+
 @run_while_compiling
 def why_unproven(key: str) -> str | None:
     return why_wrong(matrices_of(plan_from_key(key)))

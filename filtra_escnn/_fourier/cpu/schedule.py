@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._jit.compiler import Target
 from ..._jit.flat import adding_up, clearing
-from ..._jit.program import Span, Step, whole_lines
+from ..._jit.program import ABSENT, Span, Step, whole_lines
 from ..problem import Problem
 from . import passes
 from .blocks import Axis, Blocks, Images, cut
@@ -17,7 +17,6 @@ from .multiply import tile_of
 from .parts import Parts, Use, Way, divide
 from .weights import weights_of
 
-ABSENT = Span(0, 0)
 # A block's planes should stay in L2, but it needs enough pixels to make its halo a small cost.
 BLOCK_FLOATS, SMALLEST_BLOCK, LARGEST_BLOCK = 98304, 600, 2048
 FEW_PIXELS = 96  # With fewer for each thread, the threads divide the channels.

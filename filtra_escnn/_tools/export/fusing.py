@@ -18,6 +18,7 @@ from ..._hosts.layers import new_convolution
 from ..._native.pools import CompiledPool
 from ..._torch import named_arguments
 from .folding import CONVOLUTIONS, TRANSPOSED, operator_of, readers
+from .joining import join
 from .memory import allocators, changed_by
 from .precomputing import Origin, Precomputed, origin_of
 
@@ -106,6 +107,8 @@ class Fuser:
                 for pool in _pools(node):
                     modules[node.name] = pool
                     _call(node, node.name, node.args[:1])
+        if self._algorithm != "fastest":  # A run would overrule its trials.
+            join(graph, known, modules)
         return modules
 
     def _fixed(
