@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .assembly import current
+from .listing import current
 from .values import Mask, Operand, Value, constant
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .compiler import Target
 from .control import loop, when
 from .kernel import kernel
-from .memory import Floats
+from .pointers import Floats
 from .program import Span, Step
 from .records import Record
 from .values import Int, Mask, Value, first_lanes, lanes, minimum, zeros

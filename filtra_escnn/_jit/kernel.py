@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from typing import SupportsIndex
 
-from .assembly import current, writing
 from .compiler import LOCK, Target, compiler_for
-from .memory import Pointer
+from .listing import current, writing
+from .pointers import Pointer
 from .records import Record
 from .values import INT, Value, constant
 

@@ -4,7 +4,7 @@
 
 from .control import cases, loop, when
 from .kernel import Code, kernel
-from .memory import Bytes, Floats, Int32s, Ints, embedded
+from .pointers import Bytes, Floats, Int32s, Ints, embedded
 from .records import Record, Stored, Table, joined
 from .values import (
     DOUBLE,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array as Matrix
 
 from .control import loop
-from .memory import Floats, Int32s, embedded
+from .pointers import Floats, Int32s, embedded
 from .sums import Node, Sums
 from .values import Value, Vector, multiply_add, zeros
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._torch import EXTENSION_PATH
-from .assembly import current
 from .kernel import code_at, kernel
-from .memory import Ints, embedded
+from .listing import current
+from .pointers import Ints, embedded
 from .values import Value
 
 _SOURCE = ctypes.create_string_buffer(b";;;0;0;;")  # Intel's runtime asks where a call stands.

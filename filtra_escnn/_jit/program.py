@@ -13,7 +13,7 @@ from . import openmp
 from .compiler import Target
 from .control import loop, when
 from .kernel import Code, code_at, kernel
-from .memory import STRAYS, Floats, Ints, on_stack
+from .pointers import STRAYS, Floats, Ints, on_stack
 from .records import Record, Stored, Table, joined
 from .values import INT, INT32, Int
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .control import loop
-from .memory import Ints, Pointer
+from .pointers import Ints, Pointer
 from .values import DOUBLE, Double, Operand, Value, constant, emit
 
 

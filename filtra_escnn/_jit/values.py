@@ -6,7 +6,7 @@ from typing import SupportsFloat, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from .assembly import current
+from .listing import current
 
 FLOAT, DOUBLE, BOOL, BYTE, INT32, INT = "float", "double", "i1", "i8", "i32", "i64"
 BITS = {FLOAT: 32, DOUBLE: 64, BOOL: 1, BYTE: 8, INT32: 32, INT: 64}

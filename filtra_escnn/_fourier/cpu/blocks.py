@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._jit.language import Int, Record, Stored, joined
-from .copying import BLANK, Cells, Format
+from .planes import BLANK, Cells, Format
 from .terms import Window
 
 

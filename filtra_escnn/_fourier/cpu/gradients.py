@@ -7,8 +7,8 @@ than the adjoint, which adds to overlapping pixels, and its terms give the weigh
 from ..._jit.flat import clearing
 from ..._jit.program import Span, Step
 from . import packing
+from .chunks import FEW_SLOTS
 from .matrices import matrices_of
-from .parts import FEW_SLOTS
 from .proof import why_wrong
 from .schedule import Schedule
 from .weights import transposing, weights_of

@@ -43,7 +43,7 @@ class Terms(NamedTuple):
         return self.mix.cost + self.mix.inputs * (4 + per_channel) + coupling
 
 
-class Source(NamedTuple):
+class SourceSteps(NamedTuple):
     """A weight is dual to its term, so the same steps with inverse matrices make the weights."""
 
     on_images: Terms
@@ -53,7 +53,7 @@ class Source(NamedTuple):
     starts: np.ndarray  # Product p takes the terms from starts[p] to starts[p + 1].
 
 
-class Target(NamedTuple):
+class TargetSteps(NamedTuple):
     collect: Sums
     products: np.ndarray  # Of each slot.
     weights: np.ndarray  # [slots, generators, products]: a weight, from the filter's terms.
@@ -86,7 +86,7 @@ class Matrices:
         self.targets = [self._target(fields) for fields in plan.targets]
         self.transfers = [[_transfer(s, t) for t in self.targets] for s in self.sources]
 
-    def _source(self, kind: FieldKind) -> Source:
+    def _source(self, kind: FieldKind) -> SourceSteps:
         copies = kind.split(self.plan.group)
         counts, coupling = self._coupling(copies)
         mix = np.concatenate([copy.rows for copy in copies])
@@ -96,7 +96,7 @@ class Matrices:
         scales, on_images = self._terms(mix, filters[used], coupling)
         duals = np.linalg.inv(mix).T, np.linalg.pinv(filters).T[used]
         dual_scales, on_filters = self._terms(*duals, coupling)
-        return Source(on_images, on_filters, scales, dual_scales, np.cumsum([0, *counts]))
+        return SourceSteps(on_images, on_filters, scales, dual_scales, np.cumsum([0, *counts]))
 
     def _terms(
         self, mix: np.ndarray, filters: np.ndarray, coupling: Matrix
@@ -137,7 +137,7 @@ class Matrices:
                 blocks.append(sparse.kron(sparse.eye(count), inputs.T.reshape(1, -1)) @ stacked)
         return counts, Matrix(sparse.vstack(blocks))
 
-    def _target(self, fields: Fields) -> Target:
+    def _target(self, fields: Fields) -> TargetSteps:
         generators, copies = self.plan.generators(fields), fields.kind.split(self.plan.group)
         products, collect, weights, first = [], [], [], 0
         for irrep, table in self._tables.items():
@@ -161,7 +161,7 @@ class Matrices:
         # The transpose's graph leaves out a number for each slot, and not for each channel.
         scales, spread = factorised(np.concatenate(collect))
         scaled = np.concatenate(weights) * scales[:, None, None]
-        return Target(spread.adjoint, np.concatenate(products), scaled)
+        return TargetSteps(spread.adjoint, np.concatenate(products), scaled)
 
 
 def _stacked(
@@ -179,7 +179,7 @@ def _stacked(
     return Matrix(entries, shape=((count + -count % paired) * size, width))
 
 
-def _transfer(source: Source, target: Target) -> Transfer:
+def _transfer(source: SourceSteps, target: TargetSteps) -> Transfer:
     starts, count = source.starts, source.starts[-1]
     owned = [np.arange(starts[p], starts[p + 1]) for p in target.products]
     firsts = np.cumsum([0, *map(len, owned)])

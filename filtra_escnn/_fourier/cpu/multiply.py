@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..._jit.assembly import current
 from ..._jit.compiler import Target
 from ..._jit.language import (
     Floats,
@@ -21,7 +20,8 @@ from ..._jit.language import (
     where,
     zeros,
 )
-from ..._jit.memory import on_stack
+from ..._jit.listing import current
+from ..._jit.pointers import on_stack
 from .terms import Chunk
 
 

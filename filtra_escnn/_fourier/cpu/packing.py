@@ -23,11 +23,17 @@ from ..._jit.language import (
 )
 from ..._jit.program import Span, Step, whole_lines
 from ..plan import Plan
-from . import copying
-from .copying import BLANK, Cells, Ending, Format
+from .chunks import Part, Way, divide
 from .matrices import matrices_of
-from .parts import Part, Way, divide
 from .passes import Scratch, Sizes
+from .planes import (
+    BLANK,
+    Cells,
+    Ending,
+    Format,
+    transpose_in,
+    transpose_out,
+)
 from .terms import Window
 from .weights import Sparse, sparse_record, transfer, weights_of
 
@@ -69,7 +75,7 @@ def _pack(
         if adjoint:
             clear(planes, side.count * window.spacing)
         else:
-            copying.transpose_in(*transposing)
+            transpose_in(*transposing)
             for fields in side.kinds:
                 fields.code(fields, outputs.channels, copy, planes)
         for chunk in part.chunks:
@@ -86,7 +92,7 @@ def _pack(
         if adjoint:
             for fields in side.kinds:
                 fields.code(fields, outputs.channels, copy, planes, copy, copy)
-            copying.transpose_out(*transposing, rows, rows, ending=Ending())
+            transpose_out(*transposing, rows, rows, ending=Ending())
 
 
 def step(

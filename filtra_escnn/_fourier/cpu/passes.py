@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..._jit.assembly import current
 from ..._jit.flat import clear
 from ..._jit.language import (
     Floats,
@@ -17,10 +16,11 @@ from ..._jit.language import (
     when,
     where,
 )
+from ..._jit.listing import current
 from .blocks import Block, Layout
-from .copying import Cells
+from .chunks import Part, Side
 from .multiply import correlate, multiply, multiply_one_pixel, tile_of
-from .parts import Part, Side
+from .planes import Cells
 from .terms import Chunk
 
 

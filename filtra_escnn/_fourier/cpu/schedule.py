@@ -12,9 +12,9 @@ from ..._jit.program import ABSENT, Span, Step, whole_lines
 from ..problem import Problem
 from . import passes
 from .blocks import Axis, Blocks, Images, cut
-from .copying import Ending
+from .chunks import Parts, Use, Way, divide
 from .multiply import tile_of
-from .parts import Parts, Use, Way, divide
+from .planes import Ending
 from .weights import weights_of
 
 # A block's planes should stay in L2, but it needs enough pixels to make its halo a small cost.

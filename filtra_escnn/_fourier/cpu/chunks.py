@@ -11,10 +11,9 @@ from ..._jit.compiler import Target
 from ..._jit.language import Code, Int, Record, Stored, Table, joined
 from ..._math.fields import Fields
 from ..plan import Plan
-from . import copying
 from .blocks import odd_lines
-from .copying import Ending, Format
 from .matrices import matrices_of
+from .planes import Ending, Format, SameFields, load, store, transpose_in, transpose_out
 from .terms import UNROLLED, Chunk, Line, Product, make_terms, work_vectors
 from .weights import weights_of
 
@@ -29,7 +28,7 @@ class Side(Record):
 
     first: Int
     count: Int
-    kinds: Table[copying.Fields]
+    kinds: Table[SameFields]
     transpose: Code  # 0 unless the tensor is channels-last.
 
 
@@ -95,8 +94,8 @@ def _transposition(way: Way, target: Target) -> int:
     if not way.format.channels_last:
         return 0
     if way.stores is None:
-        return copying.transpose_in.compile(target)
-    return copying.transpose_out.compile(target, ending=way.stores)
+        return transpose_in.compile(target)
+    return transpose_out.compile(target, ending=way.stores)
 
 
 def _ranges(side: Sequence[Fields], size: int, count: int) -> list[range]:
@@ -147,14 +146,14 @@ class _Cutter:
         records, first, step = [], 0, way.format.step
         for fields, sums in zip(side, stores, strict=True):
             if way.stores is None:
-                code = copying.load.compile(self.target, sums=sums.adjoint, step=step)
+                code = load.compile(self.target, sums=sums.adjoint, step=step)
             else:
                 ending = Ending() if way.format.channels_last else way.stores
-                code = copying.store.compile(self.target, sums=sums, step=step, ending=ending)
+                code = store.compile(self.target, sums=sums, step=step, ending=ending)
             own = _fields_in(fields, channels)
             table = fields.channels[own.start : own.stop] - channels.start
             records.append(
-                copying.Fields.of(code=code, count=len(own), channels=table, first_plane=first)
+                SameFields.of(code=code, count=len(own), channels=table, first_plane=first)
             )
             first += len(own) * sums.inputs
         return joined(records)

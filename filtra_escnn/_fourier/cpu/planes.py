@@ -41,7 +41,7 @@ BLANK = -1  # The place of a cell that is not in the tensor.
 WIDEST_STEP = 4  # Pixels that lie further apart are copied one by one.
 
 
-class Run(Record):
+class CellRun(Record):
     cell: Int
     place: Int
     count: Int
@@ -50,7 +50,7 @@ class Run(Record):
 class Cells(Record):
     """If channels come last, the runs are of a transposed copy, and the other tables make that."""
 
-    runs: Table[Run]
+    runs: Table[CellRun]
     run_step: Int  # From one channel to the next, where the runs are,
     channel_step: Int  # in the tensor,
     spacing: Int  # and in the planes.
@@ -59,7 +59,7 @@ class Cells(Record):
     is_inside: Bytes
 
 
-class Fields(Record):
+class SameFields(Record):
     """Those of one kind, and their `load` or `store`."""
 
     code: Code
@@ -80,7 +80,7 @@ class Format(NamedTuple):
         steps = {"channel_step": channel_step, "spacing": spacing}
         if self.channels_last:
             squares = np.flatnonzero(blanks | is_inside.reshape(-1, width).any(axis=1)) * width
-            runs = Run.table(
+            runs = CellRun.table(
                 cell=squares[:1], place=squares[:1], count=squares[-1:] + width - squares[:1]
             )
             tables = {"squares": squares, "places": np.maximum(places, 0), "is_inside": is_inside}
@@ -90,7 +90,7 @@ class Format(NamedTuple):
         starts = np.append(0, ends[:-1])
         is_kept = blanks | is_inside[starts]
         starts, ends = starts[is_kept], ends[is_kept]
-        runs = Run.table(cell=starts, place=places[starts], count=ends - starts)
+        runs = CellRun.table(cell=starts, place=places[starts], count=ends - starts)
         return Cells.of(
             runs=runs, run_step=channel_step, **steps, squares=(), places=(), is_inside=()
         )
@@ -133,7 +133,7 @@ class _Piece(NamedTuple):
         floats.store(value, self.mask)
 
 
-def _pieces(run: Run, step: int) -> Iterator[_Piece]:
+def _pieces(run: CellRun, step: int) -> Iterator[_Piece]:
     first, place, count = run.cell, run.place, run.count
     with when(place.differs_from(BLANK)):
         if step > WIDEST_STEP:
@@ -153,7 +153,7 @@ class _Field:
     """Where one field's channels and planes lie."""
 
     def __init__(
-        self, fields: Fields, number: Value, cells: Cells, planes: Floats, sums: Sums
+        self, fields: SameFields, number: Value, cells: Cells, planes: Floats, sums: Sums
     ) -> None:
         """`sums` go from the channels to the planes, or would."""
         self.channels, self._step = fields.channels + number * sums.inputs, cells.run_step
@@ -196,7 +196,7 @@ class _Field:
 
 @kernel
 def load(
-    fields: Fields, cells: Cells, tensor: Floats, planes: Floats, *, sums: Sums, step: int
+    fields: SameFields, cells: Cells, tensor: Floats, planes: Floats, *, sums: Sums, step: int
 ) -> None:
     """planes = sums · channels. It may fill up to a vector of cells beyond the last."""
     for number in loop(0, fields.count):
@@ -212,7 +212,7 @@ def load(
 
 @kernel
 def store(
-    fields: Fields,
+    fields: SameFields,
     cells: Cells,
     tensor: Floats,
     planes: Floats,

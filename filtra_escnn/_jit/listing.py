@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from .compiler import Target
 
 
-class Assembly:
+class Listing:
     def __init__(self, target: Target) -> None:
         self.target, self.block = target, "entry"
         self.lines = ["entry:"]
@@ -35,16 +35,16 @@ class Assembly:
 
 
 # A kernel that calls another has it compiled on the way. The compiler's lock guards this stack.
-_open: list[Assembly] = []
+_open: list[Listing] = []
 
 
-def current() -> Assembly:
+def current() -> Listing:
     return _open[-1]
 
 
 @contextmanager
-def writing(target: Target) -> Iterator[Assembly]:
-    _open.append(Assembly(target))
+def writing(target: Target) -> Iterator[Listing]:
+    _open.append(Listing(target))
     try:
         yield _open[-1]
     finally:

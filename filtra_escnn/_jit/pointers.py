@@ -5,7 +5,7 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from .assembly import current
+from .listing import current
 from .values import (
     BITS,
     BYTE,
