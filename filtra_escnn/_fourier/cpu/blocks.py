@@ -64,6 +64,10 @@ class Axis(NamedTuple):
         return self.shifts[1] - self.shifts[0]
 
     @property
+    def is_plain(self) -> bool:
+        return self.stride == self.dilation == 1
+
+    @property
     def reads_all(self) -> bool:
         end = (self.outputs + self.shifts[1]) * self.stride
         return self.phases == self.stride and end >= self.inputs
@@ -238,7 +242,8 @@ def _layout(
         is_output = np.logical_and.outer(is_output, pixels < outputs).ravel()
         sees = _within(np.add.outer(axis.taps, pixels * axis.stride), inside) & (pixels < outputs)
         masks = _grown(np.logical_and, masks, sees if a else np.ones((1, outputs), bool))
-        moves = np.where(sees.any(axis=1) | (a == 0), shifts - first, 0)
+        # A tap that sees nothing could lie far away, unless it is next to the others.
+        moves = np.where(sees.any(axis=1) | (a == 0 or axis.is_plain), shifts - first, 0)
         offsets = np.add.outer(offsets * len(cells), moves).ravel()
         phases = np.add.outer(
             phases * axis.phases, np.arange(axis.kernel_size) % axis.phases
@@ -261,10 +266,11 @@ def _layout(
 
     vectors = int(np.flatnonzero(is_output)[-1]) // width + 1
     spacing, output_spacing = odd_lines(places.size + width), odd_lines(len(targets) + width)
+    taps = phases * places.shape[1] + offsets
     window = Window.of(
         vectors=vectors,
         spacing=spacing,
-        taps=phases * places.shape[1] + offsets,
+        taps=taps,
         is_inside=_whole(masks, width, False).reshape(len(masks), -1, width).swapaxes(0, 1),
     )
     inputs = cells_of(0, places, is_inside & is_fresh, not writes_input)
@@ -274,7 +280,7 @@ def _layout(
         overlap=cells_of(0, places, is_inside & ~is_fresh, False) if writes_input else inputs,
         outputs=cells_of(1, targets, is_output, True),
     )
-    margin = 2 * len(targets) // (pieces[0].outputs * count) + width
+    margin = int(max(-taps.min(), taps.max() + len(targets) - places.size, 0)) + 2 * width
     return record, margin, spacing, output_spacing
 
 

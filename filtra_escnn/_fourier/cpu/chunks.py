@@ -14,7 +14,7 @@ from ..plan import Plan
 from .blocks import odd_lines
 from .matrices import matrices_of
 from .planes import Ending, Format, SameFields, load, store, transpose_in, transpose_out
-from .terms import UNROLLED, Chunk, Line, Product, make_terms, work_vectors
+from .terms import UNROLLED, Chunk, Form, Line, Product, make_terms, work_vectors
 from .weights import weights_of
 
 Use = Literal["forward", "backward", "weight_gradient", "both", "pack", "unpack"]
@@ -61,9 +61,16 @@ class Parts(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def divide(plan: Plan, use: Use, ways: tuple[Way, ...], count: int, target: Target) -> Parts:
+def divide(
+    plan: Plan,
+    use: Use,
+    ways: tuple[Way, ...],
+    count: int,
+    target: Target,
+    has_whole_rows: bool = False,
+) -> Parts:
     """Into at most so many parts for each group. They write different channels."""
-    cutter, by_output = _Cutter(plan, use, target), use in ("forward", "both")
+    cutter, by_output = _Cutter(plan, use, target, has_whole_rows), use in ("forward", "both")
     inputs = _ranges(plan.sources, plan.in_size, 1 if by_output else count)
     outputs = _ranges(plan.targets, plan.out_size, count if by_output else 1)
     shared = [
@@ -117,8 +124,8 @@ def _fields_in(fields: Fields, channels: range) -> range:
 
 
 class _Cutter:
-    def __init__(self, plan: Plan, use: Use, target: Target) -> None:
-        self.plan, self.use, self.target = plan, use, target
+    def __init__(self, plan: Plan, use: Use, target: Target, has_whole_rows: bool) -> None:
+        self.plan, self.use, self.target, self.has_whole_rows = plan, use, target, has_whole_rows
         self.matrices, self.weights = matrices_of(plan), weights_of(plan)
         self.packs = use in ("pack", "unpack")
         self.steps = [s.on_filters if self.packs else s.on_images for s in self.matrices.sources]
@@ -162,13 +169,12 @@ class _Cutter:
         chunks: list[Stored] = []
         slots, plane = [] if self.packs else self._runs_of_slots(outputs), 0
         for kind, (fields, steps) in enumerate(zip(self.plan.sources, self.steps, strict=True)):
-            code = make_terms.compile(
-                self.target,
-                steps=steps,
-                per_slice=self.plan.taps // self.plan.kernel_size,
-                unrolled=steps.cost <= UNROLLED and not self.packs,
-                adjoint=self.use in ("backward", "unpack"),
-            )
+            is_unrolled = steps.cost <= UNROLLED and not self.packs
+            adjoint, size = self.use in ("backward", "unpack"), self.plan.kernel_size
+            # Only AVX-512 shifts across two vectors in one instruction.
+            has_rows = self.has_whole_rows and not adjoint and size <= self.target.lanes == 16
+            form = Form(steps, size, is_unrolled, adjoint, has_rows)
+            code = make_terms.compile(self.target, form=form)
             products = functools.cache(functools.partial(self._products, kind, slots))
             own = _fields_in(fields, inputs)
             for first in own[:: self.per_chunk[kind]]:

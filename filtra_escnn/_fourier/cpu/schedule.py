@@ -93,7 +93,8 @@ class Schedule:
     ) -> tuple[Parts, Blocks, int]:
         """The last is the number of threads that each part has for its blocks."""
         count = min(max(least, 1, self.threads // max(1, self.pixels // FEW_PIXELS)), self.threads)
-        parts = divide(self.plan, use, ways, -(-count // self.plan.groups), self.target)
+        per_group = -(-count // self.plan.groups)
+        parts = divide(self.plan, use, ways, per_group, self.target, self.axes[-1].is_plain)
         threads = -(-self.threads // len(parts.parts)) if count > 1 else self.threads
         phases = math.prod(axis.phases for axis in self.axes)
         has_halo = phases == 1 and any(axis.halo for axis in self.axes)

@@ -1,8 +1,8 @@
 """Steps 2 and 3, generated for one kind of field: from its planes to its terms, or back."""
 
 import functools
-from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from ..._jit.language import (
     Bytes,
@@ -18,9 +18,10 @@ from ..._jit.language import (
     kernel,
     lanes,
     loop,
+    shuffle,
     where,
 )
-from ..._jit.linear import Index, Write, apply, apply_in_turn, evaluate, reader, writer
+from ..._jit.linear import Index, Read, Write, apply, apply_in_turn, evaluate, reader, writer
 from .matrices import Terms
 
 UNROLLED = 600  # Beyond so many instructions for a field, the code loops over its channels.
@@ -60,32 +61,108 @@ class Chunk(Record):
     is_first: Int
 
 
+class Form(NamedTuple):
+    """All that the code depends on."""
+
+    steps: Terms
+    kernel_size: int
+    is_unrolled: bool
+    adjoint: bool
+    has_whole_rows: bool  # Whether the taps of a row read cells that follow each other.
+
+
 class _Taps:
     """What one vector of pixels sees. A tap that falls beside the image sees zeros."""
 
-    def __init__(self, window: Window, vector: Value, taps: int, per_slice: int) -> None:
-        self._offsets, self._per_slice = window.taps, per_slice
-        self._is_inside = window.is_inside + vector * (per_slice * lanes())
+    def __init__(self, window: Window, vector: Value, form: Form) -> None:
+        count, self._offsets = form.steps.filtering[0].inputs, window.taps
+        self._per_slice = count // form.kernel_size
+        self._is_inside = window.is_inside + vector * (self._per_slice * lanes())
+        self._row = form.kernel_size if form.has_whole_rows else 1
         # If they are few, they are read once for all the fields.
-        self._known = {tap: self._offsets[tap] for tap in range(taps) if taps <= 27}
-        self._masks = {tap: self._mask(tap) for tap in range(per_slice) if per_slice <= 17}
+        firsts, places = range(0, count, self._row), range(self._per_slice)
+        self._known = {tap: self._offsets[tap] for tap in firsts if len(firsts) <= 27}
+        self._masks = {place: self._load_mask(place) for place in places if len(places) <= 17}
 
-    def _mask(self, place: Index) -> Mask:
+    def _load_mask(self, place: Index) -> Mask:
         return (self._is_inside + place * lanes()).load().differs_from(0)
 
-    def _find(self, tap: Index) -> tuple[Value, Mask]:
+    def _mask(self, tap: Index) -> Mask:
         place = tap % self._per_slice
-        offset = self._known[tap] if tap in self._known else self._offsets[tap]
-        return offset, self._masks[place] if place in self._masks else self._mask(place)
+        return self._masks[place] if place in self._masks else self._load_mask(place)
 
-    def read(self, plane: Floats, tap: Index) -> Vector:
-        offset, is_inside = self._find(tap)
-        return where(is_inside, (plane + offset).load(), 0)
+    def _offset(self, tap: Index) -> Value:
+        return self._known[tap] if tap in self._known else self._offsets[tap]
+
+    def reader(self, plane: Floats) -> Read:
+        @functools.cache
+        def load(first: Index, beyond: int) -> Vector:
+            return (plane + self._offset(first)).vector(beyond).load()
+
+        def read(tap: Index) -> Vector:
+            # Two loads serve a whole row, since a shuffle is quicker than an unaligned load.
+            if isinstance(tap, int) and (column := tap % self._row):
+                pair = load(tap - column, 0), load(tap - column, 1)
+                return where(self._mask(tap), shuffle(range(column, column + lanes()), *pair), 0)
+            return where(self._mask(tap), load(tap, 0), 0)
+
+        return read
 
     def add(self, plane: Floats, tap: Index, value: Vector) -> None:
-        offset, is_inside = self._find(tap)
-        old = (plane + offset).load()
-        (plane + offset).store(where(is_inside, old + value, old))
+        place = plane + self._offset(tap)
+        old = place.load()
+        place.store(where(self._mask(tap), old + value, old))
+
+
+class _Field(NamedTuple):
+    """One field, at one vector of pixels."""
+
+    form: Form
+    taps: _Taps
+    planes: Floats
+    spacing: Value
+    terms: Floats
+    work: Floats  # [channel][mode], and then room for the steps that make the modes.
+
+    def gather(self) -> None:
+        mix, filtering, coupling = self.form.steps
+        count = filtering[-1].outputs
+
+        def filter_channel(c: Index, write: Write) -> None:
+            taps = self.taps.reader(self._plane(c))
+            apply_in_turn(filtering, taps, write, self.work.vector(mix.inputs * count))
+
+        @functools.cache
+        def modes(c: Index) -> dict[Index, Vector]:
+            found: dict[Index, Vector] = {}
+            filter_channel(c, found.__setitem__)
+            return found
+
+        if self.form.is_unrolled:
+            return apply(coupling, lambda i: modes(i // count)[i % count], writer(self.terms))
+        for c in loop(0, mix.inputs):
+            filter_channel(c, writer(self.work.vector(c * count)))
+        apply(coupling, reader(self.work), writer(self.terms))
+
+    def spread(self) -> None:
+        mix, filtering, coupling = self.form.steps
+        chain, count = [sums.adjoint for sums in reversed(filtering)], filtering[-1].outputs
+
+        def spread_channel(c: Index, modes: Read) -> None:
+            add, work = partial(self.taps.add, self._plane(c)), self.work.vector(mix.inputs * count)
+            apply_in_turn(chain, lambda mode: modes(c * count + mode), add, work)
+
+        if self.form.is_unrolled:
+            modes = evaluate(coupling.adjoint, reader(self.terms))
+            for channel in range(mix.inputs):
+                spread_channel(channel, modes)
+            return
+        apply(coupling.adjoint, reader(self.terms), writer(self.work))
+        for c in loop(0, mix.inputs):
+            spread_channel(c, reader(self.work))
+
+    def _plane(self, c: Index) -> Floats:
+        return (self.planes + self.spacing * c).in_register()
 
 
 @kernel
@@ -98,70 +175,22 @@ def make_terms(
     vectors: Int,
     work: Floats,
     *,
-    steps: Terms,
-    per_slice: int,
-    unrolled: bool,
-    adjoint: bool,
+    form: Form,
 ) -> None:
     """The terms of some vectors of pixels. The adjoint adds their gradient to the planes."""
-    size, count, spacing = steps.mix.inputs, chunk.count, window.spacing
-    planes, step = planes + chunk.first_plane * spacing, chunk.step
+    size, per_field = form.steps.mix.inputs, form.steps.coupling.outputs
+    count, spacing, step = chunk.count, window.spacing, chunk.step
+    planes += chunk.first_plane * spacing
     for vector in loop(0, vectors):
-        taps = _Taps(window, first + vector, steps.filtering[0].inputs, per_slice)
-        for field in loop(0, count):
-            own = terms.vector(field * steps.coupling.outputs) + vector * step
-            pixels = planes.vector(first + vector) + field * size * spacing
-            plane = partial(lambda start, c: (start + spacing * c).in_register(), pixels)
-            (_spread_terms if adjoint else _gather_terms)(steps, unrolled, own, taps, plane, work)
-
-
-def _gather_terms(
-    steps: Terms,
-    unrolled: bool,
-    terms: Floats,
-    taps: _Taps,
-    plane: Callable[[Index], Floats],
-    work: Floats,
-) -> None:
-    size, count = steps.mix.inputs, steps.filtering[-1].outputs
-
-    def filter_channel(c: Index, write: Write) -> None:
-        apply_in_turn(
-            steps.filtering, partial(taps.read, plane(c)), write, work.vector(size * count)
-        )
-
-    if unrolled:
-
-        @functools.cache
-        def modes(c: int) -> dict[Index, Vector]:
-            found: dict[Index, Vector] = {}
-            filter_channel(c, found.__setitem__)
-            return found
-
-        return apply(steps.coupling, lambda i: modes(i // count)[i % count], writer(terms))
-    for c in loop(0, size):
-        filter_channel(c, writer(work.vector(c * count)))
-    apply(steps.coupling, reader(work), writer(terms))
-
-
-def _spread_terms(
-    steps: Terms,
-    unrolled: bool,
-    terms: Floats,
-    taps: _Taps,
-    plane: Callable[[Index], Floats],
-    work: Floats,
-) -> None:
-    size, count = steps.mix.inputs, steps.filtering[-1].outputs
-    chain = [sums.adjoint for sums in reversed(steps.filtering)]
-    if unrolled:
-        modes = evaluate(steps.coupling.adjoint, reader(terms))
-    else:
-        apply(steps.coupling.adjoint, reader(terms), writer(work))
-        modes = reader(work)
-    for c in range(size) if unrolled else loop(0, size):
-        own = partial(lambda first, m: modes(first + m), c * count)
-        apply_in_turn(chain, own, partial(taps.add, plane(c)), work.vector(size * count))
+        taps = _Taps(window, first + vector, form)
+        for number in loop(0, count):
+            pixels = planes.vector(first + vector) + number * size * spacing
+            own = terms.vector(number * per_field) + vector * step
+            field = _Field(form, taps, pixels, spacing, own, work)
+            if form.adjoint:
+                field.spread()
+            else:
+                field.gather()
 
 
 def work_vectors(steps: Terms) -> int:
