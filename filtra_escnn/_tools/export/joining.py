@@ -8,6 +8,7 @@ from typing import cast
 import torch
 from torch.fx import Graph, Node
 
+from ..._conv.fixed import FixedConvolution
 from ..._native.channelwise import Channelwise, Concatenation, GroupMaximum
 from ..._native.pools import CompiledPool
 from ..._native.runs import NativeRun
@@ -44,15 +45,17 @@ def join(graph: Graph, known: Precomputed, modules: dict[str, torch.nn.Module]) 
                     graph.erase_node(old)
                 replaced.update(nodes)
                 break
-    for number, run in enumerate(list(_runs(graph, known))):
+    for number, run in enumerate(list(_runs(graph, known, modules))):
         modules[f"run_{number}"] = _call_as_one(graph, run, f"run_{number}")
 
 
-def _runs(graph: Graph, known: Precomputed) -> Iterator[list[Node]]:
+def _runs(
+    graph: Graph, known: Precomputed, modules: dict[str, torch.nn.Module]
+) -> Iterator[list[Node]]:
     """Arithmetic on the sizes of earlier values may stand between the stages of one."""
     run: list[Node] = []
     for node in graph.nodes:
-        if node.op == "call_module":
+        if node.op == "call_module" and not _is_always_dense(modules[node.target]):
             run.append(node)
             continue
         is_aside = node in known or isinstance(node.meta.get("val"), int | torch.SymInt)
@@ -60,6 +63,10 @@ def _runs(graph: Graph, known: Precomputed) -> Iterator[list[Node]]:
             if len(run) > 1:
                 yield run
             run = []
+
+
+def _is_always_dense(module: torch.nn.Module) -> bool:
+    return isinstance(module, FixedConvolution) and not module.description["plans"]
 
 
 def _call_as_one(graph: Graph, run: list[Node], name: str) -> NativeRun:
