@@ -4,6 +4,7 @@ The sums are doubles, as torch's are, so their order all but never shows in a fl
 step is rounded as torch rounds it.
 """
 
+import sys
 from collections.abc import Callable
 
 import torch
@@ -56,6 +57,11 @@ def _program(shape: torch.Size, given: tuple[bool, ...], momentum: float, eps: f
     return Program(runtime.TARGET, [Step(code, job, count, runtime.threads_for(values), spans)], 8)
 
 
+def _multiply_add(a: Value, b: Value, c: Value | int) -> Value:
+    """The compiler of torch's Windows builds does not fuse the two."""
+    return a * b + c if sys.platform == "win32" else jit.multiply_add(a, b, c)
+
+
 class _Job(Record):
     batch: Int
     fields: Int
@@ -105,9 +111,9 @@ def _normalise_field(
         kept = ((1 - momentum) * running_variance[field]).to(DOUBLE)
         running_variance[field] = (momentum.to(DOUBLE) * unbiased.to(DOUBLE) + kept).to(FLOAT)
     scale = inverse * weight[field] if has_weight else inverse
-    shift = jit.multiply_add(0 - mean, scale, bias[field] if has_bias else 0)
+    shift = _multiply_add(0 - mean, scale, bias[field] if has_bias else 0)
     for image in loop(*images):
         last = image + length - lanes()  # It overlaps the vector before it, and needs no mask.
         for at in loop(image, last, lanes()):
-            (y + at).store(jit.multiply_add((x + at).load(), scale, shift))
-        (y + last).store(jit.multiply_add((x + last).load(), scale, shift))
+            (y + at).store(_multiply_add((x + at).load(), scale, shift))
+        (y + last).store(_multiply_add((x + last).load(), scale, shift))
