@@ -155,8 +155,9 @@ def python(*arguments, cwd=ROOT, fresh=False, **variables):
             request = arguments, str(cwd), environment, [os.devnull, out.name, errors.name]
             print(json.dumps(request), file=fork_server().stdin)
             status = int(fork_server().stdout.readline())
-        printed = Path(out.name).read_text()
-        assert status == 0, printed + Path(errors.name).read_text()
+        out.seek(0), errors.seek(0)  # Windows cannot open them a second time.
+        printed = out.read()
+        assert status == 0, printed + errors.read()
     return printed
 
 
