@@ -30,9 +30,11 @@ test-oldest-triton: $(VENV)/test-ready $(VENV)/oldest-triton-ready
 	PYTHONPATH=$(VENV)/oldest-triton $(BIN)/pytest tests/fourier/test_triton_sass.py
 
 # Windows's own Python and torch, under Wine, with numpy 1, whose integers have 32 bits there.
-# Wine's C library lacks functions that numpy calls, and Intel's OpenMP cannot read Wine's topology.
+# It takes Microsoft's C and C++ libraries, since with Wine's, torch crashes at its second error.
+# Intel's OpenMP cannot read Wine's topology.
 WINE := WINEPREFIX=$(abspath .venv-windows/wine) WINEDEBUG=-all KMP_AFFINITY=disabled \
-	WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml=" OMP_NUM_THREADS=2 OMP_WAIT_POLICY=PASSIVE wine
+	WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;mscoree,mshtml,winedbg.exe=" \
+	OMP_NUM_THREADS=2 OMP_WAIT_POLICY=PASSIVE wine
 # This Python cannot write to a file of the host's, so it gets pipes.
 windows = set -o pipefail; true | $(WINE) .venv-windows/python/python.exe -m $(1) 2>&1 | cat
 WINDOWS_TESTS := tests/jit tests/native tests/fourier/test_fourier_kernel.py \
