@@ -107,7 +107,10 @@ Replacement = Callable[[Host, Callable], Callable]  # A method, from the host an
 
 
 def replacing(function: Callable[..., object]) -> Replacement:
-    """The method will call `function(host, the host's own method, self, ...)`."""
+    """The method will call `function(host, the host's own method, self, ...)`.
+
+    It cannot serve a `GeometricTensor`: on one that a graph makes, torch.compile rejects a host.
+    """
 
     def replacement(host: Host, stock: Callable) -> Callable:
         @wraps(stock)

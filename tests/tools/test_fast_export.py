@@ -56,9 +56,8 @@ def test_a_residual_block_is_one_run_or_two_calls_of_the_kernel(block, kernel_ca
     expected = copy.deepcopy(model).double()(x.double()).float()
     quick(x), kernel_calls.clear()
     assert_close(quick(x), expected, **CLOSE, equal_nan=True)
-    expected = ["run"] if layout == torch.contiguous_format else ["forward"] * 2
-    assert operators(quick) == [] and kernel_calls[: len(expected)] == expected
-    assert ("max_pool" in kernel_calls) == (x.is_contiguous() and x.numel() > 2**15)
+    assert operators(quick) == []
+    assert kernel_calls == (["run"] if x.is_contiguous() else ["forward"] * 2)
 
 
 LAYERS = {

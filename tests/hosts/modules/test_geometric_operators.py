@@ -107,3 +107,16 @@ def test_joining_fields_of_one_kind_compares_no_matrices(host, monkeypatch):
     x = host.nn.GeometricTensor(torch.ones(1, 24, 2, 2), host.regular(space, 3))
     monkeypatch.delattr("numpy.allclose")
     assert host.nn.tensor_directsum([x, x]).type.representations[5] == regular
+
+
+def test_a_tensor_that_a_graph_makes_can_be_split_and_indexed(host):
+    fields = host.regular(host.space("C4"), 3)
+
+    def parts(x):
+        made = host.nn.GeometricTensor(2 * x, fields)
+        return made.split([1])[1].tensor, made[:, 1:].tensor
+
+    torch.compiler.reset()
+    x = torch.randn(2, 12, 3, 3)
+    for part in torch.compile(parts, fullgraph=True, backend="eager")(x):
+        assert torch.equal(part, 2 * x[:, 4:])
