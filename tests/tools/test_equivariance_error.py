@@ -304,3 +304,20 @@ def test_a_model_that_returns_the_same_buffer_each_time():
     scalars, buffer = ESCNN.scalars(ESCNN.space("C4")), torch.zeros(2, 1)
     corner = Steps(lambda m, x: buffer.copy_(x[:, :, 0, 0]))
     assert equivariance_error(corner, scalars, "invariant", size=5, samples=2).on_grid > 0.5
+
+
+def test_a_complex_output_is_not_judged_by_its_real_part():
+    scalars = ESCNN.scalars(ESCNN.space("C4"))
+    with pytest.raises(TypeError, match="output is complex.*real and imaginary"):
+        assert_equivariant(lambda x: torch.complex(x, x.roll(1, 3)), scalars, scalars, size=5)
+
+
+def test_a_classifier_without_its_pool_is_told_what_to_pass():
+    space = ESCNN.space("C4")
+    conv = ESCNN.nn.R2Conv(ESCNN.scalars(space), ESCNN.regular(space, 1), 3)
+    head = torch.nn.Linear(4, 3)
+    model = Steps(lambda m, x: m.head(run(m.conv, x).amax((2, 3))), conv=conv, head=head)
+    with pytest.raises(TypeError, match="for a classifier, pass out_type='invariant'"):
+        assert_equivariant(model, size=5)
+    with pytest.raises(AssertionError, match="does not pool"):
+        assert_equivariant(model, out_type="invariant", size=5)

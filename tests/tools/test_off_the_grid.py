@@ -147,3 +147,34 @@ def test_an_image_of_fields_turns_between_the_groups_elements(host, group):
 def test_bad_images_and_labels_are_named(images, labels, message):
     with pytest.raises((TypeError, ValueError), match=message):
         error_by_angle(conv(IMAGE), images, labels)
+
+
+def squeezing_classifier(images):
+    """One image gives [classes], with no axis for the batch."""
+    ink = images.square().mean((1, 2, 3))
+    return torch.stack([ink + 1, ink, -ink], 1).squeeze()
+
+
+def test_a_last_batch_of_one_image_is_not_miscounted():
+    x, labels = torch.randn(5, 1, 9, 9), torch.zeros(5, dtype=torch.long)
+    report = error_by_angle(squeezing_classifier, x, labels, in_type=IMAGE, steps=4, batch_size=4)
+    assert report.accuracies == (100,) * 4
+    with pytest.raises(ValueError, match="3 rows for a batch of 1"):
+        error_by_angle(squeezing_classifier, x, labels, in_type=IMAGE, steps=4, batch_size=1)
+
+
+def test_a_constant_output_has_no_error_by_angle():
+    def errors(model):
+        x = torch.randn(3, 1, 9, 9)
+        return error_by_angle(model, x, in_type=IMAGE, out_type="invariant", steps=4).errors
+
+    assert np.isnan(errors(lambda x: torch.full((len(x), 2), 0.1))).all()
+    assert errors(lambda x: (torch.ones(len(x)), x[:, :, 0, 0]))[1] > 0.1
+
+
+def test_a_float64_model_that_returns_the_same_buffer_at_each_angle():
+    buffer, x = torch.zeros(2, 1, dtype=torch.float64), torch.randn(2, 1, 9, 9)
+    report = error_by_angle(
+        lambda x: buffer.copy_(x[:, :, 0, 0]), x, in_type=IMAGE, out_type="invariant", steps=4
+    )
+    assert report.errors[1] > 0.1

@@ -99,6 +99,10 @@ class Action(NamedTuple):
     group: Symmetries
     fields: Sequence[Representation] = ()
 
+    @property
+    def is_scalar(self) -> bool:
+        return all(field.is_trivial() for field in self.fields)
+
     def on_channels(self, matrix: np.ndarray, batch: np.ndarray, undo: bool = False) -> np.ndarray:
         if not self.fields or matrix is IDENTITY:
             return batch

@@ -50,6 +50,10 @@ def at_pixel(batch: np.ndarray, place: Sequence[int]) -> np.ndarray:
     return batch
 
 
+def at_centre(batch: np.ndarray) -> np.ndarray:
+    return at_pixel(batch, [side // 2 for side in batch.shape[2:]])
+
+
 class Baseline:
     """Whole outputs, for the grid's symmetries. Given a size, the central pixel of such outputs."""
 
@@ -99,9 +103,8 @@ class Baseline:
     def _run(self, inputs: Inputs) -> dict[str, Batch]:
         if self.size is None:
             return self.subject(inputs)
-        centre = tuple(side // 2 for side in self.size)
         return {
-            path: Batch(at_pixel(values, centre), kind)
+            path: Batch(at_centre(values), kind)
             for path, (values, kind) in self.subject(inputs).items()
             if values.shape[2:] == self.size
         }

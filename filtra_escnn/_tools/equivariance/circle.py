@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,7 @@ from ..calling import at_any_size
 from ..precision import full_precision
 from ..watching import Model
 from .actions import Action
-from .baseline import relative
+from .baseline import STEP, relative
 from .field_types import INVARIANT, OutTypes, checked_action, first_layers_inputs, output_actions
 from .inputs import InputKind, Inputs
 from .subject import Subject
@@ -37,7 +36,7 @@ class AngleReport:
     Attributes:
         angles: in degrees, anticlockwise, from 0.
         errors: ‖f(g·x) − g·f(x)‖ over the spread of f(x) among the images. With several outputs,
-            it is the largest of theirs.
+            it is the largest of theirs. It is NaN if no output depends on the image.
         accuracies: in per cent, or None if there were no labels.
         floor: the error of images that are turned by 45° and back. Interpolation and the lost
             corners cause that one, so even a perfect model has errors of about this size.
@@ -112,7 +111,7 @@ def error_by_angle(
         in_type: as for `equivariance_error`.
         out_type: as for `equivariance_error`. With labels, it is "invariant".
         steps: the number of angles, which are evenly spaced.
-        batch_size: how many images the model gets at a time.
+        batch_size: the most images that the model gets at a time.
 
     Returns:
         The error at each angle, and with labels the accuracy. Print it, or call its `plot`.
@@ -150,7 +149,13 @@ def error_by_angle(
     def run(batch: Tensor) -> dict[str, Tensor]:
         given = batch.to(subject.like.dtype).to(subject.like.device, copy=True)
         found = subject.on((field_type,), [given]).items()
-        return {path: torch.from_numpy(y).double() for path, (y, _) in found}
+        for path, (y, _) in found:
+            if len(y) != len(batch):
+                raise ValueError(
+                    f"output{path} has {len(y)} rows for a batch of {len(batch)}; return one for "
+                    "each image, or use a larger batch_size if the model calls squeeze()"
+                )
+        return {path: torch.from_numpy(y.astype(float)) for path, (y, _) in found}
 
     angles = [360 * step / steps for step in range(steps)]
     try:
@@ -160,8 +165,9 @@ def error_by_angle(
     turner = _Turner(action, swaps_sides)
     turners = {path: _Turner(each, swaps_sides) for path, each in actions.items()}
     sums, hits = {path: _Sums(steps + 1) for path in outputs}, np.zeros(steps)
-    for start in range(0, len(x), batch_size):
-        batch = x[start : start + batch_size].detach().cpu().double()
+    # Even batches, since a last one of a single image would trip up a model's `squeeze`.
+    for rows in torch.arange(len(x)).tensor_split(math.ceil(len(x) / batch_size)):
+        batch = x[rows].detach().cpu().double()
         upright = run(batch)
         for path, y in run(turner.turned(turner.turned(batch, 45), -45)).items():
             sums[path].add_output(upright[path])
@@ -170,8 +176,11 @@ def error_by_angle(
             for path, y in (run(turner.turned(batch, angle)) if step else upright).items():
                 sums[path].add_gap(step, y - turners[path].turned(upright[path], angle))
                 if labels is not None:
-                    hits[step] += int((y.argmax(1) == labels[start : start + len(y)].cpu()).sum())
-    *errors, floor = np.max([list(each.errors()) for each in sums.values()], axis=0).tolist()
+                    hits[step] += int((y.argmax(1) == labels[rows].cpu()).sum())
+    worst = np.max([each.errors() for each in sums.values()], axis=0)
+    if all(each.is_constant for each in sums.values()):
+        worst[:] = math.nan
+    *errors, floor = worst.tolist()
     accuracies = None if labels is None else tuple((100 * hits / len(x)).tolist())
     return AngleReport(tuple(angles), tuple(errors), accuracies, floor)
 
@@ -207,9 +216,16 @@ class _Sums:
     def add_gap(self, place: int, gap: Tensor) -> None:
         self._gaps[place] += float(_on_the_disk(gap).square().sum())
 
-    def errors(self) -> Iterator[float]:
-        spread = max(0.0, self._squares - float(self._total.square().sum()) / self._count)
-        return (math.sqrt(relative(gap, spread)) for gap in self._gaps.tolist())
+    @property
+    def _spread(self) -> float:
+        return max(0.0, self._squares - float(self._total.square().sum()) / self._count)
+
+    @property
+    def is_constant(self) -> bool:
+        return self._spread <= STEP**2 * self._squares
+
+    def errors(self) -> list[float]:
+        return [math.sqrt(relative(gap, self._spread)) for gap in self._gaps.tolist()]
 
 
 def _on_the_disk(y: Tensor) -> Tensor:
@@ -225,7 +241,7 @@ class _Turner:
     def __init__(self, action: Action, swaps_sides: bool) -> None:
         self._swaps_sides = swaps_sides
         self._group, self._fields = action
-        self._are_scalars = all(field.is_trivial() for field in self._fields)
+        self._are_scalars = action.is_scalar
 
     def turned(self, batch: Tensor, degrees: float) -> Tensor:
         if not degrees:

@@ -48,7 +48,7 @@ def first_layers_inputs(subject: Subject, make: Callable[[FieldType], Inputs]) -
             failure = failure or error
         if first and first[0].field_type == candidate:
             sent = as_array(subject.tensors(inputs.few())[0])
-            if _is_scalar(inputs.each[0].action) or _are_equal(first[0].values, sent):
+            if inputs.each[0].action.is_scalar or _are_equal(first[0].values, sent):
                 return inputs
             break
     cause = f". The model raised {type(failure).__name__}: {failure}" if failure else ""
@@ -95,10 +95,6 @@ def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape[:2] == second.shape[:2] and np.array_equal(first.ravel(), second.ravel())
 
 
-def _is_scalar(action: Action) -> bool:
-    return all(field.is_trivial() for field in action.fields)
-
-
 def _action_of_last_layer(subject: Subject, sights: list[Sight], path: str) -> Action:
     """The type of the layer that made this output; for a lone output, of the last layer."""
     outputs = {sight.place.path: sight.values for sight in sights if sight.place.module is None}
@@ -109,12 +105,13 @@ def _action_of_last_layer(subject: Subject, sights: list[Sight], path: str) -> A
             return checked_action(subject, f"out_type{path}", sight.field_type)
     if made and len(outputs) == 1:
         action = checked_action(subject, f"out_type{path}", made[-1].field_type)
-        if _is_scalar(action):
+        if action.is_scalar:
             return Action(action.group)
         later = takewhile(lambda sight: sight is not made[-1], reversed(results))
         has_head = any(has_weights(x.maker) and x.maker is not subject.model for x in later)
         if made[-1].values.shape[1] == outputs[path].shape[1] and not has_head:
             return action
     raise TypeError(
-        f"out_type{path}=None, and no last layer shows it; pass a FieldType, or {INVARIANT!r}"
+        f"out_type{path}=None, and no last layer shows it; for a classifier, pass "
+        f"out_type={INVARIANT!r}, and otherwise the output's FieldType"
     )

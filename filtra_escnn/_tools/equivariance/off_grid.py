@@ -9,7 +9,7 @@ import torch
 
 from ..._hosts.host import is_convolution
 from ..._math.bases import HARMONIC, SMOOTH
-from .baseline import at_pixel
+from .baseline import at_centre
 from .measurement import Measurement
 from .probes import ModuleCall, border_error, inner_error, innermost_calls
 from .report import Culprit, Diagnosis
@@ -98,7 +98,7 @@ def _reaches_the_output(measurement: Measurement, modules: list[torch.nn.Module]
 
     def spoil(sight: Sight) -> np.ndarray | None:
         if sight.place.module is None:
-            centres.append(at_pixel(sight.values, [side // 2 for side in sight.size]).copy())
+            centres.append(at_centre(sight.values).copy())
         elif sight.place.is_output and sight.maker in modules:
             spoilt, inside = sight.values + 1, np.s_[:, :] + np.s_[1:-1,] * len(sight.size)
             spoilt[inside] = sight.values[inside]
@@ -106,7 +106,7 @@ def _reaches_the_output(measurement: Measurement, modules: list[torch.nn.Module]
         return None
 
     observe(subject, inputs, spoil)
-    before = (at_pixel(y, [side // 2 for side in y.shape[2:]]) for y, _ in subject(inputs).values())
+    before = (at_centre(y) for y, _ in subject(inputs).values())
     return not all(map(np.allclose, centres, before))
 
 

@@ -121,4 +121,6 @@ def _output(path: str, leaf: object) -> Batch:
             "[batch, channels] or [batch, channels, *sides] with two or three sides, or tuples or "
             "dicts of them"
         )
+    if tensor.is_complex():
+        raise TypeError(f"output{path} is complex; return its real and imaginary parts as channels")
     return Batch(as_array(tensor), leaf.type if is_geometric(leaf) else None)
