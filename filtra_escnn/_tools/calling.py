@@ -1,23 +1,73 @@
 """Calling a model that may take `GeometricTensor`s or plain tensors."""
 
 import itertools
+import reprlib
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 
-from .._hosts.geometric import geometric, is_field_type
+from .._hosts.geometric import geometric, is_field_type, is_geometric, tensor_of
 from .._hosts.host import host_of
 from .._hosts.protocols import FieldType
-from .watching import Leaf, Model, Nested, watching
+from .._torch import pytree
+from .watching import Arguments, Leaf, Model, Nested, leaves, tensors_in, watching
 
 Wrapping = tuple[FieldType | None, ...]  # The type that each input is given; None leaves it plain.
 
 
-def wrap(tensors: Sequence[torch.Tensor], wrapping: Wrapping) -> list[Leaf]:
-    pairs = zip(tensors, wrapping, strict=True)
-    return [x if field_type is None else geometric(x, field_type) for x, field_type in pairs]
+def wrapped(x: torch.Tensor, field_type: FieldType | None) -> Leaf:
+    return x if field_type is None else geometric(x, field_type)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The arguments of one call of a model: any number of tensors, however nested."""
+
+    arguments: Arguments  # With plain tensors only.
+    wrapping: Wrapping = ()  # What the model needs each tensor wrapped in, if anything.
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return tensors_in(self.arguments)
+
+    @property
+    def shapes(self) -> list[list[int]]:
+        return [list(x.shape) for x in self.tensors]
+
+    @property
+    def device(self) -> torch.device:
+        return self.tensors[0].device
+
+    def passed_to(self, model: Model, *tensors: torch.Tensor) -> Nested:
+        """The model's output, with these in the places of the arguments' tensors."""
+        given = map(wrapped, tensors, self.wrapping or itertools.repeat(None))
+        return model(*pytree.tree_map_only(torch.Tensor, lambda _: next(given), self.arguments))
+
+    def __deepcopy__(self, memo: dict) -> "Examples":
+        return self  # Every copy of a model is called on the same ones.
+
+
+def unwrapped(
+    examples: Arguments, convert: Callable[[torch.Tensor], torch.Tensor]
+) -> tuple[Arguments, Wrapping]:
+    """The fields of `Examples`, with each tensor detached and converted."""
+    found = {path: x for path, x in leaves(examples).items() if tensor_of(x) is not None}
+    if not found:
+        raise TypeError(
+            f"examples={reprlib.repr(examples)} hold no tensor; pass the model's inputs"
+        )
+    for path, leaf in found.items():
+        if is_geometric(leaf) and vars(leaf).get("coords") is not None:
+            raise TypeError(f"examples{path} has coords; pass those as a plain tensor of their own")
+
+    def plain(leaf: Leaf) -> Leaf:
+        return leaf if (x := tensor_of(leaf)) is None else convert(x.detach())
+
+    wrapping = tuple(leaf.type if is_geometric(leaf) else None for leaf in found.values())
+    return pytree.tree_map(plain, examples, is_leaf=is_geometric), wrapping
 
 
 @contextmanager
@@ -68,7 +118,7 @@ class Caller:
         raise failures[max(failures, key=lambda wrapping: self._progress(wrapping, tensors))]
 
     def _call(self, wrapping: Wrapping, tensors: tuple[torch.Tensor, ...]) -> Nested:
-        return self.module(*wrap(tensors, wrapping))
+        return self.module(*itertools.starmap(wrapped, zip(tensors, wrapping, strict=True)))
 
     def _progress(self, wrapping: Wrapping, tensors: tuple[torch.Tensor, ...]) -> list[int]:
         """The number of modules that finish, then the place reached in each open function."""

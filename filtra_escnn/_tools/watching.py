@@ -11,7 +11,7 @@ import torch
 from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from .._hosts.geometric import is_geometric
+from .._hosts.geometric import is_geometric, tensor_of
 from .._hosts.protocols import GeometricTensor
 from .._torch import pytree
 
@@ -62,6 +62,12 @@ def watching(
             undo.callback(vars(part).update, own)
             undo.callback(vars(part).pop, "forward")
         yield
+
+
+def tensors_in(nested: Nested) -> list[torch.Tensor]:
+    """The plain tensors, and the values of the geometric ones."""
+    found = map(tensor_of, pytree.tree_leaves(nested, is_leaf=is_geometric))
+    return [x for x in found if x is not None]
 
 
 def leaves(nested: object) -> dict[str, object]:

@@ -24,7 +24,7 @@ import pytest
         ("compare --out mine.py", "mine.py"),
         ("compare --examples mine:build", "needs --model"),
         ("compare --model mine:build --examples mine:broken", "mine:broken fails (KeyError"),
-        ("compare --model mine:build --examples mine:plain", "Conv2d with no tensor"),
+        ("compare --model mine:build --examples mine:plain", "hold no tensor"),
         ("train --model mine:Classifier --group D4", "--group D4 is for the built-in"),
         ("train --model mine:Classifier --basis plain", "--basis='plain' is unknown"),
         ("train --model mine:broken", "KeyError: 'depth'"),

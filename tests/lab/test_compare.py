@@ -12,7 +12,7 @@ from support import ESCNN
 
 import filtra_escnn
 from filtra_escnn._conv import fastest
-from filtra_escnn._lab.compare.arguments import Examples
+from filtra_escnn._lab.compare.arguments import examples_on
 from filtra_escnn._lab.compare.columns import first_calls
 from filtra_escnn._lab.compare.display import pictures
 from filtra_escnn._lab.timing import peak_bytes
@@ -213,7 +213,7 @@ def test_bases_that_cannot_build_the_model_are_left_out(every_basis):
 def test_the_first_calls_leave_a_model_fresh():
     model = Net().train()
     before = copy.deepcopy(model.state_dict())
-    arguments = Examples(torch.randn(2, 1, 9, 9), torch.device("cpu"))
+    arguments = examples_on(torch.device("cpu"), torch.randn(2, 1, 9, 9))
     assert first_calls(model, "harmonic", arguments, [])["body.0"].shape == (2, 1, 9, 9)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 

@@ -9,7 +9,7 @@ from support import ESCNN
 
 import filtra_escnn
 from filtra_escnn._lab.compare import breakdown, comparison
-from filtra_escnn._lab.compare.arguments import Examples
+from filtra_escnn._lab.compare.arguments import examples_on
 from filtra_escnn._lab.compare.display import pictures
 from filtra_escnn._lab.compare.errors import model_error
 from filtra_escnn._lab.compare.verdict import verdict
@@ -62,7 +62,7 @@ def test_a_model_with_nested_inputs_of_several_ranks():
 
 
 def test_a_vector_input_is_rotated_too():
-    assert model_error(Critic(leak=1.0), Examples(arguments(), CPU), True, [])["on_grid"] > 0.1
+    assert model_error(Critic(leak=1.0), examples_on(CPU, arguments()), True, [])["on_grid"] > 0.1
 
 
 class Pair(torch.nn.Module):
@@ -77,7 +77,7 @@ class Pair(torch.nn.Module):
 @pytest.mark.parametrize("typed", [False, True])
 def test_the_types_of_geometric_inputs_are_found(typed):
     a, b = torch.randn(2, 1, 9, 9), torch.randn(2, 3, 9, 9)
-    examples = Examples((IMAGE(a), ACTION(b)) if typed else (a, b), CPU)
+    examples = examples_on(CPU, (IMAGE(a), ACTION(b)) if typed else (a, b))
     assert model_error(Pair(), examples, False, [])["on_grid"] < 1e-5
 
 
@@ -94,7 +94,7 @@ def test_a_classifier_needs_no_hint():
             return self.head(self.body(IMAGE(x / 255)).tensor.amax(dim=(2, 3)))
 
     pictures = torch.zeros(2, 1, 9, 9, dtype=torch.uint8)
-    assert model_error(Classifier(), Examples(pictures, CPU), False, [])["on_grid"] < 1e-5
+    assert model_error(Classifier(), examples_on(CPU, pictures), False, [])["on_grid"] < 1e-5
 
 
 def test_a_type_that_nothing_shows_is_not_guessed():
@@ -103,11 +103,11 @@ def test_a_type_that_nothing_shows_is_not_guessed():
             return super().forward(observation, scale * action)
 
     notes = []
-    assert model_error(Scaled(), Examples(arguments(), CPU), True, notes) is None
+    assert model_error(Scaled(), examples_on(CPU, arguments()), True, notes) is None
     assert "type of the input of shape (3, 3); give the model an in_type" in notes[0]
     model = Scaled()
     model.in_type = [IMAGE, ACTION]
-    assert model_error(model, Examples(arguments(), CPU), True, [])["on_grid"] < 1e-5
+    assert model_error(model, examples_on(CPU, arguments()), True, [])["on_grid"] < 1e-5
 
 
 VIDEO = """
@@ -137,7 +137,7 @@ def test_the_command_takes_several_inputs(filtra, given, monkeypatch):
         ({"input_shape": (1, 1, 9, 9), "examples": torch.ones(1)}, "either input_shape"),
         ({"input_shape": torch.ones(1, 1, 9, 9)}, "pass tensors as examples="),
         ({"input_shape": (torch.ones(1), torch.ones(1))}, "pass tensors as examples="),
-        ({"examples": (1, 1, 9, 9)}, "with no tensor"),
+        ({"examples": (1, 1, 9, 9)}, "hold no tensor"),
     ],
 )
 def test_bad_inputs_are_named(given, cause):

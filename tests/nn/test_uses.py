@@ -44,7 +44,7 @@ def test_the_dtype_and_the_memory_format_are_kept(name, fields):
 
 
 @cases("regular", "mixed")
-def test_nothing_is_read_from_the_device_or_copied_to_it(name, fields):
+def test_nothing_is_read_from_the_device_or_examples_on_it(name, fields):
     module = build(name, fields).to("meta")
     with Launches() as seen:
         run(module, images(module, device="meta", requires_grad=True)).sum().backward()

@@ -1,4 +1,4 @@
-"""The arguments on which `compare` calls a model: any number of tensors, however nested."""
+"""The arguments on which `compare` calls a model, and the memory that they need."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ..._checks import whole_number
-from ..._hosts.geometric import is_field_type, is_geometric, tensor_of
+from ..._hosts.geometric import is_field_type
 from ..._hosts.protocols import FieldType
-from ..._tools.calling import Caller, declared_types, wrap
-from ..._tools.watching import Nested, leaves
-from ..._torch import pytree
+from ..._tools.calling import Caller, Examples, declared_types, unwrapped
+from ..._tools.watching import Nested
 from ..building import input_type, named_layers
 from ..hardware import memory_of
 
@@ -20,32 +19,10 @@ IMAGES, VOLUMES = 8, 2  # The batch on which equivariance is measured.
 OTHER_MEMORY = 1.5  # A training step's peak, over the inputs and outputs of its convolutions.
 
 
-class Examples:
-    def __init__(self, given: Nested, device: torch.device) -> None:
-        self._given, self.device = given if type(given) is tuple else (given,), device
-        found = [(leaf, tensor_of(leaf)) for leaf in leaves(self._given).values()]
-        self.tensors = [x.detach().to(device) for _, x in found if x is not None]
-        self.types = tuple(a.type if is_geometric(a) else None for a, x in found if x is not None)
-        self.shapes = [list(x.shape) for x in self.tensors]
-        if not self.tensors:
-            raise TypeError(
-                f"examples is a {type(given).__name__} with no tensor; use a tensor, or a tuple "
-                "of the model's arguments"
-            )
-
-    def __deepcopy__(self, memo: dict) -> "Examples":
-        return self  # Every copy of a model is called on the same ones.
-
-    def passed_to(self, model: torch.nn.Module, *tensors: Tensor) -> Nested:
-        """The model's output, with these in the places of the tensors."""
-        values = iter(wrap(tensors, self.types))
-        return model(
-            *pytree.tree_map(
-                lambda leaf: leaf if tensor_of(leaf) is None else next(values),
-                self._given,
-                is_leaf=is_geometric,
-            )
-        )
+def examples_on(device: torch.device, given: Nested) -> Examples:
+    """`given` is one argument, or a tuple of them."""
+    arguments = given if type(given) is tuple else (given,)
+    return Examples(*unwrapped(arguments, lambda x: x.to(device)))
 
 
 def random_tensors(shapes: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, ...]:
@@ -76,7 +53,7 @@ def require_memory(shapes: list[list[int]], sizes: Sequence[float], device: torc
 
 def caller_of(model: torch.nn.Module, x: Examples) -> Caller:
     """The model, as a function of plain tensors that stand in for those of the arguments."""
-    pairs = zip(x.tensors, x.types, strict=True)
+    pairs = zip(x.tensors, x.wrapping, strict=True)
     guesses = [None if given else _likely_type(model, tensor) for tensor, given in pairs]
     return Caller(partial(x.passed_to, model), *guesses)
 

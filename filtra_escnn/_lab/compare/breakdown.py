@@ -9,9 +9,8 @@ from contextlib import ExitStack
 import torch
 
 from ..._hosts import HOST_NAMES
-from ..._hosts.geometric import tensor_of
 from ..._hosts.host import is_hosts, is_layer
-from ..._tools.watching import Nested, leaves, watching
+from ..._tools.watching import Nested, tensors_in, watching
 from .. import steps
 
 BETWEEN, OPTIMISER = "code between modules", "loss and optimiser"
@@ -75,8 +74,7 @@ class _Stopwatch:
         """Give the open module the steps of the backward pass that no other has."""
         kind = self._open[-1]
         self.switch(kind)
-        tensors = map(tensor_of, leaves(values).values())
-        nodes = [x.grad_fn for x in tensors if x is not None]
+        nodes = [x.grad_fn for x in tensors_in(values)]
         while nodes:
             if (node := nodes.pop()) is not None and node not in self._claimed:
                 self._claimed.add(node)

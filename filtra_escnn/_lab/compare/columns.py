@@ -10,6 +10,7 @@ from ..._hosts.host import is_layer
 from ..._hosts.layers import geometry_of
 from ..._hosts.protocols import HostLayer
 from ..._math.bases import shared_filters
+from ..._tools.calling import Examples
 from ..._tools.copying import copy_model
 from ..._tools.watching import Nested, leaves, watching
 from .. import building
@@ -17,7 +18,7 @@ from ..building import Builder, named_layers
 from ..contenders import use_contender
 from ..timing import announce, seconds_per_call
 from ..users_code import failure_named
-from .arguments import Examples, call_of, described, require_memory
+from .arguments import call_of, described, require_memory
 from .variant import Variant
 
 BUILDS = 3

@@ -23,7 +23,7 @@ from ..hardware import checked_device, environment
 from ..models import count_weights
 from ..steps import expand, layer_step
 from ..timing import announce, interleaved, summarise
-from .arguments import Examples, random_tensors
+from .arguments import examples_on, random_tensors
 from .columns import Column, build_columns
 from .display import pictures, tables
 from .errors import layer_error, model_error
@@ -104,7 +104,7 @@ def compare(
         examples = random_tensors([input_shape], device)
     else:  # A model may change its input in place.
         examples = pytree.tree_map_only(torch.Tensor, torch.clone, examples)
-    inputs = Examples(examples, device)
+    inputs = examples_on(device, examples)
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
 

@@ -9,13 +9,13 @@ from torch import Tensor
 from ..._hosts.geometric import is_field_type, is_geometric, owner
 from ..._hosts.layers import geometry_of
 from ..._hosts.protocols import FieldType, GeometricTensor, HostLayer
-from ..._tools.calling import declared_types, typical_tensor
+from ..._tools.calling import Examples, declared_types, typical_tensor
 from ..._tools.copying import copy_model
 from ..._tools.equivariance import EquivarianceReport
 from ..._tools.equivariance.measurement import Measurement
 from ..._tools.equivariance.report import PROVES_NOTHING
 from ..._tools.watching import Nested, leaves, watching
-from .arguments import IMAGES, Examples, caller_of, samples_for
+from .arguments import IMAGES, caller_of, samples_for
 from .results import Errors
 
 
@@ -98,7 +98,7 @@ class _Posed(torch.nn.Module):
 
         types = []
         for place, probe, stated in zip(self.shapes, probes, declared, strict=True):
-            found = itertools.chain([self.x.types[place], stated], _types_seen(probe, seen))
+            found = itertools.chain([self.x.wrapping[place], stated], _types_seen(probe, seen))
             if (field_type := next(filter(is_field_type, found), None)) is None:
                 raise TypeError(
                     f"no layer shows the type of the input of shape {self.shapes[place]}; give "

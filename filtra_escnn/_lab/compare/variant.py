@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import torch
 
+from ..._tools.calling import Examples
 from ..._tools.copying import copy_model
 from ..._tools.watching import Nested
 from .. import steps
 from ..building import named_layers
 from ..timing import peak_bytes
-from .arguments import Examples, call_of
+from .arguments import call_of
 from .breakdown import seconds_by_kind
 
 

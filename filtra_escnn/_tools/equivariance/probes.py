@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..._hosts.geometric import geometric, is_geometric
+from ..._hosts.geometric import is_geometric
 from ..._math.waves import axis_directions, in_dimensions, pixel_positions
+from ..calling import wrapped
 from .actions import IDENTITY, Action, Move
 from .baseline import distance, relative
 from .inputs import InputKind, Inputs
@@ -42,8 +43,7 @@ class ModuleCall(NamedTuple):
 
     @torch.no_grad()
     def on(self, values: np.ndarray) -> np.ndarray:
-        x, field_type = as_tensor(values.copy(), self.subject.like), self.x.field_type
-        y = self.module(x if field_type is None else geometric(x, field_type))
+        y = self.module(wrapped(as_tensor(values.copy(), self.subject.like), self.x.field_type))
         return as_array(y.tensor if is_geometric(y) else y)
 
 

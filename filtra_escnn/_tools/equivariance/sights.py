@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch.nn import Module
 
-from ..._hosts.geometric import geometric, is_geometric, tensor_of
+from ..._hosts.geometric import is_geometric, tensor_of
 from ..._hosts.protocols import FieldType
+from ..calling import wrapped
 from ..watching import Arguments, Nested, leaves, watching
 from .inputs import Inputs, Size
 from .steerable import is_steerable
@@ -61,7 +62,7 @@ def observe(subject: Subject, inputs: Inputs, see: Callable[[Sight], np.ndarray 
                 undo.callback(x.copy_, x.clone())  # It may be one that outlasts the pass.
                 x.copy_(fresh)  # In place, so that a skip connection gets it too.
             elif not inner:
-                return fresh if field_type is None else geometric(fresh, field_type)
+                return wrapped(fresh, field_type)
         return nested
 
     def enter(module: Module, arguments: Arguments) -> Arguments:

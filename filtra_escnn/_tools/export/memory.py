@@ -11,15 +11,11 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.node import Argument
 
 from ..._torch import may_return_its_argument, pytree, version_of, written_arguments
-from ..watching import Nested
+from ..watching import Nested, tensors_in
 
 aten = torch.ops.aten
 # Whether these copy depends on the input, which one run cannot show. Their schemas say they do.
 PASSING = operator.getitem, aten.type_as.default, aten.sum_to_size.default
-
-
-def tensors_in(nested: Nested) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(nested) if isinstance(leaf, Tensor)]
 
 
 def storages(nested: Nested) -> set[int]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Number
 from typing import Literal
 
@@ -11,21 +11,15 @@ from torch import Tensor
 
 from ..._hosts.geometric import is_field_type, is_geometric, tensor_of
 from ..._torch import pytree
-from ..calling import Caller, Wrapping, wrap
-from ..watching import Leaf, Nested, leaves
+from ..calling import Caller, Examples, unwrapped
+from ..watching import Nested, leaves
 
 Extent = Literal["batch", "image"]
 EXTENTS: tuple[Extent, ...] = "batch", "image"
 
 
-@dataclass(frozen=True)
-class Sample:
-    arguments: tuple[Nested, ...]  # With plain tensors, as the exported module takes them.
-    wrapping: Wrapping = ()  # What the model needs each tensor wrapped in, if anything.
-
-    @property
-    def tensors(self) -> list[Tensor]:
-        return [x for x in pytree.tree_leaves(self.arguments) if isinstance(x, Tensor)]
+class Sample(Examples):
+    """Its `arguments` are as the exported module takes them."""
 
     @property
     def batch(self) -> int:
@@ -48,9 +42,7 @@ class Sample:
         return replace(self, arguments=pytree.tree_map_only(Tensor, repeated, self.arguments))
 
     def call(self, model: Callable, tensors: Sequence[Tensor]) -> Nested:
-        """The model's outputs, with these in the places of the arguments' tensors."""
-        given = iter(wrap(tensors, self.wrapping) if self.wrapping else tensors)
-        return _plain(model(*pytree.tree_map_only(Tensor, lambda _: next(given), self.arguments)))
+        return _plain(self.passed_to(model, *tensors))
 
     def outputs(self, model: Callable) -> Nested:
         """The arguments and the random generators stay as they were."""
@@ -66,13 +58,7 @@ def sample_of(model: torch.nn.Module, examples: tuple[Nested, ...]) -> Sample:
                 f"examples{path} is a {type(leaf).__name__}; use tensors, GeometricTensors, "
                 "numbers or strings, or tuples, lists or dicts of them"
             )
-        if is_geometric(leaf) and vars(leaf).get("coords") is not None:
-            raise TypeError(f"examples{path} has coords; pass those as a plain tensor of their own")
-    found = [leaf for leaf in leaves(examples).values() if tensor_of(leaf) is not None]
-    if not found:
-        raise TypeError(f"examples={examples!r} hold no tensor; pass the model's inputs")
-    wrapping = tuple(leaf.type if is_geometric(leaf) else None for leaf in found)
-    sample = Sample(pytree.tree_map(_detached, examples, is_leaf=is_geometric), wrapping)
+    sample = Sample(*unwrapped(examples, lambda x: x.clone(memory_format=torch.contiguous_format)))
 
     in_type = getattr(model, "in_type", None)
     if not (is_field_type(in_type) and len(examples) == 1 and isinstance(examples[0], Tensor)):
@@ -88,11 +74,6 @@ def sample_of(model: torch.nn.Module, examples: tuple[Nested, ...]) -> Sample:
             f"{in_type.size} channels of the model's in_type"
         ) from error
     return replace(sample, wrapping=caller.wrapping)
-
-
-def _detached(leaf: Leaf) -> Leaf:
-    tensor = tensor_of(leaf)
-    return leaf if tensor is None else tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 def _plain(output: Nested) -> Nested:

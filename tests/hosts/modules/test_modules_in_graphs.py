@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 
 @on_each_host(CASES, [ESCNN, E2CNN, VOLUMES, POINTS])
-def test_nothing_is_read_from_the_device_or_copied_to_it(host, name):
+def test_nothing_is_read_from_the_device_or_examples_on_it(host, name):
     for arrangement in "mixed", "interleaved":
         module = copy.deepcopy(build(host, name, arrangement)).to("meta")
         x = batch(module, device="meta", requires_grad=True)
