@@ -1,5 +1,6 @@
 """`compare` on models with several inputs: their errors, where their time goes, and the verdict."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -225,3 +226,29 @@ def test_the_verdict_calls_no_tie_a_win(errors, expected):
 def test_the_verdict_names_a_basis_that_alone_is_broken():
     bases = {"harmonic": basis([1, 1], [1, 1], 0), "filtra": basis([1, 1], [1, 1], 0, on_grid=0.5)}
     assert "In filtra the model has an error on the grid" in verdict(bases)
+
+
+@pytest.mark.parametrize("on_grid", [0.0, math.nan])
+def test_the_verdict_says_nothing_of_an_error_that_is_unknown(on_grid):
+    """An odd group has no element on the grid, and so its error there is 0."""
+    bases = {name: basis([1, 1], [1, 1], math.nan, on_grid) for name in ("harmonic", "filtra")}
+    assert "In every basis the error of the model is unknown" in verdict(bases)
+
+
+STEM = """
+class Stem(Classifier):
+    def __init__(self):
+        super().__init__(channels=3)
+        self.stem = torch.nn.Conv2d(1, 3, 1)
+
+    def forward(self, x):
+        return super().forward(self.stem(x))
+"""
+
+
+@pytest.mark.parametrize("model,channels", [("colour", 3), ("Stem", 1)])
+def test_the_default_input_suits_the_model(filtra, monkeypatch, model, channels):
+    monkeypatch.setattr(comparison, "pictures", lambda results: {})
+    Path("mine.py").write_text(Path("mine.py").read_text() + STEM)
+    assert filtra(f"compare --model mine:{model} --rounds 1 --out out")[0] == 0
+    assert results()["settings"]["input_shape"] == [4, channels, 33, 33]

@@ -7,8 +7,9 @@ import torch
 from typer import Option
 
 from .. import reports
-from ..building import Builder
-from ..compare.arguments import random_tensors
+from ..building import Builder, input_type, require_builder, specimen
+from ..compare.arguments import examples_on, random_tensors
+from ..compare.columns import first_calls
 from ..compare.comparison import compare
 from ..hardware import checked_device
 from ..models import backbone
@@ -23,7 +24,11 @@ def compare_command(
     model: parsing.Model = None,
     inputs: Annotated[
         list[str] | None,
-        Option("--input", help="A random input's shape. Repeat it for each.", show_default=SHAPE),
+        Option(
+            "--input",
+            help="A random input's shape. Repeat it for each.",
+            show_default=f"{SHAPE}, or with the first layer's channels",
+        ),
     ] = None,
     examples: Annotated[
         str | None, Option(help="MODULE:FUNCTION that returns the model's arguments instead.")
@@ -39,15 +44,14 @@ def compare_command(
     """Build one model in each basis, and measure its size, speed, memory and equivariance."""
     if examples is not None and (inputs or model is None):
         raise ValueError(f"--examples {examples} needs --model, and takes the place of --input")
-    inputs = inputs or [SHAPE]
-    shapes = [parsing.sides("--input", shape, SHAPE) for shape in inputs]
+    shapes = [parsing.sides("--input", shape, SHAPE) for shape in inputs or [SHAPE]]
     if model is not None:
         build = imported("--model", model)
     elif len(shapes) == 1 and len(shapes[0]) == 4:
         build = _backbone(group, width, channels=shapes[0][1])
     else:
         raise ValueError(
-            f"--input {' '.join(inputs)} is not one batch,channels,height,width, like {SHAPE}"
+            f"--input {' '.join(inputs or [])} is not one batch,channels,height,width, like {SHAPE}"
         )
     given = None
     if examples is not None:
@@ -56,6 +60,8 @@ def compare_command(
             given = make()
     elif len(shapes) > 1:
         given = random_tensors(shapes, checked_device(device))
+    elif model is not None and not inputs:
+        shapes[0][1] = _channels(build, shapes[0], checked_device(device))
     comparison = compare(
         build,
         shapes[0] if examples is None and len(shapes) == 1 else None,
@@ -69,6 +75,18 @@ def compare_command(
     if out is not None:
         print(reports.contents(out), end="\n\n")
     print(comparison)
+
+
+def _channels(build: Builder, shape: list[int], device: torch.device) -> int:
+    """Those of this shape if the model runs on it, and otherwise its first layer's."""
+    require_builder(build)
+    basis, model = specimen(build, "dense")
+    try:
+        first_calls(model, basis, examples_on(device, random_tensors([shape], device)), [])
+    except ValueError:
+        if (in_type := input_type(model)) is not None:
+            return in_type.size
+    return shape[1]
 
 
 def _backbone(group: str, width: float, channels: int) -> Builder:

@@ -1,5 +1,7 @@
 """What a comparison comes to, in a few sentences."""
 
+import math
+
 from ..._math.bases import FILTRA_BASES
 from ..._tools.equivariance.baseline import ROUNDING
 from ..contenders import HARMONIC
@@ -57,10 +59,17 @@ def _speed(ours: Timing, theirs: Timing) -> str:
 
 def _on_error(bases: dict[str, ColumnResults]) -> str:
     whose = "the model" if all(base["error"] for base in bases.values()) else "the worst layer"
-    broken = [name for name, base in bases.items() if not worst_error(base, "on_grid") <= ROUNDING]
-    if broken:
-        where = "every basis" if len(broken) == len(bases) else listed(broken)
-        return f"In {where} {whose} has an error on the grid, and equivariance_error can say why."
+
+    def where(names: list[str]) -> str:
+        return "In every basis" if len(names) == len(bases) else f"In {listed(names)}"
+
+    if broken := [name for name in bases if worst_error(bases[name], "on_grid") > ROUNDING]:
+        advice = "and equivariance_error can say why"
+        return f"{where(broken)} {whose} has an error on the grid, {advice}."
+    sums = {n: worst_error(b, "on_grid") + worst_error(b, "off_grid") for n, b in bases.items()}
+    if unknown := [name for name in bases if not math.isfinite(sums[name])]:
+        cause = "as its output is constant or not finite"
+        return f"{where(unknown)} the error of {whose} is unknown, {cause}."
     errors = {name: max(worst_error(base, "off_grid"), ROUNDING) for name, base in bases.items()}
     if max(errors.values()) == ROUNDING:
         return f"In every basis {whose} is exact up to rounding."
