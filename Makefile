@@ -38,7 +38,7 @@ WINE := WINEPREFIX=$(abspath .venv-windows/wine) WINEDEBUG=-all KMP_AFFINITY=dis
 # This Python cannot write to a file of the host's, so it gets pipes.
 windows = set -o pipefail; true | $(WINE) .venv-windows/python/python.exe -m $(1) 2>&1 | cat
 WINDOWS_TESTS := tests/jit tests/native tests/fourier/test_fourier_kernel.py \
-	tests/fourier/test_kernel_dimensions.py
+	tests/fourier/test_kernel_dimensions.py tests/fourier/test_large_tensors.py
 
 test-windows: SHELL := bash
 test-windows: .venv-windows/ready

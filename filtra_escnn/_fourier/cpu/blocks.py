@@ -135,7 +135,7 @@ def cut(
     strips = [extents[0] * per_strip, *(axis.outputs for axis in axes[1:])]
 
     (x_image, _, x_steps), (y_image, _, y_steps) = (each.steps for each in images)
-    firsts = np.arange(0, batch, per_block)
+    firsts = np.arange(0, batch, per_block, dtype=np.int64)
     counts = list(dict.fromkeys([per_block, batch - firsts[-1]]))
     layout = np.where(firsts == firsts[-1], len(counts) - 1, 0)
     x, y, shapes = firsts * x_image, firsts * y_image, []
@@ -144,10 +144,11 @@ def cut(
     ):
         pieces = [_piece(axis, start, along.step, strip if writes_input else 0) for start in along]
         numbers = {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
-        origins = np.multiply(along, axis.stride) + [piece.inside.start for piece in pieces]
+        firsts = np.array(along, np.int64)
+        origins = firsts * axis.stride + [piece.inside.start for piece in pieces]
         layout = np.add.outer(layout * len(numbers), [numbers[piece] for piece in pieces])
         x = np.add.outer(x, origins.clip(0, axis.inputs - 1) * x_step)
-        y = np.add.outer(y, np.multiply(along, y_step))
+        y = np.add.outer(y, firsts * y_step)
         shapes.append(list(numbers))
     made = [
         _layout(axes, count, pieces, images, width, writes_input)
@@ -232,7 +233,7 @@ def _layout(
         shifts, remainders = np.divmod(axis.taps, axis.stride)
         first = inside.start // axis.stride if a else shifts[0]
         held = -(-inside.stop // axis.stride) - first if a else outputs + axis.halo
-        cells = np.arange(max(held, outputs))
+        cells = np.arange(max(held, outputs), dtype=np.int64)
         pixels = cells if a else cells[:outputs]
         at = np.add.outer(remainders[: axis.phases], (first + cells) * axis.stride)
         places = _grown(np.add, places, (at - inside.start) * x_steps[a])
