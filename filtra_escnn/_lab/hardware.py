@@ -1,6 +1,6 @@
 """The machine that a command runs on: its devices, its memory and its description."""
 
-import math
+import ctypes
 import os
 import platform
 import re
@@ -63,12 +63,14 @@ def _processor() -> str:
 
 
 def memory_of(device: torch.device) -> float:
-    """In bytes. Linux ends a process that takes more. Windows does not say, but refuses it more."""
+    """In bytes."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return math.inf
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # It starts with its own size, and then the memory's.
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[1]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def require_room(what: str, size: float, advice: str) -> None:
