@@ -15,43 +15,24 @@ from torch.utils.flop_counter import FlopCounterMode
 from filtra_escnn._lab.parts import equivariant_parts
 from filtra_escnn._lab.steps import layer_step
 
-OVER_THE_WHOLE_GROUP = [Case(), Case(channels=128, side=28), Case(size=5), Case("C16"), Case("D8")]
+SMOOTH = "filtra-smooth"
 LAYERS = [
-    Case("C8", 128, 3, 28, "filtra"),
-    Case("C8", 256, 5, 14, "filtra"),
-    Case("D8", 256, 3, 14, "filtra"),
-    Case("D4", 512, 3, 14, "filtra"),
-    *(
-        case._replace(basis=b)
-        for b in ("filtra-smooth", "harmonic")
-        for case in OVER_THE_WHOLE_GROUP
-    ),
-    Case(transposed=True),
-    Case(dilation=2),
-    Case(size=9),
-    Case(size=4, stride=4, padding=0),
-    Case(fields="mixed"),
-    Case(groups=2),
-    Case(fields="quotient"),
-    Case(fields="irreps"),
-    Case("D6", 252),
-    Case("D1"),
-]
-NARROW = [
-    Case("C8", 32, 3, 32, "filtra"),
-    Case("C8", 32, 3, 32, "filtra-smooth"),
-    Case("C8", 64, 1, 28, "filtra-smooth"),
-    Case("D4", 16, 3, 56, "filtra-smooth"),
+    Case("D4", 16, 3, 56, SMOOTH),
+    Case("C4", 64, 3, 28, SMOOTH),
+    Case("C8", 32, 3, 32, SMOOTH),
+    Case("C8", 64, 1, 28, SMOOTH),
+    Case("C8", 64, 3, 28, SMOOTH),
+    Case("C8", 64, 3, 28, SMOOTH, stride=2),
+    Case("C8", 128, 3, 28, SMOOTH),
+    *(Case(basis=basis) for basis in (SMOOTH, "harmonic", "filtra")),
+    *(Case(size=5, basis=basis) for basis in (SMOOTH, "harmonic")),
+    Case("D8", basis=SMOOTH),
 ]
 VOLUMES = [
-    Case(group, channels, 3, side, "filtra-smooth", 4, fields, dimensions=3)
+    Case(group, channels, 3, side, SMOOTH, 4, fields, dimensions=3)
     for group, channels, side, fields in [
         ("C8", 64, 24, "regular"),
-        ("C8", 128, 16, "regular"),
-        ("C8", 256, 12, "regular"),
         ("octahedral", 96, 16, "regular"),
-        ("octahedral", 192, 12, "regular"),
-        ("cube", 192, 12, "regular"),
         ("icosahedral", 180, 12, "regular"),
         ("SO(3)", 144, 12, "irreps"),
     ]
@@ -138,7 +119,6 @@ if __name__ == "__main__":
     run_sections(
         {
             "layers": partial(layers, LAYERS),
-            "narrow": partial(layers, NARROW),
             "volumes": partial(layers, VOLUMES),
             "few_pixels": few_pixels,
             "autocast": autocast,
