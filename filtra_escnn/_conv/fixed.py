@@ -1,6 +1,6 @@
 """A layer of a fast export: weights that no longer train, with what follows them fused in."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple, TypedDict
 
@@ -63,6 +63,16 @@ class FixedConvolution(Layer, Stage):
         self.weights = Parameter(self._weights_of(kernel), requires_grad=False)
         self.bias = Parameter(bias, requires_grad=False)
         self.register_buffer("record", self._record().to(kernel.device))
+        self._follow()
+
+    def _follow(self) -> None:
+        with torch.inference_mode(False):  # Or the tables could never take part in a gradient.
+            self._span.move(self.weights.device, self.weights.dtype)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FixedConvolution":
+        super()._apply(fn, recurse)
+        self._follow()
+        return self
 
     def _start(self) -> None:
         description = self.description
@@ -192,6 +202,7 @@ class FixedConvolution(Layer, Stage):
         if "weights" in own_buffers(self):  # As format 1 was written.
             for name in "weights", "bias":
                 setattr(self, name, Parameter(getattr(self, name), requires_grad=False))
+        self._follow()
 
 
 def _noise(rows: int, columns: int) -> Tensor:

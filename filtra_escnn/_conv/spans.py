@@ -58,6 +58,10 @@ class Span(Expander):
     def fit(self, kernel: Tensor) -> Tensor:
         """The weights of a float64 filter, [out channels, in channels / groups, taps]."""
 
+    @abstractmethod
+    def move(self, device: torch.device, dtype: torch.dtype) -> None:
+        """Make its tables now, since a strict `torch.export` cannot record their making."""
+
     def bias(self, layer: Layer, bias: Tensor) -> Tensor:
         return bias.clone()
 
@@ -83,6 +87,9 @@ class FiltraSpan(Span):
 
     def fit(self, kernel: Tensor) -> Tensor:
         return self.expansion.fit(kernel)
+
+    def move(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.expansion.move(device, dtype)
 
 
 class PlanSpan(Span):
@@ -118,6 +125,10 @@ class PlanSpan(Span):
         zeros = kernel.new_zeros(self.dimension)
         _, adjoint, *_ = torch.func.vjp(lambda weights: self._expand(weights, "duals"), zeros)
         return adjoint(self._oriented(kernel))[0]
+
+    def move(self, device: torch.device, dtype: torch.dtype) -> None:
+        for tables in self._tables, self._ins.tables, self._outs.tables:
+            tables.move(device, dtype)
 
     def _expand(self, weights: Tensor, matrices: str) -> Tensor:
         """The filter, with its channel axes in torch's order."""
@@ -166,11 +177,11 @@ class _Copies:
             columns = np.hstack([copy.columns for copy in fields.kind.copies])
             pair = columns, np.linalg.inv(columns).T
             tables[f"bases{place}"], tables[f"duals{place}"] = pair[::-1] if dual else pair
-        self._tables = Constants(**tables)
+        self.tables = Constants(**tables)
 
     def to_channels(self, kernel: Tensor, matrices: str) -> Tensor:
         """Along its first axis."""
-        tables = self._tables.like(kernel)
+        tables = self.tables.like(kernel)
         kinds = kernel[tables["by_field"]].split([count * size for count, size in self._shapes])
         parts = [
             (tables[f"{matrices}{place}"] @ kind.reshape(*shape, -1)).view(kind.shape)

@@ -134,7 +134,8 @@ def test_it_works_like_any_module(block, kernel_calls):
     assert_close(*(torch.autograd.grad(each(x).sum(), x) for each in (quick, model)), **CLOSE)
     x, expected = x.detach(), model(x).detach()
     assert_close(torch.compile(quick, fullgraph=True, backend="eager")(x), expected, **CLOSE)
-    assert_close(torch.export.export(quick, (x,)).module()(x), expected, **CLOSE)
+    for strict in False, True:
+        assert_close(torch.export.export(quick, (x,), strict=strict).module()(x), expected, **CLOSE)
     assert_close(quick.to(memory_format=torch.channels_last)(x), expected, **CLOSE)
     assert quick(x[:0]).shape == (0, 64, 5, 5)
     kernel_calls.clear()
