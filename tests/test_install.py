@@ -107,6 +107,7 @@ def test_a_git_url_with_the_real_lie_learn(source, venv, tmp_path):
     url = f"filtra-escnn[escnn-deps] @ git+file://localhost{source}"
     installed = install(venv, url, cwd=tmp_path, **NO_COMPILER)
     assert "escnn" not in installed and installed["numpy"].startswith("1.")
+    assert "tifffile" not in installed
     install(venv, "--no-deps", "escnn", cwd=tmp_path)
     assert algorithm(venv) == "fourier"
 
