@@ -142,3 +142,9 @@ os.wait()
 @pytest.mark.skipif(not hasattr(os, "fork") or sys.platform == "darwin", reason="needs fork")
 def test_a_child_that_is_forked_during_a_compilation_can_compile():
     assert python("-c", FORKS) == "True\n"
+
+
+def test_scratch_that_cannot_be_had_is_a_memory_error():
+    step = Step(count.compile(runtime.TARGET), Job.of(by=1), 1, 1, [Span(0, 1)], scratch=2**58)
+    with pytest.raises(MemoryError, match="scratch"):
+        Program(runtime.TARGET, [step], 1)(torch.zeros(1))

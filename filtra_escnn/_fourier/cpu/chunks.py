@@ -57,7 +57,8 @@ class Parts(NamedTuple):
     outputs: int
     slots: int
     term_step: int
-    work: int
+    patches: int
+    work: int  # For any number of vectors.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -93,7 +94,13 @@ def divide(
     slots = max(len(cutter.slots(own)[0]) for own in outputs)
     work = max(map(work_vectors, cutter.steps)) * target.lanes
     return Parts(
-        joined(parts), max(map(len, inputs)), max(map(len, outputs)), slots, cutter.term_step, work
+        joined(parts),
+        max(map(len, inputs)),
+        max(map(len, outputs)),
+        slots,
+        cutter.term_step,
+        cutter.patches,
+        work,
     )
 
 
@@ -133,6 +140,9 @@ class _Cutter:
         self.per_chunk = [min(self._chunk_size(k), len(plan.sources[k].channels)) for k in kinds]
         terms = max(self.per_chunk[k] * self.steps[k].coupling.outputs for k in kinds)
         self.term_step = odd_lines(terms * target.lanes)
+        self.is_adjoint = use in ("backward", "unpack")
+        planes = max(self.per_chunk[k] * plan.sources[k].kind.size for k in kinds)
+        self.patches = planes * plan.taps * target.lanes * self.is_adjoint
 
     def _chunk_size(self, kind: int) -> int:
         """Terms that few slots use should stay in L1. With many, a longer sum saves more."""
@@ -170,7 +180,7 @@ class _Cutter:
         slots, plane = [] if self.packs else self._runs_of_slots(outputs), 0
         for kind, (fields, steps) in enumerate(zip(self.plan.sources, self.steps, strict=True)):
             is_unrolled = steps.cost <= UNROLLED and not self.packs
-            adjoint, size = self.use in ("backward", "unpack"), self.plan.kernel_size
+            adjoint, size = self.is_adjoint, self.plan.kernel_size
             # Only AVX-512 shifts across two vectors in one instruction.
             has_rows = self.has_whole_rows and not adjoint and size <= self.target.lanes == 16
             form = Form(steps, size, is_unrolled, adjoint, has_rows)

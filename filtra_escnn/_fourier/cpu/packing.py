@@ -145,7 +145,7 @@ def _job(plan: Plan, target: Target, threads: int, adjoint: bool) -> tuple[Store
             ["planes", "copy"], whole_lines((parts.inputs * plan.taps + width) * most * width)
         ),
         "terms": parts.term_step * most,
-        "work": whole_lines(parts.work),
+        "work": whole_lines(parts.work + most * parts.patches),
     }
     job = Job.of(
         parts=parts.parts,

@@ -135,7 +135,7 @@ class Schedule:
             "slots": slots * (use != "weight_gradient"),
             "spread": slots * correlates,
             "copy": max(t.channels_last * (n + -n % width) * spacing for t, n, spacing in sides),
-            "work": whole_lines(parts.work),
+            "work": whole_lines(parts.work + vectors * parts.patches),
         }
         job = passes.Job.of(
             tasks=tasks,

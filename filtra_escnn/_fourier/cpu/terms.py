@@ -1,7 +1,6 @@
 """Steps 2 and 3, generated for one kind of field: from its planes to its terms, or back."""
 
 import functools
-from functools import partial
 from typing import NamedTuple
 
 from ..._jit.language import (
@@ -108,11 +107,6 @@ class _Taps:
 
         return read
 
-    def add(self, plane: Floats, tap: Index, value: Vector) -> None:
-        place = plane + self._offset(tap)
-        old = place.load()
-        place.store(where(self._mask(tap), old + value, old))
-
 
 class _Field(NamedTuple):
     """One field, at one vector of pixels."""
@@ -144,13 +138,14 @@ class _Field(NamedTuple):
             filter_channel(c, writer(self.work.vector(c * count)))
         apply(coupling, reader(self.work), writer(self.terms))
 
-    def spread(self) -> None:
+    def spread(self, patches: Floats) -> None:
+        """The adjoint, as far as a value for each channel and tap."""
         mix, filtering, coupling = self.form.steps
         chain, count = [sums.adjoint for sums in reversed(filtering)], filtering[-1].outputs
 
         def spread_channel(c: Index, modes: Read) -> None:
-            add, work = partial(self.taps.add, self._plane(c)), self.work.vector(mix.inputs * count)
-            apply_in_turn(chain, lambda mode: modes(c * count + mode), add, work)
+            taps, work = patches.vector(c * chain[-1].outputs), self.work.vector(mix.inputs * count)
+            apply_in_turn(chain, lambda mode: modes(c * count + mode), writer(taps), work)
 
         if self.form.is_unrolled:
             modes = evaluate(coupling.adjoint, reader(self.terms))
@@ -181,6 +176,7 @@ def make_terms(
     size, per_field = form.steps.mix.inputs, form.steps.coupling.outputs
     count, spacing, step = chunk.count, window.spacing, chunk.step
     planes += chunk.first_plane * spacing
+    taps_count, patches = form.steps.filtering[0].inputs, work.vector(work_vectors(form.steps))
     for vector in loop(0, vectors):
         taps = _Taps(window, first + vector, form)
         for number in loop(0, count):
@@ -188,12 +184,51 @@ def make_terms(
             own = terms.vector(number * per_field) + vector * step
             field = _Field(form, taps, pixels, spacing, own, work)
             if form.adjoint:
-                field.spread()
+                field.spread(patches.vector((vector * count + number) * size * taps_count))
             else:
                 field.gather()
+    if form.adjoint:
+        _add_patches(
+            window,
+            planes,
+            count * size,
+            patches,
+            first,
+            vectors,
+            taps=taps_count,
+            per_slice=taps_count // form.kernel_size,
+        )
+
+
+@kernel
+def _add_patches(
+    window: Window,
+    planes: Floats,
+    count: Int,
+    patches: Floats,
+    first: Int,
+    vectors: Int,
+    *,
+    taps: int,
+    per_slice: int,
+) -> None:
+    """One tap at a time, since a load stalls if it overlaps a store that was just made."""
+    spacing = window.spacing
+    for tap in loop(0, taps):
+        for vector in loop(0, vectors):
+            masks = window.is_inside + ((first + vector) * per_slice + tap % per_slice) * lanes()
+            is_inside, pixels = (
+                masks.load().differs_from(0),
+                planes.vector(first + vector) + window.taps[tap],
+            )
+            values = patches.vector(vector * count * taps + tap)
+            for plane in loop(0, count):
+                place = pixels + plane * spacing
+                old = place.load()
+                place.store(where(is_inside, old + values.vector(plane * taps).load(), old))
 
 
 def work_vectors(steps: Terms) -> int:
-    """The scratch that `make_terms` needs."""
+    """The scratch that `make_terms` needs, besides the adjoint's patches."""
     fold, modes = steps.filtering
     return steps.mix.inputs * modes.outputs + fold.outputs
