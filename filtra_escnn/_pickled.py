@@ -15,9 +15,11 @@ from ._math.planar import planar_group
 from ._native.channelwise import Channelwise, Concatenation, GroupMaximum
 from ._native.pools import CompiledPool
 from ._native.runs import NativeRun
+from ._native.sampled import SampledActivation
 
 # The modules of a fast export.
-for _module in FixedConvolution, CompiledPool, Channelwise, Concatenation, GroupMaximum, NativeRun:
+_SMALL_STAGES = CompiledPool, Channelwise, Concatenation, GroupMaximum, SampledActivation
+for _module in FixedConvolution, NativeRun, *_SMALL_STAGES:
     _module.__module__ = __name__
 
 

@@ -12,7 +12,7 @@ from torch.nn import Parameter
 from .._basis.basis import Layer
 from .._fourier import call
 from .._fourier.backend import Finish
-from .._fourier.cpu.staging import convolution_steps, joins_runs
+from .._fourier.cpu.staging import can_halve, convolution_steps, joins_runs
 from .._fourier.keys import plan_from_key
 from .._native.stage import Planned, Stage
 from .._torch import is_eager, own_buffers, own_parameters
@@ -143,9 +143,12 @@ class FixedConvolution(Layer, Stage):
                 return None
             return (packed, bias) if (bias.shape, bias.dtype) == (shape[1:2], x.dtype) else None
 
-        return Planned(
-            shape, partial(convolution_steps, problem, self.description["rectifies"]), constants
-        )
+        steps = partial(convolution_steps, problem, self.description["rectifies"])
+        halved = None
+        if len(shapes) == 1 and can_halve(problem):
+            smaller = torch.Size([*shape[:2], *(side // 2 for side in shape[2:])])
+            halved = Planned(smaller, partial(steps, halves=True), constants)
+        return Planned(shape, steps, constants, halved=halved)
 
     def _weights_of(self, kernel: Tensor) -> Tensor:
         """Those that give a filter, as torch's convolutions take it."""

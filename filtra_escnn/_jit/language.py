@@ -20,6 +20,7 @@ from .values import (
     constant,
     first_lanes,
     lanes,
+    larger,
     maximum,
     minimum,
     multiply_add,

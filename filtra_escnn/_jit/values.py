@@ -142,6 +142,11 @@ def maximum(a: Value, b: Operand) -> Value:
     return where(a < b, b, a)
 
 
+def larger(a: Value, b: Value) -> Value:
+    """If either is NaN, so is the result, as in torch's pools."""
+    return where(b.differs_from(b), b, maximum(a, b))
+
+
 def first_lanes(count: Operand, width: int | None = None) -> Mask:
     """`count` may be any number, even a negative one."""
     width = width or lanes()

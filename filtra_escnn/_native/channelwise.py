@@ -1,6 +1,7 @@
 """The stages of a fast export that treat each pixel alone."""
 
 import itertools
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -8,10 +9,8 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .._jit.program import Span, Step
-from .._torch import own_parameters
 from .channelwise_kernel import channelwise_step
 from .stage import Places, Planned, Stage
-from .suitable import holds_floats
 
 
 class Channelwise(Stage):
@@ -30,14 +29,7 @@ class Channelwise(Stage):
         return x if self.activation is None else getattr(F, self.activation)(x)
 
     def plan(self, *shapes: torch.Size) -> Planned:
-        (shape,), parameters = shapes, own_parameters(self)
-
-        def constants() -> list[Parameter] | None:
-            found = [p for p in parameters.values() if p is not None]
-            fit = (
-                p.shape == shape[1:2] and p.is_contiguous() and not p.requires_grad for p in found
-            )
-            return found if all(fit) and all(map(holds_floats, found)) else None
+        (shape,) = shapes
 
         def steps(at: Places) -> list[Step]:
             scale, shift = at.constants or (None, None)
@@ -46,7 +38,9 @@ class Channelwise(Stage):
             )
             return [step]
 
-        return Planned(shape, steps, constants)
+        return Planned(
+            shape, steps, partial(self.constants, *[shape[1:2] for _ in self.parameters()])
+        )
 
     def extra_repr(self) -> str:
         return f"affine={hasattr(self, 'scale')}, activation={self.activation!r}"

@@ -18,6 +18,7 @@ from .._jit.language import (
     Record,
     Vector,
     kernel,
+    larger,
     loop,
     maximum,
     multiply_add,
@@ -63,13 +64,15 @@ def _channelwise(
             largest = [(source + start).load(mask=mask)]
             for other in loop(1, pooled, carrying=largest):
                 value = (source + other * pixels + start).load(mask=mask)
-                largest[0] = where(value.differs_from(value), value, maximum(largest[0], value))
+                largest[0] = larger(largest[0], value)
             value = largest[0] * scale[channel] if form.scales else largest[0]
             value = value + shift[channel] if form.shifts else value
             value = value + (addend + place + start).load(mask=mask) if form.adds else value
-            if form.activation is not None:
-                value = where(value < 0, _expm1(value) if form.activation == "elu" else 0, value)
-            (y + place + start).store(value, mask)
+            (y + place + start).store(activated(value, form.activation), mask)
+
+
+def activated(x: Vector, activation: str | None) -> Vector:
+    return x if activation is None else where(x < 0, _expm1(x) if activation == "elu" else 0, x)
 
 
 def _expm1(x: Vector) -> Vector:

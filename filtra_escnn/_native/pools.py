@@ -19,6 +19,7 @@ from .taps import Taps
 Sides = tuple[int, ...]
 Weights = Sequence[Sequence[float]]  # Along each axis.
 Steps = Callable[[Span, Span], tuple[torch.Size, list[Step]]]
+HALVING = PoolWindow((2, 2), (2, 2), (0, 0), (1, 1), False)
 
 
 def blur(x: Tensor, weights: Weights, stride: Sides, padding: Sides) -> Tensor:
@@ -85,7 +86,11 @@ class CompiledPool(Stage):
         steps = POOLS[self.kind][1](shape, *self.arguments) if is_covered else None
         if steps is None:
             return None
-        return Planned(steps(ABSENT, ABSENT)[0], lambda at: steps(at.inputs[0], at.output)[1])
+        return Planned(
+            steps(ABSENT, ABSENT)[0],
+            lambda at: steps(at.inputs[0], at.output)[1],
+            is_halving=(self.kind, self.arguments) == ("max", HALVING),
+        )
 
     def extra_repr(self) -> str:
         return ", ".join(map(repr, (self.kind, *self.arguments)))

@@ -1,5 +1,7 @@
 """Consecutive stages of a fast export as one native call, with its inner tensors in kept memory."""
 
+import itertools
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -85,11 +87,19 @@ class NativeRun(Stage):
     def _prepare(self, stages: Sequence[Stage], inputs: list[torch.Size]) -> _Prepared | None:
         if runtime.why_unavailable() or not all(len(s) > 1 and s.numel() for s in inputs):
             return None
-        shapes, plans, constants = list(inputs), [], []
+        shapes, constants = list(inputs), []
+        plans: list[Planned] = []
+        uses = Counter(itertools.chain(self.outputs, *self.wiring))
         for stage, taken in zip(stages, self.wiring, strict=True):
             planned = stage.plan(*(shapes[i] for i in taken))
             if planned is None or (own := planned.constants()) is None:
                 return None
+            last = len(shapes) - 1
+            is_only_use = bool(plans) and list(taken) == [last] and uses[last] == 1
+            if is_only_use and planned.is_halving and (both := plans[-1].halved):
+                # The pool's output is then made in its place, as if it were concatenated.
+                plans[-1], shapes[-1] = both, both.shape
+                planned = Planned(both.shape, lambda at: [], starts=[0])
             shapes.append(planned.shape)
             plans.append(planned)
             constants.append([tensor.numel() for tensor in own])

@@ -1,11 +1,13 @@
 """A fast export's consecutive stages as one native call, against the same stages one by one."""
 
 import copy
+import functools
 import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from fourier_reference import running
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ESCNN, ROOT, with_random_bias
@@ -197,6 +199,70 @@ def test_elu_and_the_group_maximum_to_the_last_bits(target, monkeypatch):
         elu, torch.nn.functional.elu(x.double()).float(), rtol=4e-7, atol=0, equal_nan=True
     )
     assert_close(largest, x.amax(1, keepdim=True), rtol=0, atol=0, equal_nan=True)
+
+
+HALVING = CompiledPool("max", (2, 2), (2, 2), (0, 0), (1, 1), False)
+
+
+@functools.cache
+def stage_of(group, kernel_size, stride, padding):
+    fields = ESCNN.mixed(group)
+    layer = nn.R2Conv(fields, fields, kernel_size, padding, stride, basis="filtra-smooth")
+    x = torch.randn(2, fields.size, kernel_size + 4, kernel_size + 4)
+    return export(with_random_bias(layer), x, algorithm="fourier").conv2d, fields.size
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from([("C4", 3, 1, 1), ("C8", 3, 1, 0), ("D4", 1, 1, 0), ("C4", 5, 2, 2)]),
+    st.tuples(st.integers(1, 5), st.integers(4, 70), st.sampled_from([4, 5, 17, 34, 700])),
+    st.booleans(),
+    st.sampled_from(runnable_targets()[:2]),
+    st.integers(1, 3),
+)
+def test_a_pool_is_taken_as_its_layer_is_stored(layer, shape, rectifies, target, threads):
+    stage, channels = stage_of(*layer)
+    stage.description["rectifies"] = rectifies
+    x, run = torch.randn(shape[0], channels, *shape[1:]), NativeRun([[0], [1]], [2])
+    x[-1, :, -1, -1] = x[0, :, 0, 1] = torch.nan
+    with running(target._replace(checked=True), threads):
+        (y,) = run([stage, HALVING], x)
+        assert_close(y, torch.max_pool2d(stage(x), 2), **CLOSE, equal_nan=True)
+    (prepared,) = run._cases.values()
+    assert len(prepared.program.steps) == 1
+
+
+@pytest.mark.parametrize("wiring, outputs", [([[0], [1]], [1, 2]), ([[0], [1], [1]], [2, 3])])
+def test_a_layers_output_is_kept_if_more_than_the_pool_needs_it(wiring, outputs):
+    stage, channels = stage_of("C4", 3, 1, 1)
+    stages, x = [stage, HALVING, HALVING][: len(wiring)], torch.randn(2, channels, 9, 12)
+    values, run = [x, stage(x), *[HALVING(stage(x))] * 2], NativeRun(wiring, outputs)
+    assert_close(run(stages, x), [values[i] for i in outputs], **CLOSE)
+    assert run._memory
+
+
+def sampling_network(function="p_elu", frequency=2):
+    space = ESCNN.space("SO2")
+    image, irreps = ESCNN.scalars(space, 1), space.fibergroup.bl_irreps(frequency)
+    sampling = nn.FourierPointwise(space, 2, irreps, function=function, out_irreps=irreps[:2], N=40)
+    return nn.SequentialModule(
+        nn.R2Conv(image, sampling.in_type, 5, basis="filtra-smooth"),
+        sampling,
+        nn.R2Conv(sampling.out_type, image, 3, basis="filtra-smooth"),
+    ).eval()
+
+
+@pytest.mark.parametrize("function", ["p_elu", "p_relu", "p_tanh"])
+def test_a_sampled_nonlinearity_stays_in_the_run(function, calls):
+    model, x = sampling_network(function), torch.randn(3, 1, 11, 16)
+    quick = export(model, torch.randn(1, 1, 9, 9), algorithm="auto")
+    for each in x, x[:1]:
+        quick(each), calls.clear()
+        assert_close(quick(each), model(model.in_type(each)).tensor, **CLOSE)
+        assert (calls[0] == "run") == (function != "p_tanh")
+    for parameter in quick.parameters():
+        parameter.data.mul_(1.5)
+    assert_close(quick(x), quick(x.clone().requires_grad_()), **CLOSE)
 
 
 def test_a_saved_file_holds_no_memory(quick):

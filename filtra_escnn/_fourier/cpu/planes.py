@@ -25,6 +25,7 @@ from ..._jit.language import (
     first_lanes,
     kernel,
     lanes,
+    larger,
     loop,
     maximum,
     shuffle,
@@ -34,7 +35,7 @@ from ..._jit.language import (
     where,
     zeros,
 )
-from ..._jit.linear import Index, apply
+from ..._jit.linear import Index, Read, apply, evaluate
 from ..._jit.sums import Sums
 
 BLANK = -1  # The place of a cell that is not in the tensor.
@@ -54,6 +55,7 @@ class Cells(Record):
     run_step: Int  # From one channel to the next, where the runs are,
     channel_step: Int  # in the tensor,
     spacing: Int  # and in the planes.
+    row: Int  # From a cell of the output to the one below it.
     squares: Ints  # The first cell of each vector that is copied.
     places: Ints
     is_inside: Bytes
@@ -71,13 +73,20 @@ class SameFields(Record):
 class Format(NamedTuple):
     channels_last: bool
     step: int = 1  # From one cell of a run to the next.
+    is_halved: bool = False  # Then the runs are the even rows, and their places are doubled.
 
     def cells(
-        self, places: np.ndarray, channel_step: int, spacing: int, width: int, blanks: bool
+        self,
+        places: np.ndarray,
+        channel_step: int,
+        spacing: int,
+        width: int,
+        blanks: bool,
+        row: int = 0,
     ) -> Stored:
         """`places` fill whole vectors of this width. `blanks` says that those are to be zeros."""
         is_inside = places != BLANK
-        steps = {"channel_step": channel_step, "spacing": spacing}
+        steps = {"channel_step": channel_step, "spacing": spacing, "row": row}
         if self.channels_last:
             squares = np.flatnonzero(blanks | is_inside.reshape(-1, width).any(axis=1)) * width
             runs = CellRun.table(
@@ -193,6 +202,23 @@ class _Field:
 
         apply(sums, lambda i: (planes + self.spacing * i).load(), write)
 
+    def store_halved(
+        self, piece: _Piece, row: Value, sums: Sums, tensor: Floats, ending: Ending, bias: Floats
+    ) -> None:
+        def channels_at(cell: Value) -> Read:
+            planes = (self.planes + cell).in_register()
+            return evaluate(sums, lambda i: (planes + self.spacing * i).load())
+
+        upper, lower = channels_at(piece.cell), channels_at(piece.cell + row)
+        evens, odds = range(0, lanes(), 2), range(1, lanes(), 2)
+        mask = None if piece.mask is None else shuffle(evens, piece.mask)
+        target = (tensor + piece.place // 2).in_register()
+        for c in range(sums.outputs):
+            columns = larger(upper(c), lower(c))
+            value = larger(shuffle(evens, columns), shuffle(odds, columns))
+            shift = bias[self.channels[c]] if ending.has_bias else value
+            (target + self.channel(c)).store(ending.apply(value, shift, target, mask), mask)
+
 
 @kernel
 def load(
@@ -229,6 +255,26 @@ def store(
         for run in cells.runs:
             for piece in _pieces(run, step):
                 field.store(piece, sums, tensor, ending, bias, addend)
+
+
+@kernel
+def store_halved(
+    fields: SameFields,
+    cells: Cells,
+    tensor: Floats,
+    planes: Floats,
+    bias: Floats,
+    addend: Floats,
+    *,
+    sums: Sums,
+    ending: Ending,
+) -> None:
+    """Like `store`, of the largest of each 2×2 pixels. A bias and a ReLU may as well come after."""
+    for number in loop(0, fields.count):
+        field = _Field(fields, number, cells, planes, sums.adjoint)
+        for run in cells.runs:
+            for piece in _pieces(run, 1):
+                field.store_halved(piece, cells.row, sums, tensor, ending, bias)
 
 
 @kernel

@@ -24,21 +24,30 @@ STRETCH = 32  # The weights' gradient adds up a sum's lanes once for so many vec
 
 
 class Schedule:
-    """`formats` say whether x and y are channels-last."""
+    """`formats` say whether x and y are channels-last. With `halves`, y is after a max-pool."""
 
     def __init__(
-        self, problem: Problem, formats: tuple[bool, bool], target: Target, threads: int
+        self,
+        problem: Problem,
+        formats: tuple[bool, bool],
+        target: Target,
+        threads: int,
+        halves: bool = False,
     ) -> None:
         self.problem, self.formats, self.target, self.threads = problem, formats, target, threads
         self.plan = plan = problem.plan
         sides = zip(problem.in_size, problem.out_size, problem.stride, problem.padding, strict=True)
         axes = [Axis(n, m, plan.kernel_size, plan.dilation, *window) for n, m, *window in sides]
-        if all(axis == Axis(axis.inputs, axis.inputs, 1, plan.dilation) for axis in axes):
+        if halves:
+            axes = [axis._replace(outputs=axis.outputs // 2 * 2) for axis in axes]
+        elif all(axis == Axis(axis.inputs, axis.inputs, 1, plan.dilation) for axis in axes):
             pixels = math.prod(problem.in_size)  # Each stands alone, so an image is one long row.
             axes = [Axis(1, 1), Axis(pixels, pixels)]
         self.axes, self.pixels = tuple(axes), problem.batch * math.prod(problem.out_size)
         self.x = Images.of(plan.groups * plan.in_size, [a.inputs for a in axes], formats[0])
         self.y = Images.of(plan.groups * plan.out_size, [a.outputs for a in axes], formats[1])
+        if halves:
+            self.y = Images(self.y.channels, tuple(a.outputs // 2 for a in axes), False, True)
         self._input, self._output = (
             Way(False, self.x.format(axes[-1].stride)),
             Way(True, self.y.format()),

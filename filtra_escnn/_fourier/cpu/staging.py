@@ -8,6 +8,7 @@ from ..._native.channelwise_kernel import channelwise_step
 from ..._native.stage import Places
 from ..problem import Problem
 from . import gradients, rule
+from .matrices import matrices_of
 from .schedule import Schedule
 
 
@@ -16,10 +17,17 @@ def joins_runs(problem: Problem) -> bool:
     return runtime.TARGET.lanes >= 8 or not rule.why_slower(problem, expands=False)
 
 
-def convolution_steps(problem: Problem, rectifies: bool, at: Places) -> list[Step]:
-    schedule = Schedule(
-        problem, (False, False), runtime.TARGET, runtime.threads_for(rule.values(problem))
-    )
+def can_halve(problem: Problem) -> bool:
+    """Whether a max-pool of 2×2 pixels can be taken as the output is stored."""
+    are_short = all(target.collect.nodes for target in matrices_of(problem.plan).targets)
+    return are_short and len(problem.out_size) == 2 and not problem.transposed
+
+
+def convolution_steps(
+    problem: Problem, rectifies: bool, at: Places, halves: bool = False
+) -> list[Step]:
+    threads = runtime.threads_for(rule.values(problem))
+    schedule = Schedule(problem, (False, False), runtime.TARGET, threads, halves)
     (x, *others), y, (weights, bias) = at.inputs, at.output, at.constants
     residual = others[0] if others else None
     if not problem.transposed:

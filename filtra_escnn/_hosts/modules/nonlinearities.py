@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..._native import sampled
 from ..host import Host, replacing
 from ..protocols import GeometricTensor
 from .channels import Channels, FieldSet, by_size, lengths, like, mixed, sizes_of
@@ -31,6 +32,9 @@ def by_norm(module: Nonlinearity, x: Tensor) -> Tensor:
 
 def by_samples(module: Nonlinearity, x: Tensor) -> Tensor:
     """`FourierPointwise` and its quotient form."""
+    for function, name in sampled.ACTIVATIONS:
+        if module._function is function and sampled.covers(x, module.A, module.Ainv):
+            return sampled.sampled(x, module.A, module.Ainv, name)
     # With the pixels on one axis the samples are no view, so the function is cheap in place.
     fields = (x.flatten(2) if x.ndim > 2 else x).unflatten(1, (-1, module.A.shape[1]))
     y = mixed(module.Ainv, module._function(mixed(module.A, fields)))

@@ -7,11 +7,13 @@ from typing import cast
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from ..._conv.fixed import FixedConvolution
 from ..._native.channelwise import Channelwise, Concatenation, GroupMaximum
 from ..._native.pools import CompiledPool
 from ..._native.runs import NativeRun
+from ..._native.sampled import SampledActivation
 from ..._native.stage import Stage
 from ..._torch import named_arguments
 from .folding import operator_of, readers
@@ -24,6 +26,7 @@ ACTIVATIONS: dict[Callable | None, str] = {
     aten.elu: "elu",
     aten.elu_: "elu",
 }
+MOST_CHANNELS = 32  # Of a sampled field and its result. More would not fit in any registers.
 # A stage, the nodes that it replaces, and its inputs.
 Found = tuple[Stage, list[Node], list[Node]]
 
@@ -34,7 +37,7 @@ def join(graph: Graph, known: Precomputed, modules: dict[str, torch.nn.Module]) 
     for node in list(graph.nodes):
         if node in replaced or not any(other.op == "call_module" for other in node.all_input_nodes):
             continue
-        for recognise in _channelwise, _group_maximum, _concatenation, _blur:
+        for recognise in _channelwise, _group_maximum, _concatenation, _blur, _sampled:
             if found := recognise(node, known):
                 modules[node.name], nodes, inputs = found
                 with graph.inserting_before(node):
@@ -113,9 +116,7 @@ def _channelwise(node: Node, known: Precomputed) -> Found | None:
 
 
 def _group_maximum(node: Node, known: Precomputed) -> Found | None:
-    nodes = [node]
-    while len(nodes) < 3 and len(nodes[-1].users) == 1:
-        nodes.append(_only_user(nodes[-1]))
+    nodes = _chain(node, 3)
     if [operator_of(each) for each in nodes] != [aten.unflatten, aten.amax, aten.flatten]:
         return None
     others, shape = [tuple(each.args[1:]) for each in nodes[1:]], node.meta["val"].shape
@@ -151,6 +152,34 @@ def _blur(node: Node, known: Precomputed) -> Found | None:
         return None
     factors = tuple(tuple(along.tolist()) for along in weights)
     return CompiledPool("blur", factors, stride, padding), [node], [x]
+
+
+def _sampled(node: Node, known: Precomputed) -> Found | None:
+    """The operators of escnn's `FourierPointwise`, as this package runs it."""
+    nodes = _chain(node, 8)
+    activation = _activation(nodes[4]) if len(nodes) == 8 else None
+    others = aten.flatten, aten.unflatten, aten.flatten, aten.matmul, aten.flatten, aten.matmul
+    if not activation or tuple(map(operator_of, nodes[:4] + nodes[5:])) != (*others, aten.reshape):
+        return None
+    x, matrices = node.all_input_nodes[0], [nodes[i].all_input_nodes[0] for i in (3, 6)]
+    if not all(matrix in known and known[matrix].dim() == 2 for matrix in matrices):
+        return None
+    there, back = (known[matrix] for matrix in matrices)
+    given, found = x.meta["val"].shape, nodes[-1].meta["val"].shape
+    arguments = [nodes[i].args[1:] for i in (0, 1, 2, 5)]
+    is_by_field = arguments == [(2,), (1, [-1, there.shape[1]]), (3,), (3,)]
+    keeps_pixels = statically_known_true(sym_eq((given[0], *given[2:]), (found[0], *found[2:])))
+    if not (is_by_field and keeps_pixels) or there.shape[1] + len(back) > MOST_CHANNELS:
+        return None
+    return SampledActivation(there, back, activation), nodes, [x]
+
+
+def _chain(node: Node, most: int) -> list[Node]:
+    """It and those that follow, for as long as each has one user."""
+    nodes = [node]
+    while len(nodes) < most and len(nodes[-1].users) == 1:
+        nodes.append(_only_user(nodes[-1]))
+    return nodes
 
 
 def _only_user(node: Node) -> Node:
