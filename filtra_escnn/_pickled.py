@@ -12,13 +12,13 @@ from ._conv.fixed import FixedConvolution
 from ._hosts.filtra import FiltraBasisExpansion
 from ._hosts.protocols import HostGroup, Representation
 from ._math.planar import planar_group
-from ._native.channelwise import Channelwise, Concatenation, GroupMaximum
+from ._native.channelwise import Channelwise, Concatenation, GroupMaximum, Selection
 from ._native.pools import CompiledPool
 from ._native.runs import NativeRun
 from ._native.sampled import SampledActivation
 
 # The modules of a fast export.
-_SMALL_STAGES = CompiledPool, Channelwise, Concatenation, GroupMaximum, SampledActivation
+_SMALL_STAGES = CompiledPool, Channelwise, Concatenation, GroupMaximum, Selection, SampledActivation
 for _module in FixedConvolution, NativeRun, *_SMALL_STAGES:
     _module.__module__ = __name__
 

@@ -66,6 +66,27 @@ class GroupMaximum(Stage):
         )
 
 
+class Selection(Stage):
+    """Some channels, in any order."""
+
+    def __init__(self, channels: tuple[int, ...]) -> None:
+        super().__init__()
+        self.channels = channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.index_select(1, torch.tensor(self.channels, device=x.device))
+
+    def plan(self, *shapes: torch.Size) -> Planned | None:
+        batch, channels, *sides = shapes[0]
+        shape = torch.Size([batch, len(self.channels), *sides])
+        if not all(0 <= channel < channels for channel in self.channels):
+            return None
+        return Planned(
+            shape,
+            lambda at: [channelwise_step(shape, at.inputs[0], at.output, sources=self.channels)],
+        )
+
+
 class Concatenation(Stage):
     """Of channels. The parts of a single image can be made in their places, and not be copied."""
 

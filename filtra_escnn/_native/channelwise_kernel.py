@@ -1,9 +1,10 @@
 """One pass over a tensor that treats each pixel alone: y = activation(scale · x + shift + addend).
 
-It can also take the largest of each few channels, and write to some channels of a wider tensor.
+It can also pick channels, take the largest of each few, and write into a wider tensor.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from .._jit.language import (
     INT32,
     Floats,
     Int,
+    Ints,
     Record,
     Vector,
     kernel,
@@ -37,10 +39,11 @@ class Form(NamedTuple):
 class _Job(Record):
     planes: Int  # Of the output, in the whole batch.
     tasks: Int
-    channels: Int
     pixels: Int
-    pooled: Int  # The input's channels behind each of the output's.
-    image_step: Int  # In the output.
+    sources: Ints  # The first of the input's channels behind each of the output's,
+    pooled: Int  # and how many there are.
+    input_step: Int  # From one image to the next.
+    image_step: Int  # The same in the output.
 
 
 @kernel
@@ -58,8 +61,9 @@ def _channelwise(
 ) -> None:
     pixels, pooled = job.pixels, job.pooled
     for plane in loop(job.planes * task // job.tasks, job.planes * (task + 1) // job.tasks):
-        channel, source = plane % job.channels, x + plane * pooled * pixels
-        place = plane // job.channels * job.image_step + channel * pixels
+        image, channel = plane // job.sources.length, plane % job.sources.length
+        source = x + image * job.input_step + job.sources[channel] * pixels
+        place = image * job.image_step + channel * pixels
         for start, mask in vectors(pixels):
             largest = [(source + start).load(mask=mask)]
             for other in loop(1, pooled, carrying=largest):
@@ -96,6 +100,7 @@ def channelwise_step(
     shift: Span | None = None,
     addend: Span | None = None,
     activation: str | None = None,
+    sources: Sequence[int] | None = None,
     pooled: int = 1,
     image_step: int | None = None,
 ) -> Step:
@@ -105,9 +110,10 @@ def channelwise_step(
     job = _Job.of(
         planes=planes,
         tasks=threads,
-        channels=shape[1],
         pixels=shape[2:].numel(),
+        sources=sources or range(0, shape[1] * pooled, pooled),
         pooled=pooled,
+        input_step=x.length // shape[0],
         image_step=image_step or shape[1:].numel(),
     )
     operands = [x, y, scale or ABSENT, shift or ABSENT, addend or ABSENT]

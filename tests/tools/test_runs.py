@@ -17,7 +17,7 @@ from filtra_escnn import export
 from filtra_escnn._jit import runtime
 from filtra_escnn._jit.compiler import runnable_targets
 from filtra_escnn._native import runs
-from filtra_escnn._native.channelwise import Channelwise, Concatenation, GroupMaximum
+from filtra_escnn._native.channelwise import Channelwise, Concatenation, GroupMaximum, Selection
 from filtra_escnn._native.pools import CompiledPool
 from filtra_escnn._native.runs import NativeRun
 
@@ -174,6 +174,7 @@ def test_any_wiring_gives_what_its_stages_do_one_by_one(data, batch):
         singles = [
             Channelwise((torch.randn(channels), torch.randn(channels)), "elu"),
             CompiledPool("max", (3, 3), (1, 1), (1, 1), (1, 1), False),
+            Selection((channels - 1, 0, 0)),
             *[GroupMaximum(2)] * (channels % 2 == 0),
         ]
         stages.append(Concatenation() if len(taken) > 1 else data.draw(st.sampled_from(singles)))
@@ -241,6 +242,19 @@ def test_a_layers_output_is_kept_if_more_than_the_pool_needs_it(wiring, outputs)
     assert run._memory
 
 
+def test_fields_are_disentangled_within_the_run(calls):
+    fields = ESCNN.regular(ESCNN.space("C8"), 2)
+    restriction = nn.RestrictionModule(fields, 4)
+    disentangling = nn.DisentangleModule(restriction.out_type)
+    first, last = (nn.R2Conv(f, f, 3, basis="filtra") for f in (fields, disentangling.out_type))
+    model = nn.SequentialModule(first, restriction, disentangling, last).eval()
+    quick = export(model, x := torch.randn(2, 16, 9, 9), algorithm="auto")
+    expected = model(fields(x)).tensor
+    quick(x), calls.clear()
+    assert_close(quick(x), expected, **CLOSE)
+    assert calls == ["run"]
+
+
 def sampling_network(function="p_elu", frequency=2):
     space = ESCNN.space("SO2")
     image, irreps = ESCNN.scalars(space, 1), space.fibergroup.bl_irreps(frequency)
@@ -275,7 +289,8 @@ def test_a_saved_file_holds_no_memory(quick):
     assert size() == before
 
 
-def test_a_stored_file(calls):
-    quick, x, expected = torch.load(ROOT / "tests/format_2/fast_export_run.pt", weights_only=False)
+@pytest.mark.parametrize("name", ["fast_export_run.pt", "fast_export_sampled.pt"])
+def test_a_stored_file(name, calls):
+    quick, x, expected = torch.load(ROOT / "tests/format_2" / name, weights_only=False)
     assert_close(quick(x), expected, **CLOSE)
     assert calls[-1] == "run"

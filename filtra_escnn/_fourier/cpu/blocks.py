@@ -127,8 +127,8 @@ def cut(
 ) -> Blocks:
     """Into blocks of about `most` pixels, for vectors of this width."""
     per_block, extents = _block_shape(axes, batch, most, threads)
-    window = 1 + images[1].is_halved
-    groups, extents = -(-batch // per_block), [extent + extent % window for extent in extents]
+    pool = 1 + images[1].is_halved
+    groups, extents = -(-batch // per_block), [extent + extent % pool for extent in extents]
     starts = [range(0, axis.outputs, extent) for axis, extent in zip(axes, extents, strict=True)]
     # Neighbours add to the same pixels of the input's gradient, so threads take alternate strips.
     per_strip = len(starts[0])
@@ -150,7 +150,7 @@ def cut(
         origins = firsts * axis.stride + [piece.inside.start for piece in pieces]
         layout = np.add.outer(layout * len(numbers), [numbers[piece] for piece in pieces])
         x = np.add.outer(x, origins.clip(0, axis.inputs - 1) * x_step)
-        y = np.add.outer(y, firsts // window * y_step)
+        y = np.add.outer(y, firsts // pool * y_step)
         shapes.append(list(numbers))
     made = [
         _layout(axes, count, pieces, images, width, writes_input)
@@ -230,7 +230,7 @@ def _layout(
     # The arrays grow by an axis at a time: cells as [phase, cell], and masks as [tap, pixel].
     places, targets, taps = np.zeros((1, 1), int), np.zeros(1, int), np.zeros((1, 1), int)
     is_inside = is_fresh = masks = np.ones((1, 1), bool)
-    is_output, phases, offsets, window = masks[0], taps, taps, 1 + images[1].is_halved
+    is_output, phases, offsets, pool = masks[0], taps, taps, 1 + images[1].is_halved
     for a, (axis, (outputs, inside, fresh)) in enumerate(zip(axes, pieces, strict=True)):
         shifts, remainders = np.divmod(axis.taps, axis.stride)
         first = inside.start // axis.stride if a else shifts[0]
@@ -257,7 +257,7 @@ def _layout(
             is_inside, is_fresh, masks = (
                 _grown(np.logical_and, m, every) for m in (is_inside, is_fresh, masks)
             )
-            targets = np.add.outer(targets, np.arange(count) * y_image * window).ravel()
+            targets = np.add.outer(targets, np.arange(count) * y_image * pool).ravel()
             is_output, offsets = is_output.repeat(count), offsets * count
 
     def cells_of(side: int, places: np.ndarray, is_live: np.ndarray, blanks: bool) -> Stored:
@@ -268,7 +268,7 @@ def _layout(
 
     vectors = int(np.flatnonzero(is_output)[-1]) // width + 1
     row = len(targets) // pieces[0].outputs
-    is_output &= np.arange(len(targets)) // row % window == 0  # The row below goes with each.
+    is_output &= np.arange(len(targets)) // row % pool == 0  # The row below goes with each.
     spacing, output_spacing = odd_lines(places.size + width), odd_lines(len(targets) + width)
     taps = phases * places.shape[1] + offsets
     window = Window.of(

@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from ..._conv.fixed import FixedConvolution
-from ..._native.channelwise import Channelwise, Concatenation, GroupMaximum
+from ..._native.channelwise import Channelwise, Concatenation, GroupMaximum, Selection
 from ..._native.pools import CompiledPool
 from ..._native.runs import NativeRun
 from ..._native.sampled import SampledActivation
@@ -37,7 +37,7 @@ def join(graph: Graph, known: Precomputed, modules: dict[str, torch.nn.Module]) 
     for node in list(graph.nodes):
         if node in replaced or not any(other.op == "call_module" for other in node.all_input_nodes):
             continue
-        for recognise in _channelwise, _group_maximum, _concatenation, _blur, _sampled:
+        for recognise in _channelwise, _group_maximum, _selection, _concatenation, _blur, _sampled:
             if found := recognise(node, known):
                 modules[node.name], nodes, inputs = found
                 with graph.inserting_before(node):
@@ -124,6 +124,13 @@ def _group_maximum(node: Node, known: Precomputed) -> Found | None:
     if not is_over_fields or others != [([2], True), (1, 2)] or not isinstance(shape[2], int):
         return None
     return GroupMaximum(shape[2]), nodes, node.all_input_nodes[:1]
+
+
+def _selection(node: Node, known: Precomputed) -> Found | None:
+    if operator_of(node) is not aten.index_select or node.args[1] != 1 or node.args[2] not in known:
+        return None
+    channels = tuple(known[node.args[2]].flatten().tolist())
+    return (Selection(channels), [node], node.all_input_nodes[:1]) if channels else None
 
 
 def _concatenation(node: Node, known: Precomputed) -> Found | None:
