@@ -81,7 +81,8 @@ lint: $(VENV)/test-ready
 benchmark: export MALLOC_TRIM_THRESHOLD_ := 4000000000
 benchmark: export MALLOC_MMAP_THRESHOLD_ := 30000000
 benchmark: $(VENV)/benchmark-ready
-	for script in bases convolution peer networks export; done
+	$(BIN)/pip install --no-deps openvino  # Its dependencies would bring a package for telemetry.
+	for script in bases convolution peer networks export; do $(BIN)/python benchmarks/$$script.py || exit; done
 
 # Runs in $(PYTHON)'s own environment, with its own torch and with no network. The steps are in
 # order of value. Each appends its output to $(GPU_OUT) as it comes, and a failure stops no other.

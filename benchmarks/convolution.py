@@ -1,6 +1,6 @@
 """Whole layers against torch's, and the backbone against stock escnn.
 
-python benchmarks/convolution.py [layers] [narrow] [volumes] [few_pixels] [autocast] [backbone]
+python benchmarks/convolution.py [layers] [volumes] [few_pixels] [autocast] [backbone]
 """
 
 import itertools

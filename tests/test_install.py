@@ -116,3 +116,11 @@ def test_a_plain_install_leaves_the_hosts_and_numpy_alone():
     required = [r for r in distribution("filtra-escnn").requires if "extra ==" not in r]
     assert not [r for r in required if r.startswith(("escnn", "e2cnn", "lie", "py3nj"))]
     assert [r for r in required if r.startswith("numpy")] == ["numpy>=1.23"]
+
+
+@pytest.mark.parametrize("target", ["demo", "benchmark", "test-windows", "test-arm", "gpu-deps"])
+def test_the_recipes_that_no_test_runs_are_valid_shell(target):
+    recipe = subprocess.run(
+        ["make", "-n", target], cwd=ROOT, check=True, capture_output=True
+    ).stdout
+    subprocess.run(["bash", "-n"], input=recipe, check=True)

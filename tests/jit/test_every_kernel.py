@@ -10,6 +10,7 @@ from support import ESCNN, run, with_random_bias
 from test_kernel_dimensions import check, plan_of
 
 from filtra_escnn import export
+from filtra_escnn._fourier.cpu import rule
 from filtra_escnn._jit import runtime
 from filtra_escnn._jit.compiler import runnable_targets
 from filtra_escnn._native import suitable
@@ -22,7 +23,7 @@ nn, FIELDS = ESCNN.nn, ESCNN.regular(ESCNN.space("C4"), 3)
 def called(request, monkeypatch):
     """The names of the kernels that have run."""
     names, run = set(), runtime.run
-    monkeypatch.setattr(runtime, "run", lambda name, *rest: names.add(name) or run(name, *rest))
+    monkeypatch.setattr(runtime, "run", lambda *a, **k: names.add(a[0]) or run(*a, **k))
     monkeypatch.setattr(suitable, "FEWEST_VALUES", 0)
     with running(request.param, threads=2):
         yield names
@@ -75,6 +76,15 @@ def test_a_fast_export_with_its_bias_sum_and_relu(called):
         assert_matches(fast(x.contiguous(memory_format=layout)), exact(x.double()))
 
 
+def test_a_run_with_a_pool_in_its_layer(called, monkeypatch):
+    monkeypatch.setattr(rule, "why_slower", lambda problem, expands: None)
+    model = nn.SequentialModule(Block().layer, nn.ELU(FIELDS), Block().layer)
+    model.add_module("pool", nn.PointwiseMaxPool(FIELDS, 2))
+    fast = export(model.eval(), x := torch.randn(2, FIELDS.size, 7, 21), algorithm="fourier")
+    assert_matches(fast(x), run(model.double(), x.double()))
+    assert "run" in called
+
+
 @pytest.mark.parametrize(
     "module, kernel",
     [
@@ -82,8 +92,9 @@ def test_a_fast_export_with_its_bias_sum_and_relu(called):
         (nn.PointwiseAvgPool(FIELDS, 3, 2, 1), "resample_gradient"),
         (nn.R2Upsampling(FIELDS, 2), "resample_gradient"),
         (nn.InnerBatchNorm(FIELDS), "batch_norm"),
+        (nn.FourierELU(FIELDS.gspace, 3, [(0,), (1,), (2,)], type="regular", N=4), "sampled"),
     ],
-    ids=["max", "mean", "upsampling", "norm"],
+    ids=["max", "mean", "upsampling", "norm", "sampled"],
 )
 def test_the_other_operators(called, module, kernel):
     def results(module, x):
