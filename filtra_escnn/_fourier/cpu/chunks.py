@@ -13,16 +13,7 @@ from ..._math.fields import Fields
 from ..plan import Plan
 from .blocks import odd_lines
 from .matrices import matrices_of
-from .planes import (
-    Ending,
-    Format,
-    SameFields,
-    load,
-    store,
-    store_halved,
-    transpose_in,
-    transpose_out,
-)
+from .planes import Ending, Format, SameFields, load, store, transpose_in, transpose_out
 from .terms import UNROLLED, Chunk, Form, Line, Product, make_terms, work_vectors
 from .weights import weights_of
 
@@ -173,11 +164,11 @@ class _Cutter:
         for fields, sums in zip(side, stores, strict=True):
             if way.stores is None:
                 code = load.compile(self.target, sums=sums.adjoint, step=step)
-            elif way.format.is_halved:
-                code = store_halved.compile(self.target, sums=sums, ending=way.stores)
             else:
                 ending = Ending() if way.format.channels_last else way.stores
-                code = store.compile(self.target, sums=sums, step=step, ending=ending)
+                code = store.compile(
+                    self.target, sums=sums, step=step, is_halved=way.format.is_halved, ending=ending
+                )
             own = _fields_in(fields, channels)
             table = fields.channels[own.start : own.stop] - channels.start
             records.append(

@@ -205,6 +205,8 @@ class _Field:
     def store_halved(
         self, piece: _Piece, row: Value, sums: Sums, tensor: Floats, ending: Ending, bias: Floats
     ) -> None:
+        """The largest of each 2×2 pixels. A bias and a ReLU may as well come after that."""
+
         def channels_at(cell: Value) -> Read:
             planes = (self.planes + cell).in_register()
             return evaluate(sums, lambda i: (planes + self.spacing * i).load())
@@ -247,6 +249,7 @@ def store(
     *,
     sums: Sums,
     step: int,
+    is_halved: bool,
     ending: Ending,
 ) -> None:
     """channels = sums · planes. The addend may be the tensor itself."""
@@ -254,27 +257,10 @@ def store(
         field = _Field(fields, number, cells, planes, sums.adjoint)
         for run in cells.runs:
             for piece in _pieces(run, step):
-                field.store(piece, sums, tensor, ending, bias, addend)
-
-
-@kernel
-def store_halved(
-    fields: SameFields,
-    cells: Cells,
-    tensor: Floats,
-    planes: Floats,
-    bias: Floats,
-    addend: Floats,
-    *,
-    sums: Sums,
-    ending: Ending,
-) -> None:
-    """Like `store`, of the largest of each 2×2 pixels. A bias and a ReLU may as well come after."""
-    for number in loop(0, fields.count):
-        field = _Field(fields, number, cells, planes, sums.adjoint)
-        for run in cells.runs:
-            for piece in _pieces(run, 1):
-                field.store_halved(piece, cells.row, sums, tensor, ending, bias)
+                if is_halved:
+                    field.store_halved(piece, cells.row, sums, tensor, ending, bias)
+                else:
+                    field.store(piece, sums, tensor, ending, bias, addend)
 
 
 @kernel
