@@ -22,7 +22,7 @@ from shared import CPU, run_sections
 import filtra_escnn
 from filtra_escnn._lab.timing import seconds_per_call
 
-THREADS, ROUNDS = (1, 2), 7
+THREADS, ROUNDS = (1, 2), 15
 PEERS = "live model", "default export", "onnxruntime", "OpenVINO, float32", "OpenVINO, default"
 COLUMNS = *PEERS, "quicker in float32"
 speeds: dict[str, np.ndarray] = {}  # Each is [threads, column].

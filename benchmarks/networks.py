@@ -34,7 +34,7 @@ CONTENDERS = STOCK, *OURS
 CHARTED = {"harmonic, auto": "the same model, converted", "filtra-smooth": 'basis="filtra-smooth"'}
 CHART = Path("out/speed.png")
 TURNS = 9
-VOLUME_TURNS = 3  # A step there takes about a second.
+VOLUME_TURNS = 7  # A step there takes about a second.
 SPIN_SECONDS = 0.03  # The idle threads of the process before keep the cores busy for about 8 ms.
 PAIR = "{:.2f}× / {:.2f}×".format
 
