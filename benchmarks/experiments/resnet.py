@@ -14,7 +14,7 @@ from filtra_escnn._lab.train.data import Data, load
 from filtra_escnn._lab.train.run import epochs, score
 
 CPU = torch.device("cpu")
-EPOCHS = {"classification": RESNET_RUN.epochs, "orientation": 1}
+TASKS = "classification", "orientation"
 CONTENDERS = "harmonic", "filtra", "filtra-smooth", "plain"
 SEEDS = 3
 
@@ -23,7 +23,7 @@ SEEDS = 3
 class Trial:
     task: str
     contender: str
-    epochs: int
+    epochs: int = RESNET_RUN.epochs
     seed: int = 0
 
 
@@ -41,8 +41,8 @@ class Record:
 def trials() -> list[Trial]:
     """Seed by seed, so that an interruption leaves whole pairs. The slow plain network is first."""
     return [
-        Trial(task, contender, length, seed)
-        for task, length in EPOCHS.items()
+        Trial(task, contender, seed=seed)
+        for task in TASKS
         for seed in range(SEEDS)
         for contender in reversed(CONTENDERS)
     ]

@@ -47,19 +47,19 @@ class ManualTables:
     def resnet(self) -> str:
         """Means and standard deviations over the seeds that every network has, and the paper's."""
         rows = []
-        for task, epochs in resnet.EPOCHS.items():
-            scores = [self._by_seed(resnet.Trial(task, name, epochs)) for name in resnet.CONTENDERS]
+        for task in resnet.TASKS:
+            scores = [self._by_seed(resnet.Trial(task, name)) for name in resnet.CONTENDERS]
             if seeds := min(map(len, scores)):
                 cells = (_mean_and_deviation(each[:seeds]) for each in scores)
-                rows.append([f"{SCORES[task]}: the ResNet", epochs, seeds, *cells])
+                rows.append([f"{SCORES[task]}: the ResNet", resnet.Trial.epochs, seeds, *cells])
             published = (PUBLISHED[task].get(name, "") for name in resnet.CONTENDERS)
             rows.append([f"{SCORES[task]}: the paper", 60, "", *published])
         return markdown(["", "epochs", "seeds", *resnet.CONTENDERS], rows)
 
     def resnet_differences(self) -> str:
         rows = []
-        for task, epochs in resnet.EPOCHS.items():
-            scores = [self._by_seed(resnet.Trial(task, name, epochs)) for name in resnet.CONTENDERS]
+        for task in resnet.TASKS:
+            scores = [self._by_seed(resnet.Trial(task, name)) for name in resnet.CONTENDERS]
             if all(scores):
                 rows.append([SCORES[task], *(gap_cell(each, scores[0]) for each in scores[1:])])
         return markdown(["", *resnet.CONTENDERS[1:]], rows)
