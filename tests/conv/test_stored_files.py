@@ -109,8 +109,8 @@ def test_a_linear_layer_in_format_2():
 
 def test_pickles_open_with_no_import_and_give_their_stored_outputs():
     files = sorted(map(str, FORMAT_1.parent.glob("format_[123]/*.pt")))
-    for name in "fast_export.pt", "fast_export_run.pt":  # They have their own tests.
-        files.remove(str(FORMAT_2 / name))
+    for export in FORMAT_2.glob("fast_export*.pt"):  # They have their own tests.
+        files.remove(str(export))
     script = """
 import copy, sys, torch
 for file in sys.argv[1:]:
