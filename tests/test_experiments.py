@@ -22,7 +22,7 @@ def test_a_page_agrees_with_the_results(page):
     )
 
 
-@pytest.mark.parametrize("experiment", [backbone, angles])
+@pytest.mark.parametrize("experiment", [resnet, backbone, angles])
 def test_the_rows_are_the_runs_of_the_design_and_no_others(experiment):
     runs = results.read(experiment, results.FOLDER)
     assert runs.keys() == set(experiment.trials())
