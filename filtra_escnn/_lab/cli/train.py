@@ -39,7 +39,8 @@ built_in_option = partial(Option, rich_help_panel="The built-in networks")
 
 
 def _default(setting: str) -> str:
-    return f"{getattr(USUAL_RUN, setting)}; {getattr(RESNET_RUN, setting)} for {RESNET}"
+    usual, resnet = getattr(USUAL_RUN, setting), getattr(RESNET_RUN, setting)
+    return str(usual) if usual == resnet else f"{usual}; {resnet} for {RESNET}"
 
 
 def train_command(
