@@ -57,6 +57,7 @@ def breaks(model, *types, **options):
     return [each[:2] for each in equivariance_error(model, *types, **SMALL | options).breaks]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", GROUPS)
 def test_random_networks_have_no_miss_and_no_false_alarm(group):
     """Under each group, one network for each fault, and as many correct ones."""
